@@ -1,0 +1,1 @@
+"""Kubernetes I/O: watches, the in-memory mirror, wire formats, workloads and settings."""

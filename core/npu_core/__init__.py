@@ -1,0 +1,1 @@
+"""Every placement and recovery decision, as pure functions over frozen data."""

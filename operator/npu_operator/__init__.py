@@ -1,0 +1,1 @@
+"""The operator: restarts, holds, preemption, rebalancing and published state."""

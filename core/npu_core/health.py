@@ -1,0 +1,71 @@
+"""What is known about a node's health, from every reporter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class ChipFault:
+    """An entry of the device plugin's `-Fault` list. Healthy chips can have one."""
+
+    chip: int
+    fault_type: str = ""
+    npu_name: str = ""
+    fault_level: str = ""
+    fault_handling: str = ""
+    large_model_fault_level: str = ""
+    fault_code: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Devices:
+    """The device plugin's report. Chip sets are masks."""
+
+    resource: str = ""
+    free: int = 0
+    unhealthy: int = 0
+    network_unhealthy: int | None = 0  # None: the list is not published
+    recovering: int = 0
+    faults: tuple[ChipFault, ...] = ()
+    super_pod: int = -1
+    updated: float = field(default=0.0, compare=False)
+
+    @property
+    def sub_healthy(self) -> int:
+        return sum({1 << f.chip for f in self.faults if f.fault_handling == "SubHealthFault"})
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    exists: bool = True
+    ready: bool = True
+    not_ready_since: float = 0.0
+    has_capacity: bool = True  # it advertises NPUs
+    devices: Devices | None = None  # None: absent or unreadable
+    noded_enabled: bool = False
+    noded: str = "Healthy"  # or PreSeparate, UnHealthy; always Healthy unless enabled
+    switch: str = "Healthy"  # or SubHealthy, PreSeparate, UnHealthy
+    problem: str = ""  # device data is absent, unreadable or stale: withhold, never restart
+
+    @property
+    def sub_healthy(self) -> bool:
+        return self.switch == "SubHealthy" or bool(self.devices and self.devices.sub_healthy)
+
+    @property
+    def withheld(self) -> str:
+        """Why the node takes no new NPU pod, or nothing."""
+        if not self.ready:
+            return "node is not Ready"
+        if self.noded != "Healthy":
+            return f"NodeD reports {self.noded}"
+        if self.switch not in ("Healthy", "SubHealthy"):
+            return f"its switch reports {self.switch}"
+        return self.problem if self.has_capacity else "node advertises no NPUs"
+
+
+@dataclass(frozen=True, slots=True)
+class Barred:
+    """What a quarantine keeps from new pods on one node, and until when."""
+
+    node_until: float = 0.0
+    chips_until: Mapping[int, float] = field(default_factory=dict)

@@ -1,0 +1,117 @@
+"""A node as the planner sees it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from npu_core.shapes import Shape, Taint
+
+HoldReason = Literal["recovery", "preemption", "waiting", "rebalance"]
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """Chips kept for one job until a deadline. It yields to higher priority, then greater age."""
+
+    job: str
+    reason: HoldReason
+    until: float
+    chips: Mapping[str, int] = field(default_factory=dict)  # node -> mask
+    priority: int = 0
+    created: float = 0.0  # the job's creation, not the hold's
+    layout: Mapping[int, str] = field(default_factory=dict)  # rank -> node to put it on
+    avoid: tuple[str, ...] = ()  # nodes to choose last
+    victims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job -> pod UIDs
+
+    def bars(self, job: str, priority: int, created: float) -> bool:
+        return job != self.job and (-priority, created) >= (-self.priority, self.created)
+
+
+@dataclass(frozen=True, slots=True)
+class Tenant:
+    """A bound pod that has not finished, or a claim for one."""
+
+    key: str
+    job: str
+    shape: Shape
+    chips: int = 0  # for a dynamic vNPU, the chip it is cut from
+    template: str = ""  # the dynamic vNPU template, such as `vir02`; empty for whole chips
+    namespace: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)  # Huawei's and ours only
+    terminating: bool = False
+    admitted: bool = True  # False until the device plugin has written `AscendReal`
+
+
+@dataclass(frozen=True, slots=True)
+class Switch:
+    """A node's place under its top-of-rack switch."""
+
+    ip: str
+    position: int
+    width: int  # nodes per switch
+    single_layer: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """Chip sets are masks. `free` already leaves out used, unhealthy and quarantined chips.
+
+    On a dynamic vNPU node, `resource` is DYNAMIC_VNPU and `free` holds the untouched chips.
+    """
+
+    name: str
+    resource: str = ""
+    chips: int = 0
+    free: int = 0
+    unhealthy: int = 0  # quarantined chips too
+    network_unhealthy: int | None = 0  # None: the device plugin does not publish the list
+    draining: int = 0  # lately released, and not yet listed free by the device plugin
+    sub_healthy: bool = False
+    withheld: str = ""  # why it takes no new NPU pod
+    ready: bool = True
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()  # a cordon appears here
+    room: Mapping[str, int] = field(default_factory=dict)  # allocatable less tenants' requests
+    super_pod: int = -1
+    switch: Switch | None = None
+    load: float | None = None  # measured use from 0 to 1, if fresh
+    tenants: tuple[Tenant, ...] = ()
+    holds: tuple[Hold, ...] = ()
+
+    @property
+    def pressured(self) -> bool:
+        return any(label.startswith("npusched.io/pressure-") for label in self.labels)
+
+
+def occupy(node: Node, tenants: Iterable[Tenant]) -> Node:
+    added = tuple(tenants)
+    room, free = dict(node.room), node.free
+    for tenant in added:
+        free &= ~tenant.chips
+        for resource, amount in tenant.shape.requests:
+            room[resource] = room.get(resource, 0) - amount
+    return replace(node, free=free, room=room, tenants=node.tenants + added)
+
+
+def vacate(node: Node, tenants: Iterable[Tenant]) -> Node:
+    """The node as it will be once these tenants have gone and their chips are listed free."""
+    leaving = {tenant.key for tenant in tenants}
+    staying = tuple(tenant for tenant in node.tenants if tenant.key not in leaving)
+    room, freed = dict(node.room), 0
+    for tenant in node.tenants:
+        if tenant.key in leaving:
+            freed |= tenant.chips
+            for resource, amount in tenant.shape.requests:
+                room[resource] = room.get(resource, 0) + amount
+    for tenant in staying:
+        freed &= ~tenant.chips
+    return replace(node, free=node.free | freed & ~node.unhealthy, room=room, tenants=staying)
+
+
+def settled(node: Node) -> Node:
+    """The node once everything that is already leaving has left."""
+    leaving = [tenant for tenant in node.tenants if tenant.terminating]
+    if not leaving and not node.draining:
+        return node
+    return vacate(replace(node, free=node.free | node.draining, draining=0), leaving)

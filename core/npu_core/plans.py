@@ -1,0 +1,84 @@
+"""The planner's question and its two answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from npu_core.nodes import Tenant
+from npu_core.options import Options
+from npu_core.shapes import Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A pod to place, which may not exist yet. A member without NPUs has rank -1."""
+
+    key: str
+    rank: int
+    shape: Shape
+    labels: Mapping[str, str] = field(default_factory=dict)
+    refused: frozenset[str] = frozenset()  # nodes that kube-scheduler did not offer for it
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    member: Member
+    node: str
+    chips: int = 0
+    template: str = ""  # dynamic vNPU
+    block: int = -1  # logical super-pod
+    kind: str = ""  # the hardware kind whose rules applied
+    annotations: Mapping[str, str] = field(default_factory=dict)  # switch state, for the pod
+    shares: Mapping[str, float] = field(default_factory=dict)  # weigher -> multiplier x value
+
+    @property
+    def score(self) -> float:
+        return sum(self.shares.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Place `members` around the job's `placed` ones, which are already tenants of their nodes."""
+
+    job: str
+    members: tuple[Member, ...]
+    placed: tuple[Placement, ...] = ()
+    npu_pods: int = 1  # in the whole job; more than one makes it distributed
+    options: Options = field(default_factory=Options)
+    priority: int = 0
+    created: float = 0.0
+    layout: Mapping[int, str] = field(default_factory=dict)  # rank -> the node it should return to
+    avoid: frozenset[str] = frozenset()  # nodes to choose last
+
+    @property
+    def namespace(self) -> str:
+        return self.job.partition("/")[0]
+
+    def tenant(self, placement: Placement) -> Tenant:
+        member = placement.member
+        return Tenant(
+            member.key,
+            self.job,
+            member.shape,
+            placement.chips,
+            placement.template,
+            self.namespace,
+            member.labels,
+            placement.annotations,
+            admitted=False,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    placements: tuple[Placement, ...]
+    warnings: tuple[str, ...] = ()  # weighers that were skipped, and why
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """`reason` says what is needed, what is available and which rule blocks it."""
+
+    code: str
+    reason: str
+    permanent: bool = False  # no amount of free hardware would help
+    nodes: Mapping[str, str] = field(default_factory=dict)  # few and alike, so that they aggregate

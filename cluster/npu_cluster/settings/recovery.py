@@ -1,0 +1,111 @@
+"""Settings for fault recovery."""
+
+from pydantic import Field
+
+from npu_cluster.settings.base import Section
+from npu_core.recovery.rules import Rules
+
+_DEFAULT = Rules()
+
+
+class Holds(Section):
+    seconds: float = Field(_DEFAULT.hold_seconds, ge=1)
+    """How long chips stay reserved for a job once the pods that used them have gone."""
+
+
+class Faults(Section):
+    not_ready_seconds: float = Field(_DEFAULT.not_ready_seconds, ge=0)
+    """How long a node may be NotReady, or advertise no NPUs, before its jobs restart."""
+
+    heartbeat_seconds: float = Field(_DEFAULT.heartbeat_seconds, ge=0)
+    """How long a node's Lease may go unrenewed before its jobs restart. 0 ignores Leases."""
+
+
+class Restarts(Section):
+    force_on_dead_nodes: bool = _DEFAULT.force_on_dead_nodes
+    """Skip the grace period for running pods on a dead node, which cannot stop them."""
+
+    block_after_seconds: float = Field(_DEFAULT.block_after, ge=0)
+    """With `pod-rescheduling`: how long a new pod may wait before its whole block restarts."""
+
+    job_after_seconds: float = Field(_DEFAULT.job_after, ge=0)
+    """With `pod-rescheduling`: how long a new pod may wait before the whole job restarts."""
+
+    shrink_after_seconds: float = Field(_DEFAULT.shrink_after, ge=1)
+    """With `elastic-scheduling`: how long a job waits at full size before it is made smaller."""
+
+    back_off_seconds: float = Field(_DEFAULT.back_off, ge=0)
+    """The pause after a job's second crash in a row. It doubles with each further crash."""
+
+    max_back_off_seconds: float = Field(_DEFAULT.max_back_off, ge=0)
+    """The longest pause between a crash and the restart."""
+
+    stable_seconds: float = Field(_DEFAULT.stable_seconds, ge=0)
+    """How long a job must run for its next crash to count as a first one."""
+
+
+class Brake(Section):
+    share: float = Field(_DEFAULT.brake_share, ge=0, le=1)
+    """Restarts pause while this share of NPU nodes has newly failed. 0 turns the brake off."""
+
+    min_nodes: int = Field(_DEFAULT.brake_min_nodes, ge=1)
+    """Fewer failed nodes than this never pause restarts."""
+
+    seconds: float = Field(_DEFAULT.brake_seconds, ge=1)
+    """How long a failure counts as new, and so how long one mass failure pauses restarts."""
+
+
+class Quarantine(Section):
+    chip_faults: int = Field(_DEFAULT.chip_faults, ge=0, le=20)
+    """Faults of one chip within the window that keep new pods off it. 0 turns this off."""
+
+    node_crashes: int = Field(_DEFAULT.node_crashes, ge=0, le=20)
+    """Different jobs crashing on one node within the window that close it. 0 turns this off."""
+
+    window_seconds: float = Field(_DEFAULT.strike_window, ge=1)
+    """How long an offence is remembered."""
+
+    seconds: float = Field(_DEFAULT.cool_down, ge=1)
+    """The first quarantine. Each further one is twice as long."""
+
+    max_seconds: float = Field(_DEFAULT.max_cool_down, ge=1)
+    """The longest quarantine."""
+
+    max_node_share: float = Field(_DEFAULT.max_barred_share, ge=0, le=1)
+    """The share of NPU nodes that crashes may close at once. One node is always allowed."""
+
+
+class RecoverySettings(Section):
+    grace_over_time: int = Field(900, ge=2, le=3600)
+    """Seconds that a graceful restart may take before the remaining pods are deleted by force."""
+
+    holds: Holds = Field(default_factory=Holds)
+    faults: Faults = Field(default_factory=Faults)
+    restarts: Restarts = Field(default_factory=Restarts)
+    brake: Brake = Field(default_factory=Brake)
+    quarantine: Quarantine = Field(default_factory=Quarantine)
+
+    def recovery_rules(self, move_hold_seconds: float = _DEFAULT.move_hold_seconds) -> Rules:
+        return Rules(
+            grace_over_time=self.grace_over_time,
+            hold_seconds=self.holds.seconds,
+            move_hold_seconds=move_hold_seconds,
+            not_ready_seconds=self.faults.not_ready_seconds,
+            heartbeat_seconds=self.faults.heartbeat_seconds,
+            force_on_dead_nodes=self.restarts.force_on_dead_nodes,
+            block_after=self.restarts.block_after_seconds,
+            job_after=self.restarts.job_after_seconds,
+            shrink_after=self.restarts.shrink_after_seconds,
+            back_off=self.restarts.back_off_seconds,
+            max_back_off=self.restarts.max_back_off_seconds,
+            stable_seconds=self.restarts.stable_seconds,
+            brake_share=self.brake.share,
+            brake_min_nodes=self.brake.min_nodes,
+            brake_seconds=self.brake.seconds,
+            chip_faults=self.quarantine.chip_faults,
+            node_crashes=self.quarantine.node_crashes,
+            strike_window=self.quarantine.window_seconds,
+            cool_down=self.quarantine.seconds,
+            max_cool_down=self.quarantine.max_seconds,
+            max_barred_share=self.quarantine.max_node_share,
+        )

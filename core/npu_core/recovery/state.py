@@ -1,0 +1,138 @@
+"""What is remembered about one job. A time of 0 means "not yet"."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from npu_core.jobs import Job, Ref
+from npu_core.nodes import Hold
+
+NODE_UNHEALTHY = "NodeUnhealthy"
+CARD_UNHEALTHY = "CardUnhealthy"
+POD_FAILED = "pod-failed"
+SUB_HEALTH = "SubHealthFault"
+PREEMPTED = "Preempted"
+REBALANCED = "Rebalanced"
+
+FAULTS = (NODE_UNHEALTHY, CARD_UNHEALTHY, POD_FAILED, SUB_HEALTH)  # gravest first
+MAX_RECORDS = 10
+MAX_CULPRITS = 10
+
+Scope = Literal["pods", "block", "job"]
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A bound pod, as it was when it became part of an incident."""
+
+    uid: str
+    name: str
+    node: str
+    rank: int = -1
+    resource: str = ""
+    chips: int = 0
+    shared: bool = False  # a dynamic vNPU: other pods use the same chip
+    created: float = 0.0
+    reason: str = ""  # one of FAULTS, or empty for a healthy pod
+    detail: str = ""
+    bad_chips: int = 0
+    target: bool = False  # it has to go
+    stranded: bool = False  # no kubelet is there to stop it gracefully
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    number: int
+    cause: str
+    detected: float
+    members: tuple[Member, ...] = ()
+    scope: Scope = "job"
+    force: bool = False
+    graceful_exit: bool = False  # the training agent is told before its pod is deleted
+    charged: bool = False
+    not_before: float = 0.0  # crash-loop back-off: no new pods until then
+    deadline: float = 0.0  # targets still there by then are deleted by force
+    gone: float = 0.0  # when the last target went
+    expected: int = 0  # pods that were bound
+    resized: int = 0
+
+    @property
+    def is_fault(self) -> bool:
+        return self.cause in FAULTS
+
+    @property
+    def targets(self) -> dict[str, Member]:
+        return {member.uid: member for member in self.members if member.target}
+
+    @property
+    def faulty(self) -> tuple[Member, ...]:
+        return tuple(member for member in self.members if member.reason)
+
+
+@dataclass(frozen=True, slots=True)
+class Culprit:
+    reason: str
+    pod: str
+    node: str
+    rank: int = -1
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One line of a job's history."""
+
+    cause: str
+    detected: float
+    culprits: tuple[Culprit, ...] = ()
+    omitted: int = 0  # culprits beyond MAX_CULPRITS
+    scope: Scope = "job"
+    charged: bool = False
+    restarted: bool = True  # False: the budget was spent, or a move was refused
+    deleted: float = 0.0
+    placed: float = 0.0
+    running: float = 0.0
+    outcome: str = ""  # empty while it is still unfolding
+
+    @property
+    def published(self) -> bool:
+        """Huawei's records, and their total, count only restarts after faults."""
+        return self.restarted and self.cause in FAULTS
+
+
+@dataclass(frozen=True, slots=True)
+class JobState:
+    job_id: str
+    name: str = ""
+    uid: str = ""
+    owner: Ref | None = None
+    total: int = 0  # published records ever written
+    budget: int | None = None  # `fault-retry-times`, fixed at the first charge
+    charged: int = 0
+    incidents: int = 0  # of any cause; it numbers them
+    crashes: int = 0  # in a row, for the back-off
+    halting: bool = False  # the budget is spent and the job has still to be stopped
+    handled: tuple[str, ...] = ()  # UIDs of faulty pods that we leave in place
+    exit_signalled: bool = False  # reset.json says GracefulExit=1
+    hold: Hold | None = None
+    victims_gone: bool = False  # the hold's own clock has started
+    incident: Incident | None = None
+    records: tuple[Record, ...] = ()  # newest first
+    last_move: float = 0.0
+
+    @classmethod
+    def of(cls, job: Job) -> "JobState":
+        return cls(job.id, job.name, job.uid, job.owner)
+
+    def remaining(self, label: int) -> int:
+        return max((label if self.budget is None else self.budget) - self.charged, 0)
+
+    def recorded(self, record: Record) -> "JobState":
+        """Add a record. Other causes get their own ten, so they never push out a fault's."""
+        records = (record, *self.records)
+        alike = [index for index, r in enumerate(records) if r.published == record.published]
+        dropped = alike[MAX_RECORDS:]
+        kept = tuple(r for index, r in enumerate(records) if index not in dropped)
+        return replace(self, records=kept, total=self.total + record.published)
+
+    def amended(self, record: Record) -> "JobState":
+        return replace(self, records=(record, *self.records[1:]))

@@ -78,6 +78,7 @@ class Job:
     size: int = 1  # pods that must start together
     gang: bool = False  # False: replicas are placed and restarted one by one
     replicas: int = 1
+    npu_pods: int = 1  # that work together; more than one makes it distributed
     seats: tuple[Seat, ...] = ()  # those that the controller means to fill now
     seat_of: Mapping[str, str] = field(default_factory=dict)  # pod UID -> seat key, if known
     ranks: Mapping[str, int] = field(default_factory=dict)  # pod UID -> rank, if known

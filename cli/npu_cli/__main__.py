@@ -1,0 +1,3 @@
+from npu_cli.main import main
+
+main()

@@ -1,0 +1,108 @@
+"""Options and plumbing that the commands share. Heavy imports wait until a command runs."""
+
+import asyncio
+import json
+from collections.abc import Callable, Coroutine, Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from npu_cluster.mirror import Mirror
+    from npu_cluster.settings import Settings
+
+T = TypeVar("T")
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Kubeconfig = Annotated[
+    str | None,
+    typer.Option(
+        "--kubeconfig",
+        metavar="FILE",
+        help="Defaults to KUBECONFIG, in-cluster credentials, then ~/.kube/config.",
+    ),
+]
+Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="Settings, in YAML.")]
+Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="Format.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The job's namespace.")]
+
+
+def fail(message: str) -> NoReturn:
+    for line in message.splitlines():
+        shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+        typer.echo(f"error: {shown}", err=True)
+    raise typer.Exit(1)
+
+
+def console() -> "Console":
+    """Markup is off, so that users' text stays text."""
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def print_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def settings_from(config: Path | None) -> "Settings":
+    from npu_cluster.settings import SettingsError, load_settings
+
+    try:
+        return load_settings(config)
+    except SettingsError as error:
+        fail(str(error))
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Run to the end, turning the errors that a user can mend into one line."""
+    from npu_cluster.api import ApiError
+    from npu_cluster.probes import ListenError
+
+    try:
+        return asyncio.run(work)
+    except (ApiError, ListenError) as error:
+        fail(str(error))
+
+
+def look(kubeconfig: str | None, settings: "Settings", view: Callable[["Mirror"], T]) -> T:
+    """Read the cluster once, and return what `view` makes of it."""
+    from npu_cluster.api import connect
+    from npu_cluster.mirror import Mirror
+    from npu_cluster.prometheus import fetch_readings, loads_of
+
+    async def work() -> T:
+        async with connect(kubeconfig) as api:
+            mirror = Mirror(api, settings, for_operator=True)
+            await mirror.load()
+        if settings.metrics.prometheus_url:
+            mirror.inventory.set_loads(loads_of(await fetch_readings(settings.metrics) or {}))
+        return view(mirror)
+
+    return run(work())
+
+
+def find_job(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> str:
+    """The id of the job that `name`, `namespace/name` or an id means, among (id, name) pairs."""
+    from difflib import get_close_matches
+
+    space, _, name = given.strip().rpartition("/")
+    space = space or namespace or ""
+    jobs = {i: n for i, n in known if space in ("", i.partition("/")[0])}
+    matches = sorted(i for i, n in jobs.items() if name in (n, i.partition("/")[2]))
+    if len(matches) > 1:
+        fail(f"{given!r} could be any of {', '.join(matches[:8])}. Give one of these.")
+    if not matches:
+        close = get_close_matches(name, set(jobs.values()), n=1)
+        hint = f"Did you mean {close[0]}?" if close else "`npusched status` lists the jobs."
+        fail(f"there is no NPU job {name!r}{f' in namespace {space}' if space else ''}. {hint}")
+    return matches[0]

@@ -1,0 +1,52 @@
+"""Pod annotations: their names, and the chip lists that Huawei's device plugin reads."""
+
+import re
+
+from npu_core.masks import chip_names, ids_of
+from npu_core.options import quoted
+from npu_core.shapes import DYNAMIC_VNPU
+
+REAL = "huawei.com/AscendReal"
+RANK = "hccl/rankIndex"
+PREDICATE_TIME = "predicate-time"
+CONSUMED = "18446744073709551615"
+POD_GROUP = "scheduling.k8s.io/group-name"
+FORMAT = "npusched.io/format"
+BLOCK = "npusched.io/block"
+SHARES = "npusched.io/shares"
+KIND = "npusched.io/hardware"
+GANG_BIND = "npusched.io/gang-bind"
+WAKE = "npusched.io/woken"
+
+FORMAT_VERSION = "1"
+MAX_CHIP_ID = 1023
+
+# `Ascend910-3`, or a slice such as `Ascend310P-2c-100-3_1`, which is cut from chip 3.
+_CHIP = re.compile(r"[A-Za-z][\w.]*-(?:[\w.]+-)*(\d{1,4})(?:_\d+)?", re.ASCII)
+_CORES = re.compile(r"(\d{1,3})(?:-(vir\w+))?", re.ASCII)
+
+
+def read_chips(text: str) -> int:
+    mask = 0
+    for name in filter(None, map(str.strip, text.split(","))):
+        match = _CHIP.fullmatch(name)
+        if not match or int(match[1]) > MAX_CHIP_ID:
+            raise ValueError(f"{quoted(name)} is not a chip name like 'Ascend910-3'")
+        mask |= 1 << int(match[1])
+    return mask
+
+
+def read_cores(text: str) -> tuple[int, str]:
+    """A dynamic vNPU's chips and template, from `0-vir02` or `0,1`."""
+    mask, template = 0, ""
+    for part in text.split(","):
+        if not (match := _CORES.fullmatch(part.strip())):
+            raise ValueError(f"{quoted(part)} is neither a chip id nor a slice like '0-vir02'")
+        mask, template = mask | 1 << int(match[1]), match[2] or ""
+    return mask, template
+
+
+def write_chips(resource: str, chips: int, template: str) -> str:
+    if resource != DYNAMIC_VNPU:
+        return ",".join(chip_names(resource, chips))
+    return ",".join(map(str, ids_of(chips))) + (f"-{template}" if template else "")

@@ -1,0 +1,202 @@
+"""Raw JSON requests to the API server, with credentials loaded by the official client."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import orjson
+from kubernetes.aio import client, config
+from kubernetes.aio.client.rest import RESTClientObject
+
+Json = dict[str, Any]
+
+ATTEMPTS = 5
+PAGE = 500
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
+
+
+class ApiError(Exception):
+    """Status 0 means that no answer came, so a write may or may not have been stored."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    plural: str
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        parts = ["apis" if "/" in self.api_version else "api", self.api_version]
+        if namespace:
+            parts += ["namespaces", quote(namespace, safe="")]
+        parts += [self.plural, quote(name, safe=""), subresource]
+        return "/" + "/".join(filter(None, parts))
+
+
+PODS = Resource("v1", "pods")
+NODES = Resource("v1", "nodes")
+EVENTS = Resource("v1", "events")
+NAMESPACES = Resource("v1", "namespaces")
+CONFIG_MAPS = Resource("v1", "configmaps")
+LEASES = Resource("coordination.k8s.io/v1", "leases")
+DISRUPTION_BUDGETS = Resource("policy/v1", "poddisruptionbudgets")
+POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "podgroups")
+
+
+class Api:
+    def __init__(self, session: aiohttp.ClientSession, configuration: Any) -> None:
+        self._session = session
+        self.configuration = configuration
+        self.host: str = configuration.host.rstrip("/")
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        timeout: aiohttp.ClientTimeout,
+        *,
+        params: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = "application/json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """One attempt. Every failure, also while the body is read, becomes an ApiError."""
+        headers = {"Content-Type": content_type, "Accept": "application/json"}
+        for auth in (await self.configuration.auth_settings()).values():
+            headers[auth["key"]] = auth["value"]
+        try:
+            async with self._session.request(
+                method,
+                self.host + path,
+                params=params,
+                data=None if body is None else orjson.dumps(body),
+                headers=headers,
+                timeout=timeout,
+                proxy=self.configuration.proxy,
+                server_hostname=self.configuration.tls_server_name,
+            ) as response:
+                if response.status >= 300:
+                    cause = _message(await response.read())
+                    raise ApiError(response.status, f"{method} {path}: {response.status} {cause}")
+                yield response
+        except (*NETWORK_ERRORS, orjson.JSONDecodeError) as error:
+            cause = str(error) or type(error).__name__
+            raise ApiError(0, f"{method} {path}: no answer from {self.host}: {cause}") from error
+
+    async def request(
+        self, method: str, path: str, *, timeout: float = 15, attempts: int = ATTEMPTS, **how: Any
+    ) -> Json:
+        """Retry throttled requests, and failed reads. A failed write is the caller's to judge."""
+        limit, attempt = aiohttp.ClientTimeout(total=timeout), 0
+        while True:
+            attempt += 1
+            try:
+                async with self.open(method, path, limit, **how) as response:
+                    answer: Json = orjson.loads(await response.read())
+                    return answer
+            except ApiError as error:
+                passing = method == "GET" and (error.status == 0 or error.status >= 500)
+                if attempt >= attempts or not (passing or error.status == 429):
+                    raise
+            await asyncio.sleep(0.05 * 2**attempt)
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+        try:
+            return await self.request("GET", resource.path(namespace, name))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def pages(
+        self, resource: Resource, namespace: str = "", **selectors: str
+    ) -> AsyncIterator[Json]:
+        params = {**selectors, "limit": str(PAGE)}
+        while True:
+            page = await self.request("GET", resource.path(namespace), params=params, timeout=60)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            params["continue"] = token
+
+    async def list(self, resource: Resource, namespace: str = "", **selectors: str) -> list[Json]:
+        pages = self.pages(resource, namespace, **selectors)
+        return [item async for page in pages for item in page["items"] or ()]
+
+    async def create(self, resource: Resource, namespace: str, body: Json) -> Json:
+        return await self.request("POST", resource.path(namespace), body=body)
+
+    async def replace(self, resource: Resource, namespace: str, body: Json) -> Json:
+        """A compare-and-swap, given the body's `resourceVersion`: 409 if another wrote first."""
+        path = resource.path(namespace, body["metadata"]["name"])
+        return await self.request("PUT", path, body=body)
+
+    async def patch(
+        self, resource: Resource, namespace: str, name: str, patch: object, subresource: str = ""
+    ) -> Json:
+        """A mapping is a merge patch, and a sequence a JSON patch."""
+        return await self.request(
+            "PATCH",
+            resource.path(namespace, name, subresource),
+            body=patch,
+            content_type=MERGE_PATCH if isinstance(patch, dict) else JSON_PATCH,
+        )
+
+    async def delete(
+        self, resource: Resource, namespace: str, name: str, uid: str, grace: int | None = None
+    ) -> None:
+        """Delete exactly the object with this UID. One that is already gone counts as deleted."""
+        body = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}
+        try:
+            await self.request("DELETE", resource.path(namespace, name), body=body)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+
+def _message(body: bytes) -> str:
+    with suppress(orjson.JSONDecodeError, KeyError, TypeError):
+        return str(orjson.loads(body)["message"])
+    return body[:200].decode(errors="replace")
+
+
+async def _load(kubeconfig: str | None) -> tuple[Any, ssl.SSLContext]:
+    configuration = client.Configuration()
+    source = kubeconfig or os.environ.get("KUBECONFIG")
+    in_cluster = not source and "KUBERNETES_SERVICE_HOST" in os.environ
+    source = source or ("the pod's ServiceAccount" if in_cluster else "~/.kube/config")
+    try:
+        if in_cluster:
+            config.load_incluster_config(configuration)
+        elif any(Path(path).expanduser().is_file() for path in source.split(os.pathsep)):
+            await config.load_kube_config(source, None, configuration, persist_config=False)
+        else:
+            raise FileNotFoundError("no such file")
+        return configuration, RESTClientObject(configuration).ssl_context
+    except Exception as error:  # the loader passes on whatever a malformed file causes
+        raise ApiError(
+            0,
+            f"cannot load cluster credentials from {source}: {error}. "
+            "Pass --kubeconfig FILE or set KUBECONFIG.",
+        ) from error
+
+
+@asynccontextmanager
+async def connect(kubeconfig: str | None) -> AsyncIterator[Api]:
+    """Use `kubeconfig`, else KUBECONFIG, in-cluster credentials or ~/.kube/config."""
+    configuration, context = await _load(kubeconfig)
+    connector = aiohttp.TCPConnector(ssl=context, limit=256)
+    async with aiohttp.ClientSession(connector=connector, read_bufsize=2**20) as session:
+        yield Api(session, configuration)

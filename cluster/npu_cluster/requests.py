@@ -1,0 +1,122 @@
+"""Turns a job into the planner's question."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from npu_cluster import annotations as keys
+from npu_cluster.objects import whole_number
+from npu_core.jobs import Job, Pod, Seat
+from npu_core.nodes import Hold, Node
+from npu_core.plans import Member, Placement, Request
+
+
+def missing(job: Job) -> int:
+    """How many more pods must be bound, all at once, for the gang to be whole."""
+    return job.size - sum(bool(pod.node) and pod.live for pod in job.pods)
+
+
+def seat_key(job: Job, seat: str) -> str:
+    """The key of a member whose pod does not exist yet. A pod's member has its UID."""
+    return f"{job.id}#{seat}"
+
+
+def request_for(
+    job: Job,
+    first: Pod | None = None,
+    hold: Hold | None = None,
+    claimed: Mapping[str, Placement] | None = None,
+) -> Request:
+    """Ask for what must start together: `first`, other waiting pods, then those yet to come.
+
+    `claimed` holds, by UID, the pods that have a place but are not bound yet.
+    """
+    claimed = claimed or {}
+    waiting = sorted(
+        (pod for pod in job.pods if pod.waiting and pod.uid not in claimed),
+        key=lambda pod: (pod is not first, job.ranks.get(pod.uid, -1), pod.created, pod.name),
+    )
+    need = max(missing(job) - len(claimed), 1 if waiting else 0)
+    chosen = waiting[:need]
+    # A rollout's new pods are ranked afresh, so that they end as ranks 0 to n-1.
+    rolling = bool(job.owner and job.owner.kind == "Deployment" and chosen)
+    bound = [
+        pod
+        for pod in job.pods
+        if pod.node and pod.live and not (rolling and pod.owner != chosen[0].owner)
+    ]
+    taken = {job.seat_of.get(pod.uid) for pod in (*bound, *waiting)}
+    taken.update(job.seat_of.get(uid) for uid in claimed)
+    ranks = {placement.member.rank for placement in claimed.values()} - {-1}
+    vacant = [seat for seat in job.seats if seat.key not in taken and seat.rank not in ranks]
+    ranks.update(job.ranks.get(pod.uid, -1) for pod in bound)
+    members = list(_members(job, chosen, vacant, spare=max((job.replicas - 1, *ranks)) + 1))
+    members += (
+        Member(seat_key(job, seat.key), seat.rank, seat.shape, seat.labels)
+        for seat in vacant[: need - len(members)]
+    )
+    return Request(
+        job=job.id,
+        members=tuple(members),
+        placed=(*(placement_of(job, pod) for pod in bound), *claimed.values()) if job.gang else (),
+        npu_pods=job.npu_pods,
+        options=job.options,
+        priority=job.priority,
+        # A replica that stands alone queues by its own age, not that of a long-lived Deployment.
+        created=job.created if job.gang or not chosen else chosen[0].created,
+        layout=hold.layout if hold else {},
+        avoid=frozenset(hold.avoid if hold else ()),
+    )
+
+
+def restart_request(job: Job) -> Request:
+    """Ask for a running job's pods afresh."""
+    members = tuple(placement_of(job, pod).member for pod in job.pods if pod.live)
+    return Request(job.id, members, (), job.npu_pods, job.options, job.priority, job.created)
+
+
+def placement_of(job: Job, pod: Pod) -> Placement:
+    return Placement(
+        Member(pod.uid, job.ranks.get(pod.uid, -1), pod.shape, pod.labels),
+        pod.node,
+        pod.chips,
+        pod.template,
+        whole_number(pod.annotations.get(keys.BLOCK)),
+        pod.annotations.get(keys.KIND, ""),
+        pod.annotations,
+    )
+
+
+def _members(job: Job, pods: Sequence[Pod], vacant: list[Seat], spare: int) -> Iterator[Member]:
+    """Pods that have no rank take theirs out of `vacant`, else count on from `spare`."""
+    for pod in pods:
+        rank = job.ranks.get(pod.uid, -1)
+        if pod.uid not in job.seat_of and pod.shape.resource:
+            if seat := next((seat for seat in vacant if seat.rank >= 0), None):
+                vacant.remove(seat)
+                rank = seat.rank
+            else:
+                rank, spare = spare, spare + 1
+        yield Member(pod.uid, rank, pod.shape, pod.labels)
+
+
+def obstacle(job: Job, pods: Sequence[Pod]) -> str:
+    """Why these pods of the job can never be placed as they are, or nothing."""
+    for pod in pods:
+        if pod.problem:
+            return job.problem or f"pod {pod.name}: {pod.problem}"
+    return job.problem
+
+
+def releasing(hold: Hold | None, nodes: Mapping[str, Node]) -> bool:
+    """Whether chips that the job means to return to are still on their way back.
+
+    Planning meanwhile would scatter healthy ranks over other nodes.
+    """
+    if not hold:
+        return False
+    for name in set(hold.layout.values()).difference(hold.avoid):
+        node, held = nodes.get(name), hold.chips.get(name, 0)
+        if node and not node.withheld:
+            leaving = any(t.terminating and t.chips & held for t in node.tenants)
+            if leaving or node.draining & held:
+                return True
+    return False

@@ -1,0 +1,181 @@
+"""Builds a Job from its pods, its owner and its PodGroup."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+
+from npu_cluster import annotations as keys
+from npu_cluster.api import Json
+from npu_cluster.objects import dig, seconds, strings, whole_number
+from npu_cluster.shapes import read_shape
+from npu_cluster.workloads import adapter_for
+from npu_cluster.workloads.base import Outline, Place, Role, count
+from npu_core.jobs import Job, Pod, Ref, Seat
+from npu_core.options import OPTION_KEYS, Options, read_options
+from npu_core.shapes import Shape
+
+# What a workload's author can get wrong in a CRD that has no strict schema.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Parts:
+    id: str
+    pods: Sequence[Pod]
+    ref: Ref | None = None
+    owner: Json | None = None  # None also for a kind that has no adapter
+    group: Json | None = None
+
+
+def assemble(parts: Parts, npu_resources: Set[str], max_gang: int) -> Job:
+    pods, ref, source = parts.pods, parts.ref, parts.owner or parts.group
+    namespace, _, name = parts.id.partition("/")
+    created = seconds(dig(source, "metadata", "creationTimestamp"))
+    job = Job(
+        id=parts.id,
+        namespace=namespace,
+        name=ref.name if ref else name,
+        uid=ref.uid if ref else dig(parts.group, "metadata", "uid") or "",
+        pods=tuple(pods),
+        owner=ref,
+        pod_group=dig(parts.group, "metadata", "name") or "",
+        priority=max((pod.priority for pod in pods), default=0),
+        created=created or min((pod.created for pod in pods), default=0.0),
+    )
+    try:
+        return _fill(job, parts, npu_resources, max_gang)
+    except MALFORMED as error:
+        return replace(job, problem=f"its spec is malformed ({error!r}): correct it"[:300])
+
+
+def _fill(job: Job, parts: Parts, npu_resources: Set[str], max_gang: int) -> Job:
+    owner = parts.owner
+    adapter = owner and adapter_for(owner["apiVersion"], owner["kind"])
+    if owner and adapter:
+        outline = adapter.outline(owner, job.pods)
+        places = {pod.uid: adapter.place(owner, pod) for pod in job.pods}
+    else:
+        outline, places = Outline((), coupled=False), {pod.uid: ("", -1) for pod in job.pods}
+    options = _options(parts, outline)
+    minimum = count(dig(parts.group, "spec", "minMember"), 0) or outline.minimum
+    if not adapter:
+        replicas = max(options.gang_size or minimum, 1)
+        outline = replace(outline, roles=[Role("", replicas, None)])
+    replicas = sum(role.replicas for role in outline.roles)
+    size = _size(outline, options, minimum, replicas)
+    coupled = outline.coupled and options.gang_size != 1
+    job = replace(
+        job,
+        options=options,
+        gang=size > 1 or coupled or replicas == 1 == max(len(job.pods), 1) or options.sp_block > 0,
+        replicas=replicas,
+        suspended=outline.suspended,
+        finished=outline.finished or bool(dig(owner, "metadata", "deletionTimestamp")),
+        problem=_problem(job, options, outline, size, max_gang),
+    )
+    if replicas > max_gang:
+        return job  # its replicas stand alone, or it is refused: neither needs seats
+    job = _seat(job, outline, places, npu_resources)
+    return replace(job, size=max(1, size - max(replicas - len(job.seats), 0)))
+
+
+def _size(outline: Outline, options: Options, minimum: int, replicas: int) -> int:
+    if options.gang_size:
+        return options.gang_size
+    # Blocks and switches are planned for the whole job, whatever its minimum.
+    if options.sp_block or options.tor_affinity:
+        return replicas
+    if outline.coupled:
+        return minimum or replicas
+    return replicas if options.ring_controller else max(minimum, 1)
+
+
+def _problem(job: Job, options: Options, outline: Outline, size: int, max_gang: int) -> str:
+    if options.errors:
+        return "; ".join(options.errors)
+    if size > max_gang:
+        return f"a gang of {size} pods is over the limit of {max_gang} (limits.gangSize)"
+    if size > 1 and outline.one_by_one:
+        return f"a gang needs all its pods at once, but {outline.one_by_one}"
+    replicas = sum(role.replicas for role in outline.roles)
+    if 0 < replicas < options.gang_size:
+        return f"npusched.io/gang-size is {size}, but it runs {replicas} pods: lower the gang size"
+    labelled = job.pods and "npusched.io/gang" in job.pods[0].labels
+    if labelled and not (job.owner or job.pod_group or options.gang_size):
+        return "the label npusched.io/gang needs the annotation npusched.io/gang-size: add it"
+    return ""
+
+
+def _options(parts: Parts, outline: Outline) -> Options:
+    described = [parts.owner, parts.group, *(role.template for role in outline.roles)]
+    sources: list[Mapping[str, str]] = [
+        strings(item, "metadata", part) for item in described for part in ("labels", "annotations")
+    ]
+    # During a rollout only the new template counts, or changing a label would stop it.
+    if not (outline.rolling and any(role.template for role in outline.roles)):
+        for pod in [pod for pod in parts.pods if not pod.terminating] or parts.pods:
+            sources += (pod.labels, pod.annotations)
+    values = _merge(sources)
+    # ClusterD pauses process-level recovery by relabelling the PodGroup alone.
+    recover = dig(parts.group, "metadata", "labels", "process-recover-enable")
+    return read_options(values if recover is None else values | {"process-recover-enable": recover})
+
+
+def _merge(sources: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for source in sources:
+        for key in OPTION_KEYS.intersection(source):
+            if value := source[key].strip():
+                found[key].setdefault(value.lower(), value)
+    return {key: "|".join(sorted(values.values())) for key, values in found.items()}
+
+
+def _seat(job: Job, outline: Outline, places: Mapping[str, Place], npu_resources: Set[str]) -> Job:
+    """Number the seats, role by role, and find each pod's."""
+    by_role: dict[str, list[Pod]] = defaultdict(list)
+    for pod in job.pods:
+        by_role[places[pod.uid][0]].append(pod)
+    seats: list[Seat] = []
+    seat_of, ranks, first_rank = {}, {}, 0
+    for role in outline.roles:
+        pods = by_role[role.name]
+        shape, labels = _likeness(job, role, pods, npu_resources)
+        for pod in pods:
+            index, rank = places[pod.uid][1], whole_number(pod.annotations.get(keys.RANK))
+            if index < 0 <= rank and pod.shape.resource:
+                index = rank - first_rank
+            if index >= 0:
+                seat_of[pod.uid] = f"{role.name}/{index}"
+                if pod.shape.resource:
+                    ranks[pod.uid] = rank if rank >= 0 else first_rank + index
+        indexes = role.indexes
+        if indexes is None:
+            done = {seat_of.get(pod.uid) for pod in pods if pod.phase == "Succeeded"}
+            indexes = [i for i in range(role.replicas) if f"{role.name}/{i}" not in done]
+        seats += (
+            Seat(
+                f"{role.name}/{i}",
+                first_rank + i if shape.resource else -1,
+                role.name,
+                shape,
+                labels,
+            )
+            for i in indexes
+        )
+        first_rank += role.replicas if shape.resource else 0
+    if not any(role.template for role in outline.roles):
+        first_rank -= sum(pod.live and not pod.shape.resource for pod in job.pods)
+    npu_pods = max(first_rank, 1) if job.gang else 1
+    return replace(job, seats=tuple(seats), seat_of=seat_of, ranks=ranks, npu_pods=npu_pods)
+
+
+def _likeness(
+    job: Job, role: Role, pods: Sequence[Pod], npu_resources: Set[str]
+) -> tuple[Shape, Mapping[str, str]]:
+    """What the role's unseen pods will be like. A real pod shows what admission adds."""
+    if pods:
+        model = max(pods, key=lambda pod: (bool(pod.shape.resource), not pod.node, pod.created))
+        return model.shape, model.labels
+    labels = strings(role.template, "metadata", "labels") | dict(role.labels)
+    spec = dig(role.template, "spec") or {}
+    return read_shape(spec, job.namespace, labels, npu_resources)[0], labels

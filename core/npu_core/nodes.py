@@ -22,6 +22,7 @@ class Hold:
     layout: Mapping[int, str] = field(default_factory=dict)  # rank -> node to put it on
     avoid: tuple[str, ...] = ()  # nodes to choose last
     victims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job -> pod UIDs
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # node -> movers' groups
 
     def bars(self, job: str, priority: int, created: float) -> bool:
         return job != self.job and (-priority, created) >= (-self.priority, self.created)

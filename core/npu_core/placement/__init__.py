@@ -1,0 +1,1 @@
+"""Where pods go: chips, nodes, super-pods and switches. `planner.plan` is the way in."""

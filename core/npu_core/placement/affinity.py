@@ -1,0 +1,99 @@
+"""Required pod anti-affinity, and groups with a limit per node."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from npu_core.nodes import Node
+from npu_core.options import quoted
+from npu_core.plans import Member, Refusal, Request
+from npu_core.shapes import Group, PodTerm
+
+HOSTNAME = "kubernetes.io/hostname"
+
+
+def domain(node: Node, key: str) -> str | None:
+    """A node that lacks the label is in no domain, so the term does not bind it."""
+    return node.labels.get(key, node.name if key == HOSTNAME else None)
+
+
+class Repulsion:
+    """What the anti-affinity of a request's members and of the nodes' tenants rules out."""
+
+    def __init__(self, request: Request, nodes: Iterable[Node]) -> None:
+        self._namespace = request.namespace
+        own = {term for member in request.members for term in member.shape.anti_affinity}
+        self._matched: dict[PodTerm, set[str | None]] = {term: set() for term in own}
+        self._claimed: dict[PodTerm, set[str | None]] = {}
+        for node in nodes:
+            for tenant in node.tenants:
+                for term in tenant.shape.anti_affinity:
+                    self._claimed.setdefault(term, set()).add(domain(node, term.topology_key))
+                for term in own:
+                    if term.matches(tenant.namespace, tenant.labels):
+                        self._matched[term].add(domain(node, term.topology_key))
+        self._keys = sorted({r.key for term in (*own, *self._claimed) for r in term.selector})
+        self._own = own
+        self._seen: dict[tuple[str | None, ...], frozenset[PodTerm]] = {}
+
+    def terms_matching(self, labels: Mapping[str, str]) -> frozenset[PodTerm]:
+        """Pods differ in labels that no term reads, such as their index, so those are left out."""
+        view = tuple(labels.get(key) for key in self._keys)
+        if view not in self._seen:
+            terms = (*self._own, *self._claimed)
+            self._seen[view] = frozenset(t for t in terms if t.matches(self._namespace, labels))
+        return self._seen[view]
+
+    def closed_to(self, member: Member) -> dict[str, set[str | None]]:
+        """Topology key -> the domains that the member must stay out of."""
+        found = [(term, self._matched[term]) for term in member.shape.anti_affinity]
+        found += [(t, self._claimed.get(t, set())) for t in self.terms_matching(member.labels)]
+        closed: dict[str, set[str | None]] = {}
+        for term, domains in found:
+            if domains:
+                closed.setdefault(term.topology_key, set()).update(domains - {None})
+        return closed
+
+    def keys_between(self, one: Member, other: Member) -> set[str]:
+        return {
+            term.topology_key
+            for owner, target in ((one, other), (other, one))
+            for term in owner.shape.anti_affinity
+            if term in self.terms_matching(target.labels)
+        }
+
+
+def fellows(group: Group, node: Node, job: str) -> int:
+    """Members of the group on a node, with those that another job's move is bringing."""
+    present = [t.job for t in node.tenants if t.shape.group and t.shape.group.name == group.name]
+    coming = sum(
+        max(0, hold.groups.get(node.name, ()).count(group.name) - present.count(hold.job))
+        for hold in node.holds
+        if hold.job != job
+    )
+    return len(present) + coming
+
+
+def disagreement(members: Sequence[Member], nodes: Mapping[str, Node]) -> Refusal | None:
+    """Without one policy for the whole group, no member's limit would mean anything."""
+    groups: dict[str, Group] = {}
+    for member in members:
+        group = member.shape.group
+        if group and groups.setdefault(group.name, group) != group:
+            return _disagree(group, groups[group.name], permanent=True)
+    for node in nodes.values() if groups else ():
+        for tenant in node.tenants:
+            group = tenant.shape.group
+            if group and not tenant.terminating and groups.get(group.name, group) != group:
+                return _disagree(groups[group.name], group, permanent=False)
+    return None
+
+
+def _disagree(ours: Group, theirs: Group, permanent: bool) -> Refusal:
+    def rule(group: Group) -> str:
+        hard = group.policy == "anti-affinity"
+        return group.policy + (f" with max-per-node {group.max_per_node}" if hard else "")
+
+    reason = (
+        f"Members of group {quoted(ours.name)} disagree: {rule(ours)} against {rule(theirs)}. "
+        "Give them all the same group-policy and max-per-node."
+    )
+    return Refusal("group-conflict", reason, permanent)

@@ -1,0 +1,151 @@
+"""Plan a job: validate it, screen the nodes, let topology propose, and seat the members."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from npu_core.nodes import Node
+from npu_core.placement import refusals, vnpu
+from npu_core.placement.affinity import disagreement
+from npu_core.placement.cohorts import Cohort
+from npu_core.placement.kinds import build_of
+from npu_core.placement.nslb1 import Nslb1
+from npu_core.placement.nslb2 import Nslb2
+from npu_core.placement.policy import Policy
+from npu_core.placement.search import solve
+from npu_core.placement.seating import NOT_OFFERED, SEARCH_STEPS, Seating, Want
+from npu_core.placement.superpods import SuperPods
+from npu_core.placement.switches import Switches
+from npu_core.placement.topology import Arrangement
+from npu_core.placement.validity import invalid
+from npu_core.placement.verdicts import Bar
+from npu_core.plans import Placement, Plan, Refusal, Request
+from npu_core.shapes import DYNAMIC_VNPU
+
+LOAD_BUCKETS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    placements: tuple[Placement, ...] = ()  # best first
+    refusal: Refusal | None = None  # set when there is no placement
+    refused: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+
+def plan(request: Request, nodes: Mapping[str, Node], policy: Policy) -> Plan | Refusal:
+    """Placements come in the order of `request.members`."""
+    if refusal := invalid(request, nodes, policy) or disagreement(request.members, nodes):
+        return refusal
+    seating = Seating(request, nodes, policy, list(nodes.values()))
+    rule = _topology_rule(seating)
+    loose = [cohort for cohort in seating.cohorts if not (rule and cohort.shape.resource)]
+    others = [want for cohort in loose for want in _anywhere(seating, cohort)]
+    for arrangement in rule.arrangements() if rule else [Arrangement(())]:
+        if solve(seating, [*arrangement.wants, *others]):
+            return _finish(seating, arrangement)
+    refusal = _explain(seating, rule, others)
+    if seating.steps <= 0:
+        gave_up = f"{refusal.reason} The search stopped after {SEARCH_STEPS} steps."
+        return replace(refusal, reason=gave_up)
+    return refusal
+
+
+def rank_nodes(
+    request: Request, nodes: Mapping[str, Node], policy: Policy, among: Iterable[str]
+) -> Ranking:
+    """Every place among these nodes for a lone member that no topology rule binds."""
+    names = list(dict.fromkeys(among))
+    known = [nodes[name] for name in names if name in nodes]
+    (member,) = request.members
+    # Only if these nodes rule the size out need the others be asked.
+    refusal = invalid(request, {node.name: node for node in known[:1]}, policy)
+    if refusal := (refusal and invalid(request, nodes, policy)) or disagreement([member], nodes):
+        return Ranking((), refusal, dict.fromkeys(names, refusal.reason))
+    seating = Seating(request, nodes, policy, known)
+    (cohort,) = seating.cohorts
+    want = Want(member, cohort, (), block=0 if cohort.block_nodes else -1)
+    bars = {name: Bar("unknown", "node is not known yet") for name in names if name not in nodes}
+    bars |= cohort.bars
+    placements = []
+    for name in cohort.fits:
+        verdict = NOT_OFFERED if name in member.refused else seating.judge(want, name)
+        if isinstance(verdict, Bar):
+            bars[name] = verdict
+        else:
+            placements.append(seating.placement(want, name, verdict))
+    home, avoid = seating.home(member, cohort), request.avoid
+    placements.sort(
+        key=lambda p: (p.node != home, p.node in avoid, nodes[p.node].sub_healthy, -p.score, p.node)
+    )
+    refused = {name: bar.text for name, bar in bars.items()}
+    if not placements:
+        refusal = replace(refusals.no_room(1, 0, member.shape, bars.values()), nodes=refused)
+    return Ranking(tuple(placements), refusal, refused, tuple(seating.scale.warnings))
+
+
+def likeness(node: Node) -> Hashable:
+    """Equal for nodes that give an ungrouped pod the same chips and the same built-in score."""
+    slices: Hashable = None
+    if node.resource == DYNAMIC_VNPU:
+        cuts = sorted(
+            (t.chips, t.template, t.shape.count, t.annotations.get(vnpu.REAL_CHIPS, ""))
+            for t in node.tenants
+        )
+        slices = vnpu.model_of(node.labels), node.unhealthy, tuple(cuts)
+    return (
+        build_of(node),
+        node.chips,
+        node.free,
+        node.network_unhealthy,
+        node.sub_healthy,
+        node.withheld,
+        node.ready,
+        node.pressured,
+        None if node.load is None else round(node.load * LOAD_BUCKETS),
+        tuple((h.job, h.priority, h.created, h.chips.get(node.name, 0)) for h in node.holds),
+        slices,
+    )
+
+
+def _topology_rule(seating: Seating) -> SuperPods | Switches | None:
+    request = seating.request
+    cohort = next((cohort for cohort in seating.cohorts if cohort.shape.resource), None)
+    if cohort and cohort.block_nodes and request.npu_pods > 1:
+        seating.apart = True
+        return SuperPods(seating, cohort.block_nodes)
+    if cohort and request.options.tor_affinity:
+        seating.apart = True
+        return Nslb2(seating) if seating.policy.nslb_version == "2.0" else Nslb1(seating)
+    return None
+
+
+def _anywhere(seating: Seating, cohort: Cohort) -> list[Want]:
+    names, block = seating.ranked(cohort), 0 if cohort.block_nodes else -1
+    return [Want(m, cohort, names, seating.home(m, cohort), block) for m in cohort.members]
+
+
+def _finish(seating: Seating, arrangement: Arrangement) -> Plan:
+    placements = {placement.member.key: placement for placement in seating.placements}
+    if arrangement.annotate:
+        with_chips = [placement for placement in placements.values() if placement.chips]
+        annotations = arrangement.annotate(with_chips)
+        for each in with_chips:
+            placements[each.member.key] = replace(each, annotations=annotations[each.node])
+    ordered = tuple(placements[member.key] for member in seating.request.members)
+    return Plan(ordered, tuple(seating.scale.warnings))
+
+
+def _explain(seating: Seating, rule: SuperPods | Switches | None, wants: list[Want]) -> Refusal:
+    if rule is None:
+        return refusals.shortfall(seating) or refusals.crowded(seating, wants)
+    refusal = rule.refusal()
+    shortfall = None if refusal.permanent else refusals.shortfall(seating)
+    if shortfall is None:
+        what = "super-pod" if isinstance(rule, SuperPods) else "switch"
+        return replace(
+            refusal, nodes=refusals.by_node(seating, f"the job's {what} rule is not met")
+        )
+    if isinstance(rule, SuperPods) and rule.short():
+        causes = shortfall.reason[shortfall.reason.index("Blocked by") :]
+        return replace(refusal, reason=f"{refusal.reason} {causes}", nodes=shortfall.nodes)
+    return shortfall

@@ -1,0 +1,78 @@
+"""Turn the reasons of many nodes into one that a person can act on."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from npu_core.placement.search import greedy
+from npu_core.placement.seating import NOT_OFFERED, Seating, Want
+from npu_core.placement.verdicts import Bar, counted
+from npu_core.plans import Refusal
+from npu_core.shapes import DYNAMIC_VNPU, Shape
+
+SHOWN = 3
+GANG_TOO_LARGE = "the rest of the gang does not fit"
+# Rules that a user chose come first, and nodes that were never meant for the job last.
+_ELSEWHERE = {"no-npus": 4, "selector": 3, "kind": 2, "size": 2, "accelerator-type": 1}
+_TELLING = {"group": -1, "anti-affinity": -1, "held": -1, "reserved": -1, "network": -1}
+
+
+def pods(number: int, shape: Shape) -> str:
+    unit = "AI core" if shape.resource == DYNAMIC_VNPU else "NPU"
+    size = f"of {counted(shape.count, unit)}" if shape.resource else "without NPUs"
+    return f"{counted(number, 'pod')} {size}"
+
+
+def no_room(needed: int, available: int, shape: Shape, bars: Iterable[Bar]) -> Refusal:
+    weights = _ELSEWHERE | _TELLING
+    tally = sorted(
+        Counter(bars).items(), key=lambda it: (weights.get(it[0].code, 0), -it[1], it[0])
+    )
+    causes = "; ".join(f"{bar.text} ({counted(nodes, 'node')})" for bar, nodes in tally[:SHOWN])
+    reason = (
+        f"Needs room for {pods(needed, shape)}; there is room for {available}. "
+        f"Blocked by: {causes or 'the cluster has no nodes'}."
+    )
+    return Refusal(tally[0][0].code if tally else "no-nodes", reason)
+
+
+def shortfall(seating: Seating) -> Refusal | None:
+    """The first cohort that does not fit even with the cluster to itself."""
+    for cohort in seating.cohorts:
+        names = list(cohort.fits)
+        wants = [Want(member, cohort, names) for member in cohort.members]
+        if refusal := _fill(seating, wants):
+            return refusal
+    return None
+
+
+def crowded(seating: Seating, wants: list[Want]) -> Refusal:
+    """Each cohort fits alone, but not all of them together."""
+    refusal = _fill(seating, wants) or Refusal("gang", "The pods do not fit together.")
+    reason = refusal.reason.replace(";", " beside the job's other pods;", 1)
+    return Refusal(refusal.code, reason, nodes=refusal.nodes)
+
+
+def _fill(seating: Seating, wants: list[Want]) -> Refusal | None:
+    standing = greedy(seating, wants)
+    refusal = None
+    if standing:
+        want = standing[0]
+        cohort, bars = want.cohort, dict(want.cohort.bars)
+        for name in cohort.fits:
+            # On a node that the job itself has filled, being full is the better reason.
+            verdict = cohort.judge(seating.node(name)) if name in seating.touched else None
+            verdict = verdict if isinstance(verdict, Bar) else seating.judge(want, name)
+            bars[name] = verdict if isinstance(verdict, Bar) else NOT_OFFERED
+        needed = len(cohort.members)
+        available = needed - sum(each.cohort is cohort for each in standing)
+        found = no_room(needed, available, cohort.shape, bars.values())
+        texts = {name: bar.text for name, bar in bars.items()}
+        texts |= dict.fromkeys(seating.touched, GANG_TOO_LARGE)
+        refusal = Refusal(found.code, found.reason, nodes=texts)
+    seating.rewind()
+    return refusal
+
+
+def by_node(seating: Seating, otherwise: str) -> Mapping[str, str]:
+    bars = seating.cohorts[0].bars
+    return {name: bars[name].text if name in bars else otherwise for name in seating.nodes}

@@ -1,7 +1,7 @@
 """What is remembered about one job. A time of 0 means "not yet"."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from npu_core.jobs import Job, Ref
 from npu_core.nodes import Hold
@@ -53,7 +53,7 @@ class Incident:
     deadline: float = 0.0  # targets still there by then are deleted by force
     gone: float = 0.0  # when the last target went
     expected: int = 0  # pods that were bound
-    resized: int = 0
+    resized: int = 0  # the size that an elastic job was cut to
 
     @property
     def is_fault(self) -> bool:
@@ -134,5 +134,11 @@ class JobState:
         kept = tuple(r for index, r in enumerate(records) if index not in dropped)
         return replace(self, records=kept, total=self.total + record.published)
 
-    def amended(self, record: Record) -> "JobState":
-        return replace(self, records=(record, *self.records[1:]))
+    @property
+    def unfolding(self) -> Record | None:
+        """The record of the restart that is under way. There is at most one."""
+        return next((record for record in self.records if not record.outcome), None)
+
+    def amended(self, **changes: Any) -> "JobState":
+        records = tuple(r if r.outcome else replace(r, **changes) for r in self.records)
+        return replace(self, records=records)

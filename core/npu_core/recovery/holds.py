@@ -1,0 +1,49 @@
+"""What is kept for a restarting job, and when any hold ends."""
+
+from dataclasses import replace
+
+from npu_core.jobs import Job
+from npu_core.nodes import Hold
+from npu_core.recovery.rules import GIVE_UP_SECONDS, Rules
+from npu_core.recovery.state import POD_FAILED, Incident, JobState
+
+
+def recovery_hold(job: Job, incident: Incident, rules: Rules) -> Hold:
+    """Keep the chips that still work. A node where a pod only crashed is kept, but comes last."""
+    avoid = {member.node for member in incident.faulty}
+    chips: dict[str, int] = {}
+    for member in incident.members:
+        if member.chips and not member.shared and member.reason in ("", POD_FAILED):
+            chips[member.node] = chips.get(member.node, 0) | member.chips
+    layout = {m.rank: m.node for m in incident.members if m.rank >= 0 and not m.reason}
+    until = hold_end(incident, rules)
+    return Hold(
+        job.id, "recovery", until, chips, job.priority, job.created, layout, tuple(sorted(avoid))
+    )
+
+
+def hold_end(incident: Incident, rules: Rules) -> float:
+    start = incident.gone or incident.deadline + GIVE_UP_SECONDS
+    return max(start, incident.not_before) + rules.hold_seconds
+
+
+def with_hold(state: JobState, hold: Hold | None, now: float, rules: Rules) -> JobState:
+    """A hold with victims must outlast their grace period; its own clock starts after that."""
+    if hold and hold.victims:
+        if state.hold and state.hold.victims == hold.victims:
+            return replace(state, hold=replace(hold, until=state.hold.until))
+        hold = replace(hold, until=max(hold.until, now + rules.grace_over_time + GIVE_UP_SECONDS))
+    return replace(state, hold=hold, victims_gone=False)
+
+
+def start_clock(state: JobState, now: float, rules: Rules) -> JobState:
+    """Call once the hold's victims are gone."""
+    hold = state.hold
+    if not hold or not hold.victims or state.victims_gone or hold.until <= now:
+        return state
+    seconds = rules.move_hold_seconds if hold.reason == "rebalance" else rules.hold_seconds
+    return replace(state, hold=replace(hold, until=now + seconds), victims_gone=True)
+
+
+def released(state: JobState) -> JobState:
+    return replace(state, hold=None, victims_gone=False)

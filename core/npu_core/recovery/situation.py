@@ -1,0 +1,108 @@
+"""What one recovery decision looks at, and what it can ask for."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from npu_core.health import Health
+from npu_core.jobs import Job
+from npu_core.recovery.state import JobState
+
+
+@dataclass(frozen=True, slots=True)
+class NodeView:
+    health: Health = field(default_factory=Health)
+    heartbeat: float = 0.0  # the last renewal of its Lease; 0 without one
+    bare_since: float = 0.0  # when it was first seen advertising no NPUs
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """The job's owner, as far as restarting goes."""
+
+    suspends: bool = False  # a whole restart is a suspension, then a resumption
+    paused: bool = False  # it is suspended, and by us
+    stopped: bool = False  # its controller has acted on the suspension
+    halted: bool = True  # it makes no more pods, or there is no way to ask for that
+    resizable: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    job: Job
+    nodes: Mapping[str, NodeView]  # every node that a pod of the job is bound to
+    workload: Workload = field(default_factory=Workload)
+    evicted: Mapping[str, str] = field(default_factory=dict)  # pod UID -> cause, from live holds
+    victims_remain: bool = False  # of the job's own hold
+    braked: bool = False
+    largest_fit: Callable[[], int] = lambda: 0  # costly, so asked only of a waiting elastic job
+
+
+@dataclass(frozen=True, slots=True)
+class Suspend:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Halt:
+    """Stop the job until its owner starts it again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resize:
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Delete:
+    uid: str
+    name: str
+    force: bool
+
+
+@dataclass(frozen=True, slots=True)
+class GracefulExit:
+    """Tell the training agent to stop, or that it need not."""
+
+    on: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Announce:
+    """Tell the training agent that these pods, in rank order, now make up the job."""
+
+    uids: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class NameRanks:
+    """Tell the elastic agent which chip ranks were lost."""
+
+    ranks: tuple[int, ...]
+    detected: float
+
+
+# Every action can be repeated without harm.
+Action = Suspend | Resume | Halt | Resize | Delete | GracefulExit | Announce | NameRanks
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    reason: str
+    message: str
+    warning: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """Carry out `first`, persist `state`, then carry out `actions` in order."""
+
+    state: JobState
+    actions: tuple[Action, ...] = ()
+    first: tuple[Action, ...] = ()  # the new state no longer remembers that these are owed
+    notices: tuple[Notice, ...] = ()
+    due: float | None = None  # when to decide again although nothing has changed

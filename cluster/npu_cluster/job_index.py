@@ -91,6 +91,9 @@ class JobIndex(Mapping[str, Job]):
     def pods_on(self, node: str) -> list[Pod]:
         return [self.pods[uid] for uid in self._on_node[node]]
 
+    def top_owner(self, pod: Pod) -> Json | None:
+        return self.owners.get(self._chain(pod.owner)[-1].uid) if pod.owner else None
+
     def missing_owner(self, pod: Pod) -> Ref | None:
         """An owner of a kind that we follow, which its watch has not delivered yet."""
         ref = self._chain(pod.owner)[-1] if pod.owner else None

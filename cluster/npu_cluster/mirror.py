@@ -23,6 +23,7 @@ from npu_cluster.shapes import uses_npus
 from npu_cluster.state_index import StateIndex
 from npu_cluster.watch import Handler, Watch
 from npu_cluster.workloads import ADAPTERS, adapter_for
+from npu_cluster.workloads.assemble import seat_of
 from npu_core.health import Health
 from npu_core.jobs import Job, Pod
 from npu_core.nodes import Node
@@ -112,6 +113,10 @@ class Mirror:
     def owner(self, job: Job) -> Json | None:
         return self.jobs.owners.get(job.owner.uid) if job.owner else None
 
+    def seat_of(self, pod: Pod) -> str:
+        """The pod's seat key, if it has one, without the cost of building its whole job."""
+        return seat_of(self.jobs.top_owner(pod), pod)
+
     def ours(self, job: Job) -> bool:
         """It uses NPUs and, if the settings name schedulers, one of those."""
         names = self._settings.scheduler_names
@@ -179,7 +184,7 @@ class Mirror:
         yield from (self.pod_watch, self._state_watch, self._watch(k8s.NODES, self._on_node))
 
     def _health_watches(self) -> Iterator[Watch]:
-        def watch(handler: Handler, namespace: str, **selector: str) -> Watch:
+        def watch(handler: Handler, namespace: str, **selector: Any) -> Watch:
             return self._watch(k8s.CONFIG_MAPS, handler, namespace=namespace, **selector)
 
         def on_report(item: Json) -> None:

@@ -14,9 +14,18 @@ def missing(job: Job) -> int:
     return job.size - sum(bool(pod.node) and pod.live for pod in job.pods)
 
 
-def seat_key(job: Job, seat: str) -> str:
+def shortfall(job: Job) -> str:
+    """Says so if too few of the gang's pods exist."""
+    existing = sum(pod.live and not pod.gated for pod in job.pods)
+    if existing >= job.size:
+        return ""
+    gated = sum(pod.live and pod.gated for pod in job.pods)
+    return f"{existing} of {job.size} pods exist" + (f", and {gated} are gated" if gated else "")
+
+
+def seat_key(job_id: str, seat: str) -> str:
     """The key of a member whose pod does not exist yet. A pod's member has its UID."""
-    return f"{job.id}#{seat}"
+    return f"{job_id}#{seat}"
 
 
 def request_for(
@@ -50,7 +59,7 @@ def request_for(
     ranks.update(job.ranks.get(pod.uid, -1) for pod in bound)
     members = list(_members(job, chosen, vacant, spare=max((job.replicas - 1, *ranks)) + 1))
     members += (
-        Member(seat_key(job, seat.key), seat.rank, seat.shape, seat.labels)
+        Member(seat_key(job.id, seat.key), seat.rank, seat.shape, seat.labels)
         for seat in vacant[: need - len(members)]
     )
     return Request(

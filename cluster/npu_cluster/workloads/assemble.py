@@ -48,6 +48,14 @@ def assemble(parts: Parts, npu_resources: Set[str], max_gang: int) -> Job:
         return replace(job, problem=f"its spec is malformed ({error!r}): correct it"[:300])
 
 
+def seat_of(owner: Json | None, pod: Pod) -> str:
+    adapter = owner and adapter_for(owner["apiVersion"], owner["kind"])
+    role, index = adapter.place(owner, pod) if owner and adapter else ("", -1)
+    if index < 0 and not role and pod.shape.resource:
+        index = whole_number(pod.annotations.get(keys.RANK))
+    return f"{role}/{index}" if index >= 0 else ""
+
+
 def _fill(job: Job, parts: Parts, npu_resources: Set[str], max_gang: int) -> Job:
     owner = parts.owner
     adapter = owner and adapter_for(owner["apiVersion"], owner["kind"])

@@ -1,0 +1,39 @@
+"""The `npusched` command, also installed as `kubectl npusched`."""
+
+from importlib.metadata import version as installed_version
+from typing import Annotated
+
+import typer
+
+from npu_cli import daemons, demo, sandbox
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(installed_version("npusched"))
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Gang scheduling and fault recovery for Huawei Ascend NPUs, on the stock kube-scheduler."""
+
+
+for command in (daemons.extender, daemons.operator, daemons.scheduler_config):
+    app.command(rich_help_panel="Run")(command)
+app.command(rich_help_panel="Try")(demo.demo)
+app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Try")
+
+
+def main() -> None:
+    app()

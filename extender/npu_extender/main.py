@@ -1,0 +1,90 @@
+"""Starts and stops the extender."""
+
+import asyncio
+import logging
+import signal
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from npu_cluster.api import connect
+from npu_cluster.leases import Follower
+from npu_cluster.mirror import Mirror
+from npu_cluster.probes import new_registry, probe_routes, serve
+from npu_cluster.prometheus import loads_of, poll_readings
+from npu_cluster.settings import Settings
+from npu_extender.metrics import Metrics
+from npu_extender.server import MutualTls, verb_routes
+from npu_extender.service import Service
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SchedulerLease:
+    namespace: str
+    name: str
+    host: str  # of the kube-scheduler that this extender serves
+
+
+class _Standing:
+    """Whether this extender may place pods: its data is whole, and its scheduler leads."""
+
+    def __init__(self, mirror: Mirror, follower: Follower | None) -> None:
+        self._mirror, self._follower = mirror, follower
+        self._led = False
+
+    def problem(self) -> str:
+        if self._follower:
+            led, self._led = self._led, self._follower.leading
+            if not self._led:
+                return "its kube-scheduler does not hold the Lease"
+            if not led:
+                # The last leader's final Bindings may not have reached our watches yet.
+                log.info("taking over")
+                self._mirror.reload()
+        return self._mirror.problem()
+
+
+async def run(
+    settings: Settings,
+    kubeconfig: str | None,
+    listen: tuple[str, int],
+    *,
+    tls: MutualTls | None = None,
+    lease: SchedulerLease | None = None,
+    probes: tuple[str, int] | None = None,
+) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with connect(kubeconfig) as api:
+        mirror, follower = Mirror(api, settings), None
+        if lease:
+            timeout = settings.watch_timeout_seconds
+            follower = Follower(api, lease.namespace, lease.name, lease.host, timeout)
+            mirror.watches.append(follower.watch)
+        registry, max_body = new_registry(mirror), settings.limits.body_bytes
+        metrics = Metrics(registry)
+        service = Service(api, mirror, settings, metrics, _Standing(mirror, follower).problem)
+        public = probe_routes(lambda: "stopping" if stop.is_set() else mirror.problem(), registry)
+        routes = verb_routes(service, metrics, max_body) + public
+        work = (
+            mirror.run(),
+            service.run(),
+            poll_readings(settings.metrics, lambda r: mirror.inventory.set_loads(loads_of(r))),
+        )
+        everything = asyncio.gather(*work)
+        try:
+            async with (
+                serve(public, probes) if probes else nullcontext(),
+                serve(routes, listen, tls=tls.context() if tls else None, max_body=max_body),
+            ):
+                log.info("listening on %s:%d", *listen)
+                everything.add_done_callback(lambda _: stop.set())
+                await stop.wait()
+                if everything.done():
+                    everything.result()
+                service.drain()
+        finally:
+            everything.cancel()
+            await asyncio.gather(everything, return_exceptions=True)

@@ -1,0 +1,125 @@
+"""`npusched sandbox`. Heavy imports wait inside the commands, so that the CLI starts fast."""
+
+import contextlib
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from npu_sandbox.errors import SandboxError
+from npu_sandbox.faults import FAULTS
+from npu_sandbox.hardware import HARDWARE
+
+app = typer.Typer(help="A real local control plane with simulated nodes.", no_args_is_help=True)
+
+Chips = Annotated[list[int] | None, typer.Option("--chip", help="A chip's number; repeatable.")]
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (SandboxError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+def _node_group(text: str) -> tuple[str, int]:
+    hardware, _, count = text.partition("=")
+    if hardware not in HARDWARE or not count.isdecimal() or not int(count):
+        kinds = ", ".join(HARDWARE)
+        raise SandboxError(f"--nodes {text} should be HARDWARE=COUNT, with one of: {kinds}")
+    return hardware, int(count)
+
+
+def _settings(path: Path | None) -> dict[str, Any]:
+    import yaml
+
+    try:
+        settings = (yaml.safe_load(path.read_bytes()) if path else None) or {}
+    except yaml.YAMLError as error:
+        raise SandboxError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(settings, dict):
+        raise SandboxError(f"{path} should hold a mapping of settings")
+    return settings
+
+
+@app.command()
+def up(
+    nodes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HARDWARE=COUNT",
+            help=f"Repeatable. Hardware: {', '.join(HARDWARE)}.",
+            show_default="a3=16",
+        ),
+    ] = None,
+    super_pod_size: Annotated[int, typer.Option(min=1, help="A3 nodes in a super-pod.")] = 4,
+    config: Annotated[Path | None, typer.Option(help="Settings for the daemons.")] = None,
+    scheduler_name: Annotated[
+        list[str] | None, typer.Option(help="Repeatable.", show_default="npu-scheduler")
+    ] = None,
+    kubernetes: Annotated[str | None, typer.Option(help="A version such as 1.29.")] = None,
+    prometheus: Annotated[bool, typer.Option(help="Scrape the nodes' chip metrics.")] = False,
+    standins: Annotated[
+        bool, typer.Option(help="Run stand-ins for Volcano Job, AscendJob and other CRDs.")
+    ] = False,
+) -> None:
+    """Start the cluster and npusched in the background, and print how to reach them."""
+    from npu_sandbox import background
+    from npu_sandbox.processes import exit_on_signals
+
+    exit_on_signals()
+    with plain_errors():
+        groups = [_node_group(text) for text in nodes or ["a3=16"]]
+        names = scheduler_name or ["npu-scheduler"]
+        request = background.Request(
+            groups, super_pod_size, _settings(config), names, kubernetes, prometheus, standins
+        )
+        state = background.up(request, lambda step: typer.echo(f"{step}...", err=True))
+    # Only the exports go to stdout, so that `eval "$(npusched sandbox up)"` works.
+    for name, where in {**state["urls"], "logs": state["logs"]}.items():
+        typer.echo(f"{name:>10}  {where}", err=True)
+    total = sum(count for _, count in groups)
+    typer.echo(f"The sandbox is up, with {total} simulated nodes. For kubectl, run:", err=True)
+    typer.echo(f"export KUBECONFIG={shlex.quote(state['kubeconfig'])}")
+    typer.echo(f'export PATH={shlex.quote(state["bin"])}:"$PATH"')
+
+
+@app.command()
+def down() -> None:
+    """Stop the sandbox and discard its cluster."""
+    from npu_sandbox import background
+
+    with plain_errors():
+        typer.echo("The sandbox is down." if background.down() else "No sandbox is running.")
+
+
+@app.command()
+def fault(
+    node: str,
+    kind: Annotated[str, typer.Option(help=f"One of: {', '.join(FAULTS)}.")] = "chip",
+    chip: Chips = None,
+) -> None:
+    """Break a chip (by default chip 0), a node or its switch."""
+    from npu_sandbox import background
+
+    with plain_errors():
+        background.nodes().fault(node, kind, *chip or ())
+    typer.echo(f"{node}: {FAULTS[kind]}")
+
+
+@app.command()
+def heal(
+    node: Annotated[str | None, typer.Argument(show_default="all nodes")] = None,
+    kind: Annotated[str | None, typer.Option(help="Only faults of this kind.")] = None,
+    chip: Chips = None,
+) -> None:
+    """Clear faults."""
+    from npu_sandbox import background
+
+    with plain_errors():
+        background.nodes().heal(node, kind, *chip or ())
+    typer.echo(f"Healed {node or 'all nodes'}.")

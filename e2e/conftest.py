@@ -1,0 +1,56 @@
+"""One sandbox for the session; one namespace, set of nodes and verdict for each test."""
+
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+
+from e2e.harness import teardown
+from e2e.harness.cluster import Cluster
+from npu_sandbox.checker.monitor import Monitor
+from npu_sandbox.sandbox import Sandbox
+
+_numbers = itertools.count(1)
+_PASSED = pytest.StashKey[bool]()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.when == "call":
+        item.stash[_PASSED] = not report.failed
+    return report
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory):
+    given = os.environ.get("NPUSCHED_E2E_KUBECONFIG")
+    folder = tmp_path_factory.mktemp("sandbox")
+    with Sandbox(folder, kubeconfig=Path(given) if given else None) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def monitor(sandbox):
+    following = Monitor(sandbox.api.endpoint)
+    yield following
+    following.close()
+
+
+def _judged(request, cluster):
+    yield cluster
+    if problems := teardown.finish(cluster, request.node.stash.get(_PASSED, False)):
+        pytest.fail("\n".join(problems), pytrace=False)
+
+
+@pytest.fixture
+def cluster(request, sandbox, monitor):
+    """With the extender, the operator and kube-scheduler."""
+    yield from _judged(request, Cluster(sandbox, monitor, next(_numbers)))
+
+
+@pytest.fixture
+def bare_cluster(request, sandbox, monitor):
+    """With none of them, unless the test calls `start()`."""
+    yield from _judged(request, Cluster(sandbox, monitor, next(_numbers), with_product=False))

@@ -1,0 +1,109 @@
+"""The device plugin's `Allocate`, which is told a count but never which pod is asking."""
+
+import re
+
+from npu_sandbox.agent.node import Node, Pod
+from npu_sandbox.agent.reports import text
+
+CONSUMED = str(2**64 - 1)
+REAL = "huawei.com/AscendReal"
+CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
+
+
+class AdmissionError(Exception):
+    """The pod ends Failed, with reason UnexpectedAdmissionError."""
+
+
+def named_chips(node: Node, value: str) -> dict[int, int]:
+    """AI cores by chip, from an annotation; empty if it is malformed."""
+    hardware = node.hardware
+    if hardware.dynamic_vnpu and (cut := re.fullmatch(r"(\d+)-vir(\d+)\w*", value)):
+        return {int(cut[1]): int(cut[2])}
+    if cut := re.fullmatch(rf"{hardware.kind}-(\d+)c-\d+-(\d+)(_\d+)?", value):
+        return {int(cut[2]): int(cut[1])}
+    ids = [name.removeprefix(f"{hardware.kind}-") for name in value.split(",")]
+    return dict.fromkeys(map(int, ids), hardware.cores) if all(map(str.isdecimal, ids)) else {}
+
+
+def allocate(node: Node, pod: Pod) -> list[Pod]:
+    """Give `pod` its chips. Returns the pods whose `predicate-time` this consumed."""
+    winners = []
+    chips: dict[int, int] = {}
+    for count in pod.requests:
+        if count == len(node.chips) and not node.hardware.dynamic_vnpu:
+            chips |= dict.fromkeys(node.chips, node.hardware.cores)
+        elif node.spec.kubelet_picks and node.hardware.resource not in pod.annotations:
+            free = sorted(node.free() - chips.keys())
+            if len(free) < count:
+                raise AdmissionError(f"requested {count} devices, available {len(free)}")
+            chips |= dict.fromkeys(free[:count], node.hardware.cores)
+        else:
+            winner = _oldest_candidate(node, count)
+            winner.consumed = True
+            winners.append(winner)
+            chips |= _wanted(node, winner)
+    _check(node, chips)
+    pod.holds = chips
+    return winners
+
+
+def _wanted(node: Node, pod: Pod) -> dict[int, int]:
+    return named_chips(node, pod.annotations.get(node.hardware.resource, ""))
+
+
+def _oldest_candidate(node: Node, count: int) -> Pod:
+    def size(pod: Pod) -> int:
+        chips = _wanted(node, pod)
+        return sum(chips.values()) if node.hardware.dynamic_vnpu else len(chips)
+
+    def stamp(pod: Pod) -> int:
+        value = pod.annotations.get("predicate-time", "")
+        return int(value if value.isdecimal() else CONSUMED)
+
+    candidates = [
+        pod
+        for pod in node.pods.values()
+        if not (pod.consumed or pod.finished or pod.terminating)
+        and pod.limit
+        and size(pod) == count
+    ]
+    if not candidates:
+        raise AdmissionError("not get valid pod")
+    return min(candidates, key=stamp)
+
+
+def _check(node: Node, chips: dict[int, int]) -> None:
+    """The real plugin checks nothing and the job crashes later; failing here is easier to see."""
+    used, broken = node.cores_in_use(), node.unhealthy()
+    for chip, cores in chips.items():
+        name = f"{node.hardware.kind}-{chip}"
+        if chip not in node.chips:
+            raise AdmissionError(f"{name} does not exist")
+        if chip in broken:
+            raise AdmissionError(f"{name} is unhealthy")
+        if used.get(chip, 0) + cores > node.hardware.cores:
+            raise AdmissionError(f"{name} is in use")
+
+
+def plugin_annotations(node: Node, pod: Pod) -> dict[str, str]:
+    """Nothing is written over a scheduler's own `AscendReal`, as in the real plugin."""
+    if not pod.holds or REAL in pod.annotations:
+        return {}
+    hardware = node.hardware
+    names = ",".join(
+        f"{hardware.kind}-{chip}"
+        if cores == hardware.cores
+        else f"{hardware.kind}-{cores}c-{100 + 16 * chip}-{chip}"
+        + ("" if hardware.trains else "_0")
+        for chip, cores in sorted(pod.holds.items())
+    )
+    written = {REAL: names, "huawei.com/kltDev": names}
+    if hardware.trains or "infer-card-type" in hardware.labels:
+        devices = [
+            {"device_id": str(chip), "device_ip": node.chip_ip(chip)}
+            | ({"super_device_id": str(node.super_device_id(chip))} if hardware.super_pod else {})
+            for chip in sorted(pod.holds)
+        ]
+        server = {"pod_name": pod.name, "server_id": node.ip, "super_pod_id": node.super_pod}
+        written[CONFIGURATION] = text({**server, "devices": devices})
+    return written

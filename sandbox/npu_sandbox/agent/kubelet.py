@@ -1,0 +1,188 @@
+"""Admits, runs and terminates the pods of every simulated node."""
+
+import asyncio
+import math
+from collections.abc import Coroutine
+from typing import Any
+
+from npu_sandbox.agent import allocate
+from npu_sandbox.agent.node import Node, Pod
+from npu_sandbox.agent.publisher import Publisher
+from npu_sandbox.agent.reports import timestamp
+from npu_sandbox.aioclient import AsyncClient
+from npu_sandbox.client import Json
+
+# Long enough for pods bound together to be seen together, which is when chips can swap.
+ADMIT_SECONDS = 0.02
+LINGER_SECONDS = 0.5
+# The pod is gone, or another has taken its name.
+_GONE = (404, 409, 422)
+
+
+def _seconds(pod: Pod, name: str, default: float) -> float:
+    value = pod.annotations.get(f"sandbox.npusched.io/{name}-seconds", default)
+    try:
+        return math.inf if value == "never" else float(value)
+    except ValueError:
+        return default
+
+
+def _read(node: Node, raw: Json) -> Pod:
+    meta, spec = raw["metadata"], raw["spec"]
+
+    def counts(containers: list[Json]) -> list[int]:
+        limits = (c.get("resources", {}).get("limits", {}) for c in containers)
+        return [n for limit in limits if (n := int(limit.get(node.hardware.resource, 0)))]
+
+    regular = counts(spec["containers"])
+    return Pod(
+        uid=meta["uid"],
+        namespace=meta["namespace"],
+        name=meta["name"],
+        node=node.name,
+        annotations=meta.get("annotations", {}),
+        containers=[(c["name"], c.get("image", "")) for c in spec["containers"]],
+        requests=counts(spec.get("initContainers", [])) + regular,
+        limit=sum(regular),
+        consumed=meta.get("annotations", {}).get("predicate-time") == allocate.CONSUMED,
+    )
+
+
+class Kubelet:
+    """A pod has at most one task, which carries it to its next phase."""
+
+    def __init__(
+        self,
+        api: AsyncClient,
+        nodes: dict[str, Node],
+        publisher: Publisher,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.pods: dict[str, Pod] = {}
+        self._api = api
+        self._nodes = nodes
+        self._publisher = publisher
+        self._tasks = tasks
+
+    def changed(self, raw: Json) -> None:
+        meta = raw["metadata"]
+        if not (node := self._nodes.get(raw["spec"].get("nodeName"))):
+            return
+        if not (pod := node.pods.get(meta["uid"])):
+            pod = self.pods[meta["uid"]] = node.pods[meta["uid"]] = _read(node, raw)
+            self._next(pod, self._run(node, pod))
+        before = _seconds(pod, "terminate", 0)
+        pod.annotations = meta.get("annotations", {})
+        phase = raw["status"].get("phase")
+        if phase in ("Succeeded", "Failed") and not pod.finished:  # set by someone else
+            self._release(node, pod, phase)
+        if "deletionTimestamp" not in meta:
+            return
+        if meta.get("deletionGracePeriodSeconds") == 0:  # only a finalizer keeps the object
+            self._vanish(node, pod)
+        elif not pod.terminating or before != _seconds(pod, "terminate", 0):
+            pod.terminating = True
+            self._next(pod, self._terminate(node, pod))
+
+    def deleted(self, raw: Json) -> None:
+        pod = self.pods.pop(raw["metadata"]["uid"], None)
+        if pod and (node := self._nodes.get(pod.node)) and node.pods.get(pod.uid):
+            self._vanish(node, pod)
+            del node.pods[pod.uid]
+
+    def forget(self, node: Node) -> None:
+        for pod in (*node.pods.values(), *node.lingering):
+            self.pods.pop(pod.uid, None)
+            if pod.task:
+                pod.task.cancel()
+
+    async def finish(self, pod: Pod, exit_code: int) -> None:
+        phase = "Failed" if exit_code else "Succeeded"
+        self._release(self._nodes[pod.node], pod, phase)
+        ended = {"exitCode": exit_code, "reason": "Error" if exit_code else "Completed"}
+        state = {"terminated": {**ended, "finishedAt": timestamp()}}
+        await self._write(pod, _status(pod, phase, state))
+
+    def _next(self, pod: Pod, step: Coroutine[Any, Any, None]) -> None:
+        if pod.task:
+            pod.task.cancel()
+        pod.task = self._tasks.create_task(step)
+
+    async def _run(self, node: Node, pod: Pod) -> None:
+        await asyncio.sleep(_seconds(pod, "admit", ADMIT_SECONDS))
+        await node.awake.wait()
+        if pod.finished:
+            return
+        try:
+            winners = allocate.allocate(node, pod)
+        except allocate.AdmissionError as error:
+            pod.phase = "Failed"
+            message = f"Pod was rejected: Allocate failed due to {error}, which is unexpected"
+            status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
+            await self._write(pod, status)
+            return
+        pod.phase = "Running"
+        if pod.holds:
+            self._publisher.mark(node)
+        consumed = {"predicate-time": allocate.CONSUMED}
+        annotations = allocate.plugin_annotations(node, pod) | (consumed if pod in winners else {})
+        status = _status(pod, "Running", {"running": {"startedAt": timestamp()}})
+        number = int(pod.uid[:6], 16)
+        address = f"172.{16 + (number >> 16) % 16}.{(number >> 8) % 256}.{number % 256}"
+        status |= {"startTime": timestamp(), "hostIP": node.ip, "podIP": address}
+        await self._write(pod, status, annotations)
+        for winner in winners:
+            if winner is not pod:
+                await self._write(winner, {}, consumed)
+        if (seconds := _seconds(pod, "run", math.inf)) < math.inf:
+            await asyncio.sleep(seconds)
+            await node.awake.wait()
+            if not pod.finished:
+                await self.finish(pod, 0)
+
+    async def _terminate(self, node: Node, pod: Pod) -> None:
+        if not pod.finished:
+            await asyncio.sleep(_seconds(pod, "terminate", 0))
+        await node.awake.wait()
+        if not pod.finished:
+            await self.finish(pod, 143)
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+        await self._api.request("DELETE", pod.path, options, tolerate=_GONE)
+
+    def _vanish(self, node: Node, pod: Pod) -> None:
+        pod.terminating = True
+        if pod in node.lingering:
+            return
+        if pod.holds:
+            node.lingering.add(pod)
+            self._next(pod, self._linger(node, pod))
+        elif pod.task and not pod.finished:
+            pod.task.cancel()
+
+    async def _linger(self, node: Node, pod: Pod) -> None:
+        await asyncio.sleep(_seconds(pod, "linger", LINGER_SECONDS))
+        await node.awake.wait()
+        self._release(node, pod, "Failed")
+
+    def _release(self, node: Node, pod: Pod, phase: str) -> None:
+        pod.phase = phase
+        node.lingering.discard(pod)
+        if pod.holds:
+            pod.holds = {}
+            self._publisher.mark(node)
+
+    async def _write(self, pod: Pod, status: Json, annotations: Json | None = None) -> None:
+        """The status endpoint takes annotations too, which halves the writes."""
+        patch = {"metadata": {"uid": pod.uid, "annotations": annotations or {}}, "status": status}
+        await self._api.request("PATCH", f"{pod.path}/status", patch, _GONE, strategic=True)
+
+
+def _status(pod: Pod, phase: str, state: Json) -> Json:
+    running = phase == "Running"
+    ready = {"status": str(running), "lastTransitionTime": timestamp()}
+    common = {"imageID": "", "restartCount": 0, "ready": running, "state": state}
+    return {
+        "phase": phase,
+        "conditions": [{"type": kind, **ready} for kind in ("Ready", "ContainersReady")],
+        "containerStatuses": [{"name": n, "image": image, **common} for n, image in pod.containers],
+    }

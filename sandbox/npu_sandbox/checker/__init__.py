@@ -1,0 +1,1 @@
+"""Judges the five invariants from the API server's watch streams alone."""

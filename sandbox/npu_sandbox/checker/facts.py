@@ -1,0 +1,116 @@
+"""Reads pods and ConfigMaps for the checker. Unreadable data says nothing."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import orjson
+
+from npu_sandbox.client import Json
+
+Lookup = Callable[[str, str, str, str], Json | None]
+"""Fetches an object by API version, kind, namespace and name."""
+
+WHOLE = 0
+NODE = -1
+_KINDS = ("AscendReal", "Ascend910", "Ascend310P", "Ascend310", "npu-core")
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    size: int
+    restartable: bool
+
+
+def chips(pod: Json) -> dict[int, int]:
+    """The pod's chips, each with the cores of its slice, or WHOLE."""
+    notes = pod["metadata"].get("annotations", {})
+    value = next((notes[key] for kind in _KINDS if (key := f"huawei.com/{kind}") in notes), "")
+    if cut := re.fullmatch(r"(\d+)-vir(\d+)\w*", value):
+        return {int(cut[1]): int(cut[2])}
+    if cut := re.fullmatch(r"\w+-(\d+)c[\w.]*-\d+-(\d+)(_\d+)?", value):
+        return {int(cut[2]): int(cut[1])}
+    return dict.fromkeys(_ids(value), WHOLE)
+
+
+def _ids(names: str) -> set[int]:
+    return {int(number) for number in re.findall(r"(\d+)(?:,|$)", names)}
+
+
+def health(config_map: Json) -> dict[tuple[str, str], set[int]]:
+    """Unhealthy chips (or NODE), by node and source."""
+    name, data = config_map["metadata"]["name"], config_map.get("data", {})
+    try:
+        if name.startswith("cluster-info-"):
+            entries = orjson.loads(data[name])
+        elif name.startswith("mindx-dl-deviceinfo-"):
+            entries = {name: orjson.loads(data["DeviceInfoCfg"])["DeviceInfo"]}
+        else:
+            entries = {name: orjson.loads(data["NodeInfo"])["NodeInfo"]}
+        found = {}
+        for key, entry in entries.items():
+            source, node = key.split("info-", 1)
+            lists = entry.get("DeviceList", {}).items()
+            broken = _ids(",".join(value for k, value in lists if k.endswith("-Unhealthy")))
+            found[node, source] = {NODE} if entry.get("NodeStatus") == "UnHealthy" else broken
+        return found
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return {}
+
+
+def job_key(pod: Json) -> str:
+    meta = pod["metadata"]
+    group = meta.get("annotations", {}).get("scheduling.k8s.io/group-name")
+    labels = meta.get("labels", {})
+    sets = labels.get("jobset.sigs.k8s.io/jobset-uid")
+    sets = sets or labels.get("leaderworkerset.sigs.k8s.io/group-key")
+    owner = next((each["uid"] for each in meta.get("ownerReferences", [])), None)
+    name = group or sets or owner or labels.get("npusched.io/gang") or meta["name"]
+    return f"{meta['namespace']}/{name}"
+
+
+def job(pod: Json, lookup: Lookup) -> Job:
+    namespace = pod["metadata"]["namespace"]
+    family = [pod]
+    while len(family) < 6 and (owners := family[-1]["metadata"].get("ownerReferences")):
+        first = owners[0]
+        if not (owner := lookup(first["apiVersion"], first["kind"], namespace, first["name"])):
+            break
+        family.append(owner)
+    name = pod["metadata"].get("annotations", {}).get("scheduling.k8s.io/group-name")
+    if name and (group := lookup("scheduling.volcano.sh/v1beta1", "PodGroup", namespace, name)):
+        family.append(group)
+    marks = [m["metadata"].get("labels", {}) | m["metadata"].get("annotations", {}) for m in family]
+    sizes = [m["npusched.io/gang-size"] for m in marks if "npusched.io/gang-size" in m]
+    together = any("sp-block" in m or "ring-controller.atlas" in m for m in marks)
+    size = int(sizes[0]) if sizes and sizes[0].isdecimal() else _size(family, together)
+    restartable = any(m.get("fault-scheduling") in ("grace", "force") for m in marks)
+    return Job(job_key(pod), size, restartable)
+
+
+def _size(family: list[Json], together: bool) -> int:
+    """From the outermost object that states one."""
+    for item in reversed(family):
+        kind, spec = item.get("kind"), item["spec"]
+        if kind == "PodGroup":
+            return int(spec.get("minMember", 1))
+        if kind == "LeaderWorkerSet":
+            return int(spec["leaderWorkerTemplate"].get("size", 1))
+        if kind == "PyTorchJob":
+            return sum(role.get("replicas", 1) for role in spec["pytorchReplicaSpecs"].values())
+        if kind == "JobSet":
+            jobs = spec["replicatedJobs"]
+            return sum(j.get("replicas", 1) * _width(j["template"]["spec"]) for j in jobs)
+        if kind == "Job" and (together or spec.get("completionMode") == "Indexed"):
+            left = spec.get("completions", _width(spec)) - item.get("status", {}).get(
+                "succeeded", 0
+            )
+            return min(_width(spec), int(left))
+        if kind in ("Deployment", "StatefulSet") and together:
+            return int(spec["replicas"])
+    return 1
+
+
+def _width(spec: Json) -> int:
+    return int(spec.get("parallelism", 1))

@@ -1,0 +1,16 @@
+"""The faults that can be injected."""
+
+FAULTS = {
+    "chip": "a chip is unhealthy",
+    "chip-network": "a chip's network link is down",
+    "chip-subhealth": "a chip is sub-healthy, but usable",
+    "chip-preseparate": "a chip is withdrawn as soon as it is idle",
+    "chip-recovering": "a chip is being reset",
+    "node": "NodeD reports UnHealthy",
+    "node-preseparate": "NodeD reports PreSeparate",
+    "switch": "the switch is UnHealthy",
+    "switch-subhealth": "the switch is SubHealthy",
+    "not-ready": "the kubelet reports NotReady, but still stops pods",
+    "dead": "the node is silent, Ready is Unknown, and its pods never terminate",
+    "lease": "the node is silent and its Lease lapses, but it still looks Ready",
+}

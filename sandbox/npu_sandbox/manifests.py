@@ -1,0 +1,43 @@
+"""Workloads for the demo, the tests and the benchmarks."""
+
+from npu_sandbox.client import Json
+
+
+def template(
+    chips: int = 8,
+    resource: str = "huawei.com/Ascend910",
+    scheduler: str = "npu-scheduler",
+    pod_labels: Json | None = None,
+    pod_annotations: Json | None = None,
+    spec: Json | None = None,
+) -> Json:
+    limits = {resource: str(chips)} if chips else {}
+    container = {"name": "ascend", "image": "trainer", "resources": {"limits": limits}}
+    base = {"schedulerName": scheduler, "restartPolicy": "Never", "containers": [container]}
+    meta = {"labels": dict(pod_labels or {}), "annotations": dict(pod_annotations or {})}
+    return {"metadata": meta, "spec": base | (spec or {})}
+
+
+def indexed_job(meta: Json, size: int, pod: Json) -> Json:
+    spec = {"completionMode": "Indexed", "completions": size, "parallelism": size}
+    spec |= {"backoffLimit": 1000}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": meta}
+    return {**job, "spec": {**spec, "template": pod}}
+
+
+def replicated(kind: str, meta: Json, size: int, pod: Json) -> Json:
+    """A Deployment, or a StatefulSet that starts its pods together."""
+    app = {"app": meta["name"]}
+    pod = {
+        "metadata": pod["metadata"] | {"labels": pod["metadata"]["labels"] | app},
+        "spec": pod["spec"] | {"restartPolicy": "Always"},
+    }
+    spec = {"replicas": size, "selector": {"matchLabels": app}, "template": pod}
+    if kind == "StatefulSet":
+        spec |= {"podManagementPolicy": "Parallel", "serviceName": meta["name"]}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": meta, "spec": spec}
+
+
+def bare_pod(meta: Json, pod: Json) -> Json:
+    marks = {key: pod["metadata"][key] | meta.get(key, {}) for key in ("labels", "annotations")}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta | marks, "spec": pod["spec"]}

@@ -1,0 +1,100 @@
+"""A real Kubernetes control plane on loopback."""
+
+import secrets
+from pathlib import Path
+
+from npu_sandbox import kubeconfig
+from npu_sandbox.binaries import Binaries
+from npu_sandbox.client import Client
+from npu_sandbox.processes import Processes, free_port
+
+# Node lifecycle is left out: it would need a Lease write per node every few seconds.
+_CONTROLLERS = (
+    "job,deployment,replicaset,statefulset,garbagecollector,namespace,disruption,"
+    "serviceaccount,podgc,clusterrole-aggregation"
+)
+
+
+class ControlPlane:
+    """etcd, kube-apiserver and kube-controller-manager. Restarts keep data and ports."""
+
+    def __init__(self, folder: Path, binaries: Binaries, processes: Processes) -> None:
+        self.folder = folder
+        self.port = free_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+        # The API server makes this pair on first start. Signing ServiceAccount tokens with
+        # the same key spares us a cryptography dependency.
+        self.certificate = folder / "pki" / "apiserver.crt"
+        self.key = folder / "pki" / "apiserver.key"
+        self._token = secrets.token_hex(16)
+        tokens = folder / "tokens.csv"
+        tokens.touch(mode=0o600)
+        tokens.write_text(f"{self._token},admin,admin,system:masters\n")
+        self.kubeconfig = self.write_kubeconfig("admin")
+
+        store, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        self.etcd = processes.define(
+            "etcd",
+            [
+                binaries.path("etcd"),
+                f"--data-dir={folder / 'etcd'}",
+                f"--listen-client-urls={store}",
+                f"--advertise-client-urls={store}",
+                f"--listen-peer-urls={peer}",
+                f"--initial-advertise-peer-urls={peer}",
+                f"--initial-cluster=default={peer}",
+                "--unsafe-no-fsync",
+                "--heartbeat-interval=20",
+                "--election-timeout=100",
+                f"--quota-backend-bytes={8 << 30}",
+            ],
+            lambda: Client(store, timeout=2).get("/health"),
+        )
+        self.apiserver = processes.define(
+            "kube-apiserver",
+            [
+                binaries.path("kube-apiserver"),
+                f"--etcd-servers={store}",
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                f"--secure-port={self.port}",
+                f"--cert-dir={self.key.parent}",
+                f"--token-auth-file={tokens}",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=https://kubernetes.default.svc",
+                f"--service-account-key-file={self.key}",
+                f"--service-account-signing-key-file={self.key}",
+                "--service-cluster-ip-range=10.96.0.0/16",
+                "--endpoint-reconciler-type=none",
+                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+                "--allow-privileged",
+                "--profiling=false",
+            ],
+            lambda: Client.from_kubeconfig(self.kubeconfig).get("/readyz"),
+        )
+        self.controller_manager = processes.define(
+            "kube-controller-manager",
+            [
+                binaries.path("kube-controller-manager"),
+                f"--kubeconfig={self.kubeconfig}",
+                f"--controllers={_CONTROLLERS}",
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=5000",
+                "--kube-api-burst=5000",
+            ],
+        )
+
+    def start(self) -> None:
+        for process in (self.etcd, self.apiserver, self.controller_manager):
+            process.start()
+
+    def write_kubeconfig(self, name: str, url: str = "", token: str = "") -> Path:
+        """A kubeconfig with another address (a proxy's) or token (a ServiceAccount's)."""
+        path = self.folder / f"{name}.kubeconfig"
+        return kubeconfig.write(path, url or self.url, self.certificate, token or self._token)
+
+    def service_account_kubeconfig(self, namespace: str, name: str) -> Path:
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"
+        minted = Client.from_kubeconfig(self.kubeconfig).request("POST", path, {"spec": {}})
+        return self.write_kubeconfig(f"{namespace}.{name}", token=minted["status"]["token"])

@@ -1,0 +1,105 @@
+"""Puts the parts together: control plane, node agent, and on demand everything else."""
+
+import sys
+from pathlib import Path
+from typing import Self
+
+import yaml
+
+from npu_sandbox.binaries import Binaries
+from npu_sandbox.client import Client
+from npu_sandbox.control import AgentControl
+from npu_sandbox.plane import ControlPlane
+from npu_sandbox.processes import Process, Processes, free_port
+from npu_sandbox.product import Product
+from npu_sandbox.standins import crds
+
+
+class Sandbox:
+    """A context manager. Given a `kubeconfig`, it adds simulated nodes to that cluster."""
+
+    api: Client
+    kubeconfig: Path
+    nodes: AgentControl
+    product: Product
+    processes: Processes
+
+    def __init__(
+        self, folder: Path, kubernetes: str | None = None, kubeconfig: Path | None = None
+    ) -> None:
+        self.folder = folder.absolute()
+        self.binaries = Binaries(kubernetes)
+        self.plane: ControlPlane | None = None
+        self._given = kubeconfig
+        self._prometheus_url = ""
+
+    def __enter__(self) -> Self:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.processes = Processes(self.folder / "logs")
+        try:
+            self._start()
+        except BaseException:
+            self.processes.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.processes.close()
+
+    def _start(self) -> None:
+        if self._given:
+            self.kubeconfig = self._given.absolute()
+        else:
+            self.plane = ControlPlane(self.folder, self.binaries, self.processes)
+            self.plane.start()
+            self.kubeconfig = self.plane.kubeconfig
+        self.api = Client.from_kubeconfig(self.kubeconfig)
+        for namespace in ("default", "mindx-dl"):
+            self.api.ensure_namespace(namespace)
+        port = free_port()
+        self.nodes = AgentControl(f"http://127.0.0.1:{port}")
+        command = [sys.executable, "-m", "npu_sandbox.agent", self.kubeconfig, port]
+        self.processes.define("agent", command, self.nodes.ready).start()
+        self.product = self.replica("")
+
+    def replica(self, suffix: str) -> Product:
+        """Another extender, operator and kube-scheduler, not yet running."""
+        return Product(self.folder, self.kubeconfig, self.binaries, self.processes, suffix)
+
+    def start_plain_scheduler(self) -> Process:
+        """A stock `default-scheduler` with no rate limit: the baseline for benchmarks."""
+        program = self.binaries.path("kube-scheduler")
+        flags = ["--leader-elect=false", "--secure-port=0", f"--kubeconfig={self.kubeconfig}"]
+        rates = ["--kube-api-qps=5000", "--kube-api-burst=5000"]
+        process = self.processes.define("plain-scheduler", [program, *flags, *rates])
+        process.start()
+        return process
+
+    def start_standins(self) -> None:
+        """Install the stand-in CRDs and run their controller."""
+        command = [sys.executable, "-m", "npu_sandbox.standins", self.kubeconfig]
+        process = self.processes.define("standins", command, lambda: crds.established(self.api))
+        if not process.running:
+            crds.install(self.api)
+            process.start()
+
+    def start_prometheus(self) -> str:
+        """Scrape every node each second. Returns Prometheus's URL."""
+        self._prometheus_url = url = self._prometheus_url or f"http://127.0.0.1:{free_port()}"
+        job = {
+            "job_name": "npu-exporter",
+            "http_sd_configs": [{"url": f"{self.nodes.url}/targets", "refresh_interval": "1s"}],
+            "relabel_configs": [{"source_labels": ["__meta_node"], "target_label": "node"}],
+        }
+        config = self.folder / "prometheus.yaml"
+        config.write_text(
+            yaml.safe_dump({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
+        )
+        command = [
+            self.binaries.path("prometheus"),
+            f"--config.file={config}",
+            f"--storage.tsdb.path={self.folder / 'prometheus'}",
+            f"--web.listen-address={url.removeprefix('http://')}",
+        ]
+        self.processes.define("prometheus", command, lambda: Client(url).get("/-/ready")).start()
+        return url

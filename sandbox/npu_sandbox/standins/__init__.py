@@ -1,0 +1,1 @@
+"""Stand-ins for workload controllers that the sandbox cannot run. They only make children."""

@@ -55,7 +55,7 @@ class HardwareKind(Section):
         for size in (*self.sizes, *(self.distributed_sizes or ())):
             if size not in self._possible():
                 raise ValueError(
-                    f"{self.chips} chips in layout {self.layout} cannot serve size {size}: remove it"
+                    f"{self.chips} chips as {self.layout} cannot serve size {size}: remove it"
                 )
         return self
 
@@ -64,7 +64,7 @@ class HardwareKind(Section):
         return tuple(n for n in up_to(self.chips) if n <= self.group_size or n % rings == 0)
 
     def kind(self) -> Kind:
-        derived = {
+        derived: dict[str, Any] = {
             "sizes": self.sizes or self._possible(),
             "schedule_policy": self.schedule_policy.lower(),
         }

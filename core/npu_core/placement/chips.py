@@ -6,6 +6,7 @@ from npu_core.placement.hardware import Kind
 
 # Up to this group size, an even remainder is worth more than a tight one: it can take a pair.
 SMALL_GROUP = 4
+_GROUP_NAMES: dict[str, str] = {"whole-groups": "chip group"}
 
 
 @lru_cache(maxsize=256)
@@ -38,13 +39,12 @@ def choose_chips(kind: Kind, free: int, count: int, distributed: bool, cheap: in
 def shortage(kind: Kind, free: int, count: int) -> str:
     if free.bit_count() < count:
         return "no free NPU" if count == 1 else f"fewer than {count} free NPUs"
-    group = "card" if kind.mode else "pair" if kind.group_size == 2 else kind.layout
-    group = "group" if group == "whole-groups" else group
+    group = "card" if kind.mode else _GROUP_NAMES.get(kind.layout, kind.layout)
     if count <= kind.group_size:
         return f"no {group} has {count} free NPUs"
     if kind.layout == "ring":
         return f"free NPUs do not split into {count} evenly across rings"
-    return f"too few whole {group}s are free for {count} NPUs"
+    return f"free NPUs do not fill enough whole {group}{'es' if group == 'mesh' else 's'}"
 
 
 def _first(free: int, count: int, cheap: int = 0) -> int:

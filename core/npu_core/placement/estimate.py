@@ -8,6 +8,8 @@ from npu_core.placement.kinds import ACCELERATOR_TYPE
 from npu_core.placement.verdicts import Bar
 from npu_core.shapes import Shape
 
+CORDON = "node.kubernetes.io/unschedulable"
+
 NOT_READY = Bar("not-ready", "node is not Ready")
 CORDONED = Bar("cordoned", "node is cordoned")
 NODE_AFFINITY = Bar("selector", "node affinity does not match")
@@ -58,7 +60,7 @@ def _selector_bar(key: str, wanted: str, found: str | None) -> Bar:
 
 @lru_cache(maxsize=1024)
 def _taint_bar(key: str) -> Bar:
-    if key == "node.kubernetes.io/unschedulable":
+    if key == CORDON:
         return CORDONED
     return Bar("taint", f"taint {quoted(key)} is not tolerated")
 

@@ -38,7 +38,7 @@ def no_room(needed: int, available: int, shape: Shape, bars: Iterable[Bar]) -> R
 def shortfall(seating: Seating) -> Refusal | None:
     """The first cohort that does not fit even with the cluster to itself."""
     for cohort in seating.cohorts:
-        names = list(cohort.fits)
+        names = sorted(cohort.fits)
         wants = [Want(member, cohort, names) for member in cohort.members]
         if refusal := _fill(seating, wants):
             return refusal

@@ -1,0 +1,110 @@
+"""What would have to leave for a job to fit. Preemption and accumulation both ask this."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from npu_core.nodes import Node, Tenant, vacate
+from npu_core.placement.chips import groups_of
+from npu_core.placement.cohorts import Cohort, cohorts_of
+from npu_core.placement.policy import Policy
+from npu_core.placement.verdicts import Fit
+from npu_core.plans import Request
+from npu_core.shapes import DYNAMIC_VNPU
+
+# Tenants leave in units: a whole job for preemption, a single pod for accumulation.
+UnitOf = Callable[[Tenant], str | None]
+Cost = Callable[[str], float]
+
+
+class Step(NamedTuple):
+    """Once these units have left the node, it takes a member or, as a last resort, is empty."""
+
+    last_resort: bool
+    cost: float
+    node: str
+    units: frozenset[str]
+
+
+class Clearing:
+    def __init__(
+        self, request: Request, nodes: Mapping[str, Node], policy: Policy, unit_of: UnitOf
+    ) -> None:
+        self._nodes = nodes
+        self._kinds = {kind.name: kind for kind in policy.kinds}
+        self._units: dict[str, dict[str, list[Tenant]]] = {}
+        for node in nodes.values():
+            for tenant in node.tenants:
+                if (unit := unit_of(tenant)) is not None:
+                    self._units.setdefault(node.name, {}).setdefault(unit, []).append(tenant)
+        self.emptied = dict(nodes) | {n: self.without(n, units) for n, units in self._units.items()}
+        self._cohorts = cohorts_of(request, policy, list(self.emptied.values()))
+
+    def without(self, name: str, units: Collection[str]) -> Node:
+        here = self._units.get(name, {})
+        leaving = [tenant for unit in here if unit in units for tenant in here[unit]]
+        return vacate(self._nodes[name], leaving) if leaving else self._nodes[name]
+
+    def suits(self, name: str) -> bool:
+        """Whether some NPU member could go there, were it emptied."""
+        node = self.emptied[name]
+        return any(c.shape.resource and isinstance(c.judge(node), Fit) for c in self._cohorts)
+
+    def steps(self, cost: Cost) -> list[Step]:
+        """Cheapest first. Taking them all empties the cluster."""
+        steps = set()
+        for name, units in self._units.items():
+            steps.add(Step(True, sum(map(cost, units)), name, frozenset(units)))
+            for cohort in self._cohorts:
+                if least := self._least(cohort, name, cost):
+                    steps.add(Step(False, sum(map(cost, sorted(least))), name, least))
+        return sorted(steps, key=lambda step: (*step[:3], sorted(step.units)))
+
+    def _least(self, cohort: Cohort, name: str, cost: Cost) -> frozenset[str]:
+        fit, units = cohort.judge(self.emptied[name]), self._units[name]
+        if not isinstance(fit, Fit) or isinstance(cohort.judge(self._nodes[name]), Fit):
+            return frozenset()
+        # Sparing the dearest unit first can doom a whole ring of cheap ones, so try each ring.
+        kind, pools = self._kinds.get(fit.kind), [list(units)]
+        if kind and kind.layout != "any" and cohort.shape.count <= kind.group_size:
+            rings = (ring for ring in groups_of(kind) if ring & self._nodes[name].chips)
+            pools += [[u for u in units if _chips(units[u]) & ring] for ring in rings]
+        found = (self._spare(cohort, name, pool, cost) for pool in pools)
+        return min(filter(None, found), key=lambda s: sum(map(cost, s)), default=frozenset())
+
+    def _spare(self, cohort: Cohort, name: str, pool: list[str], cost: Cost) -> frozenset[str]:
+        node, units, shape = self._nodes[name], self._units[name], cohort.shape
+        needed = 0 if shape.resource == DYNAMIC_VNPU else shape.count
+
+        def enough(leaving: frozenset[str]) -> bool:
+            free = node.free | _chips(tenant for unit in leaving for tenant in units[unit])
+            if free.bit_count() < needed:
+                return False
+            return isinstance(cohort.judge(self.without(name, leaving)), Fit)
+
+        leaving = frozenset(pool)
+        if not enough(leaving):
+            return frozenset()
+        for unit in sorted(pool, key=lambda unit: (-cost(unit), unit)):
+            if enough(leaving - {unit}):
+                leaving -= {unit}
+        return leaving
+
+
+def _chips(tenants: Iterable[Tenant]) -> int:
+    chips = 0
+    for tenant in tenants:
+        chips |= tenant.chips
+    return chips
+
+
+def fewest(most: int, works: Callable[[int], bool]) -> int | None:
+    """The least number from 1 to `most` that works, given that every larger one does too."""
+    low, high = 0, min(1, most)
+    while not works(high):
+        if high >= most:
+            return None
+        low, high = high, min(most, high * 4)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if works(middle) else (middle, high)
+    return high

@@ -132,6 +132,10 @@ class Mirror:
         uid = item["metadata"]["uid"]
         self._set_pod(uid, read_pod(item, self.npu_resources, self.jobs.pods.get(uid)))
 
+    def learn_state(self, item: Json) -> None:
+        """Take in a ConfigMap of our namespace that was just written or read."""
+        self._state_watch.offer(item)
+
     def forget_pod(self, uid: str) -> None:
         self._set_pod(uid, None)
 

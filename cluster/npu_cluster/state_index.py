@@ -17,10 +17,12 @@ class StateIndex:
         self._inventory, self._job_changed = inventory, job_changed
         self.by_job: dict[str, JobState] = {}
         self.config_maps: dict[str, Json] = {}  # by name, also those that cannot be read
+        self.unreadable: dict[str, str] = {}  # name -> why
         self._job_of: dict[str, str] = {}
 
     def apply(self, item: Json) -> None:
         name = item["metadata"]["name"]
+        self.unreadable.pop(name, None)
         try:
             if name == job_state.QUARANTINE_NAME:
                 self.config_maps[name] = item
@@ -31,11 +33,13 @@ class StateIndex:
                 self._job_of[name] = state.job_id
                 self._set(state.job_id, state)
         except job_state.StateError as error:
+            self.unreadable[name] = str(error)
             log.warning("%s", error)
 
     def remove(self, item: Json) -> None:
         name = item["metadata"]["name"]
         self.config_maps.pop(name, None)
+        self.unreadable.pop(name, None)
         if name == job_state.QUARANTINE_NAME:
             self._inventory.set_barred({})
         elif job_id := self._job_of.pop(name, ""):

@@ -46,13 +46,16 @@ class Restarts(Section):
 
 class Brake(Section):
     share: float = Field(_DEFAULT.brake_share, ge=0, le=1)
-    """Restarts pause while this share of NPU nodes has newly failed. 0 turns the brake off."""
+    """Restarts pause when this share of NPU nodes fails at once. 0 turns the brake off."""
 
     min_nodes: int = Field(_DEFAULT.brake_min_nodes, ge=1)
     """Fewer failed nodes than this never pause restarts."""
 
+    window_seconds: float = Field(_DEFAULT.brake_window, ge=1)
+    """Failures within this time of each other count as happening at once."""
+
     seconds: float = Field(_DEFAULT.brake_seconds, ge=1)
-    """How long a failure counts as new, and so how long one mass failure pauses restarts."""
+    """The longest that one mass failure pauses restarts. The pause ends when the nodes return."""
 
 
 class Quarantine(Section):
@@ -101,6 +104,7 @@ class RecoverySettings(Section):
             stable_seconds=self.restarts.stable_seconds,
             brake_share=self.brake.share,
             brake_min_nodes=self.brake.min_nodes,
+            brake_window=self.brake.window_seconds,
             brake_seconds=self.brake.seconds,
             chip_faults=self.quarantine.chip_faults,
             node_crashes=self.quarantine.node_crashes,

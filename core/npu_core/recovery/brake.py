@@ -4,6 +4,7 @@ That is more often a partition or a broken reporter than broken hardware, and th
 nowhere to restart to.
 """
 
+import math
 from collections.abc import Iterable
 
 from npu_core.recovery.judging import outages, reported_down, unhealthy_chips
@@ -22,7 +23,11 @@ def is_failing(view: NodeView, now: float, rules: Rules) -> bool:
 
 def is_engaged(onsets: Iterable[float], nodes: int, now: float, rules: Rules) -> bool:
     """`onsets` holds the time at which each failing node began to fail."""
-    recent = sum(onset > now - rules.brake_seconds for onset in onsets)
-    return bool(rules.brake_share) and recent >= max(
-        rules.brake_min_nodes, nodes * rules.brake_share
+    if not rules.brake_share:
+        return False
+    needed = max(rules.brake_min_nodes, math.ceil(nodes * rules.brake_share))
+    times = sorted(onsets)
+    return any(
+        last - first <= rules.brake_window and now < last + rules.brake_seconds
+        for first, last in zip(times, times[needed - 1 :], strict=False)
     )

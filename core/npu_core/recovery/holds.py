@@ -1,11 +1,19 @@
 """What is kept for a restarting job, and when any hold ends."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from npu_core.jobs import Job
 from npu_core.nodes import Hold
 from npu_core.recovery.rules import GIVE_UP_SECONDS, Rules
-from npu_core.recovery.state import POD_FAILED, Incident, JobState
+from npu_core.recovery.state import (
+    POD_FAILED,
+    PREEMPTED,
+    REBALANCED,
+    ROLLED_BACK,
+    Incident,
+    JobState,
+)
 
 
 def recovery_hold(job: Job, incident: Incident, rules: Rules) -> Hold:
@@ -43,6 +51,17 @@ def start_clock(state: JobState, now: float, rules: Rules) -> JobState:
         return state
     seconds = rules.move_hold_seconds if hold.reason == "rebalance" else rules.hold_seconds
     return replace(state, hold=replace(hold, until=now + seconds), victims_gone=True)
+
+
+def evictions(holds: Iterable[Hold], job_id: str, now: float) -> dict[str, str]:
+    """The pods of a job that live holds want stopped, each with the cause to record."""
+    causes: dict[str, str] = {}
+    for hold in holds:
+        cause = PREEMPTED if hold.job != job_id else ROLLED_BACK
+        if hold.until > now:
+            uids = hold.victims.get(job_id, ())
+            causes |= dict.fromkeys(uids, REBALANCED if hold.reason == "rebalance" else cause)
+    return causes
 
 
 def released(state: JobState) -> JobState:

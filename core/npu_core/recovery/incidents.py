@@ -129,6 +129,15 @@ def note_move(state: JobState, outcome: str, now: float) -> JobState:
     return replace(state.recorded(record), last_move=now)
 
 
+def suspect_node(before: JobState, after: JobState) -> str:
+    """The one node on which a new incident's pods failed, although it looks healthy."""
+    incident = after.incident
+    if not incident or after.incidents == before.incidents or incident.cause != POD_FAILED:
+        return ""
+    nodes = {member.node for member in incident.faulty}
+    return nodes.pop() if len(nodes) == 1 else ""
+
+
 def is_replaced(job: Job, incident: Incident) -> bool:
     return is_whole(job, incident.expected)
 

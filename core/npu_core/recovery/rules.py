@@ -20,8 +20,9 @@ class Rules:
     back_off: float = 5
     max_back_off: float = 300
     stable_seconds: float = 600
-    brake_share: float = 0.3
+    brake_share: float = 0.5
     brake_min_nodes: int = 5
+    brake_window: float = 60
     brake_seconds: float = 300
     chip_faults: int = 3
     node_crashes: int = 3

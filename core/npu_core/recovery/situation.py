@@ -20,6 +20,7 @@ class Workload:
     """The job's owner, as far as restarting goes."""
 
     suspends: bool = False  # a whole restart is a suspension, then a resumption
+    marked: bool = False  # it carries our note that its suspension is ours
     paused: bool = False  # it is suspended, and by us
     stopped: bool = False  # its controller has acted on the suspension
     halted: bool = True  # it makes no more pods, or there is no way to ask for that

@@ -12,6 +12,7 @@ POD_FAILED = "pod-failed"
 SUB_HEALTH = "SubHealthFault"
 PREEMPTED = "Preempted"
 REBALANCED = "Rebalanced"
+ROLLED_BACK = "RolledBack"
 
 FAULTS = (NODE_UNHEALTHY, CARD_UNHEALTHY, POD_FAILED, SUB_HEALTH)  # gravest first
 MAX_RECORDS = 10

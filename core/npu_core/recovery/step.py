@@ -223,18 +223,22 @@ class _Step:
 
     def _resume(self) -> None:
         """Follows the mark on the owner rather than the incident, so nothing is left suspended."""
-        if not self.workload.paused or self.stopping or self.state.halting:
+        if not self.workload.marked or self.stopping or self.state.halting:
             return
         not_before = self.state.incident.not_before if self.state.incident else 0.0
         self.times.append(not_before)
-        if self.job.finished or (self.workload.stopped and self.now >= not_before):
+        ready = self.workload.stopped and self.now >= not_before
+        if ready or self.job.finished or not self.workload.paused:
             self.actions.append(Resume())
 
     def _is_back(self) -> bool:
         incident = self.state.incident
         if self.stopping or self.job.suspended or self.job.finished:
             return False
-        return incidents.is_replaced(self.job, incident) if incident else is_whole(self.job)
+        if incident:
+            return incidents.is_replaced(self.job, incident)
+        surging = not self.job.gang and any(pod.waiting for pod in self.job.pods)
+        return is_whole(self.job) and not surging
 
     def _come_back(self) -> None:
         if not self._is_back():

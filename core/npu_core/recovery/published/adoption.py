@@ -1,5 +1,6 @@
 """Reading back the budgets and records that Volcano left."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,7 +18,7 @@ from npu_core.recovery.state import (
     Record,
 )
 
-_MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
+_MALFORMED = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 _LATEST = 2**33  # a time beyond this is damage, and could not be shown as a date
 
 
@@ -43,6 +44,15 @@ def read_legacy(budgets: str | None, records: str | None) -> Legacy:
         except _MALFORMED:
             continue
     return Legacy(found_budgets, histories)
+
+
+def read_onsets(fault_nodes: str | None) -> dict[str, float]:
+    """When each node under `fault-node` became faulty."""
+    try:
+        entries = json.loads(fault_nodes or "[]")
+        return {str(e["NodeName"]): min(int(e["UpdateTime"]), _LATEST) for e in entries}
+    except _MALFORMED:
+        return {}
 
 
 def adopt(job: Job, legacy: Legacy) -> JobState | None:

@@ -30,7 +30,7 @@ def hardware_key(resource: str, node_labels: Mapping[str, str], sp_block: int) -
 
 
 def retries_to_publish(job: Job, state: JobState | None) -> int:
-    """Ascend Operator fails a job that shows a failed pod and no retries, so a charge shows late."""
+    """Ascend Operator fails a job with a failed pod and no retries, so a charge shows late."""
     if state is None:
         return max(job.options.retry_times, 0)
     incident = state.incident

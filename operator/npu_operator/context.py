@@ -1,0 +1,29 @@
+"""What every part of the operator works with, for one term as leader."""
+
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry
+
+from npu_cluster.api import Api
+from npu_cluster.events import Recorder
+from npu_cluster.mirror import Mirror
+from npu_cluster.settings import Settings
+from npu_core.placement.policy import Policy
+from npu_operator.store import Store
+
+
+@dataclass(frozen=True)
+class Context:
+    """In a dry run, `store` and `recorder` only log. Other writes must check `dry_run`.
+
+    Each term gets an empty `registry`, and listeners added to the mirror are dropped when it ends.
+    """
+
+    api: Api
+    mirror: Mirror
+    settings: Settings
+    policy: Policy
+    store: Store
+    recorder: Recorder
+    registry: CollectorRegistry
+    dry_run: bool

@@ -1,0 +1,79 @@
+"""The operator as kopf sees it: login, start, stop, and the published ConfigMaps.
+
+Pods, workloads and health reports come through the mirror instead. Decisions need its
+list-and-replace view anyway, and kopf would decode each of those objects a second time.
+"""
+
+import asyncio
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import kopf
+
+from npu_cluster.api import Api
+from npu_operator.leader import Replica
+from npu_operator.publisher import PUBLISHED_LABEL
+
+registry = kopf.OperatorRegistry()
+
+
+@dataclass
+class Memo:
+    api: Api
+    replica: Replica
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+    tasks: list[asyncio.Task[None]] = field(default_factory=list)
+
+
+def kopf_settings(watch_timeout: int) -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # it would need to watch namespaces and CRDs
+    settings.networking.error_backoffs = itertools.repeat(2.0)  # outlast any outage
+    settings.watching.server_timeout = watch_timeout
+    settings.watching.client_timeout = watch_timeout + 5
+    settings.watching.label_selectors["", "v1", "configmaps"] = PUBLISHED_LABEL
+    return settings
+
+
+@kopf.on.login(registry=registry)
+async def login(memo: Any, **_: Any) -> kopf.ConnectionInfo:
+    """Reuse our client's credentials, so that both honour --kubeconfig."""
+    configuration = memo.api.configuration
+    values = [auth["value"] for auth in (await configuration.auth_settings()).values()]
+    scheme, _space, token = (values[0] if values else "").rpartition(" ")
+    return kopf.ConnectionInfo(
+        server=memo.api.host,
+        ca_path=configuration.ssl_ca_cert,
+        insecure=not configuration.verify_ssl,
+        scheme=scheme or None,
+        token=token or None,
+        certificate_path=configuration.cert_file,
+        private_key_path=configuration.key_file,
+        proxy_url=configuration.proxy,
+    )
+
+
+@kopf.on.startup(registry=registry)
+async def start(memo: Any, **_: Any) -> None:
+    task = asyncio.create_task(memo.replica.run())
+    task.add_done_callback(lambda _: memo.stop.set())
+    memo.tasks.append(task)
+
+
+@kopf.on.cleanup(registry=registry)
+async def stop(memo: Any, **_: Any) -> None:
+    """Work can be cut off anywhere: it was persisted first, and the next leader resumes it."""
+    for task in memo.tasks:
+        task.cancel()
+    await asyncio.gather(*memo.tasks, return_exceptions=True)
+
+
+@kopf.on.event("", "v1", "configmaps", registry=registry)
+async def published_changed(event: kopf.RawEvent, memo: Any, **_: Any) -> None:
+    """Someone may have edited or deleted what Ascend Operator relies on: check it again."""
+    meta = event["object"]["metadata"]
+    if publisher := memo.replica.publisher:
+        version = None if event["type"] == "DELETED" else meta.get("resourceVersion")
+        publisher.saw(meta["name"], version)

@@ -1,0 +1,39 @@
+"""The operator's entry point."""
+
+import logging
+
+import kopf
+
+from npu_cluster.api import connect
+from npu_cluster.probes import probe_routes, serve
+from npu_cluster.settings import Settings
+from npu_operator import handlers
+from npu_operator.leader import Replica
+from npu_operator.publisher import FAULTS_NAMESPACE, RECORDS_NAMESPACE
+
+
+async def run(
+    settings: Settings,
+    kubeconfig: str | None,
+    listen: tuple[str, int],
+    *,
+    dry_run: bool,
+    leader_elect: bool,
+) -> None:
+    """Returns after SIGTERM or SIGINT, which kopf handles."""
+    logging.getLogger("kopf").setLevel(logging.WARNING)  # it narrates every handler call
+    async with connect(kubeconfig) as api:
+        replica = Replica(api, settings, dry_run=dry_run, leader_elect=leader_elect)
+        memo = handlers.Memo(api, replica)
+        async with serve(probe_routes(replica.problem, replica.registry), listen):
+            await kopf.operator(
+                registry=handlers.registry,
+                settings=handlers.kopf_settings(settings.watch_timeout_seconds),
+                standalone=True,
+                namespaces=(FAULTS_NAMESPACE, RECORDS_NAMESPACE),
+                stop_flag=memo.stop,
+                memo=memo,
+            )
+        for task in memo.tasks:
+            if task.done() and not task.cancelled():
+                task.result()  # a replica that crashed must not look like a clean exit

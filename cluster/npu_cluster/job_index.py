@@ -120,7 +120,7 @@ class JobIndex(Mapping[str, Job]):
 
     def set_owner(self, item: Json) -> None:
         uid, parent = item["metadata"]["uid"], _parent_key(item)
-        if not self._asks_for_npus(item):
+        if not self.asks_for_npus(item):
             item.get("spec", {}).pop("template", None)  # most workloads are none of our business
         known, self.owners[uid] = uid in self.owners, item
         if not known:
@@ -154,14 +154,14 @@ class JobIndex(Mapping[str, Job]):
                     self.set_pod(uid, self.pods[uid])
         self._invalidate(job_id)
 
-    def _asks_for_npus(self, item: Json) -> bool:
+    def asks_for_npus(self, item: Json) -> bool:
         spec = orjson.dumps(item.get("spec"))
         return b"huawei.com/Ascend" in spec or any(r.encode() in spec for r in self._npu_resources)
 
     def _anchor_to(self, job_id: str, uid: str) -> None:
         """Let the job outlive its pods. An owner has one such job, the one its pods last joined."""
         owner = self.owners.get(uid)
-        if not owner or job_id in self._anchor or not self._asks_for_npus(owner):
+        if not owner or job_id in self._anchor or not self.asks_for_npus(owner):
             return
         if self._taken_by(job_id) not in (None, uid):
             return

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -119,14 +119,25 @@ class Mirror:
 
     def ours(self, job: Job) -> bool:
         """It uses NPUs and, if the settings name schedulers, one of those."""
-        names = self._settings.scheduler_names
-        if names and job.pods and not any(pod.scheduler in names for pod in job.pods):
-            return False
-        if names and not job.pods and names.isdisjoint(_schedulers(self.owner(job))):
+        if self._settings.scheduler_names and not self.names_us(job.pods, self.owner(job)):
             return False
         return any(uses_npus(part.shape) for part in job.seats) or any(
             uses_npus(pod.shape) for pod in job.pods
         )
+
+    def names_us(self, pods: Sequence[Pod], owner: Json | None) -> bool:
+        """Whether the pods, or without any their owner, name a scheduler in the settings."""
+        named = {pod.scheduler for pod in pods} or set(_schedulers(dig(owner, "spec")))
+        if not named and owner:
+            volcanic = owner["apiVersion"].startswith(("batch.volcano.sh/", "mindxdl.gitee.com/"))
+            named = {"volcano" if volcanic else "default-scheduler"}
+        return not named.isdisjoint(self._settings.scheduler_names)
+
+    def expects_pods(self, owner: Json | None) -> bool:
+        """Whether the pods that this owner has yet to make will be ours to place."""
+        if self._settings.scheduler_names:
+            return self.names_us((), owner)
+        return bool(owner and self.jobs.asks_for_npus(owner))
 
     def learn_pod(self, item: Json) -> None:
         uid = item["metadata"]["uid"]

@@ -36,10 +36,10 @@ def timestamp(when: float) -> str:
     return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def whole_number(text: str | None) -> int:
+def whole_number(text: str | None, digits: int = 9) -> int:
     """The number in a label or annotation, or -1."""
     text = (text or "").strip()
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else -1
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= digits else -1
 
 
 @lru_cache(maxsize=4096)

@@ -76,9 +76,9 @@ def request_for(
     )
 
 
-def restart_request(job: Job) -> Request:
-    """Ask for a running job's pods afresh."""
-    members = tuple(placement_of(job, pod).member for pod in job.pods if pod.live)
+def restart_request(job: Job, pods: Sequence[Pod]) -> Request:
+    """Ask for some of a job's running pods afresh."""
+    members = tuple(placement_of(job, pod).member for pod in pods)
     return Request(job.id, members, (), job.npu_pods, job.options, job.priority, job.created)
 
 

@@ -1,0 +1,18 @@
+"""The operator's share of scheduling: whatever needs a hold, an eviction or a full cluster."""
+
+import asyncio
+
+from npu_operator.context import Context
+from npu_operator.scheduling.pod_groups import PodGroups
+from npu_operator.scheduling.pressure import PressureLabels
+from npu_operator.scheduling.rebalancing import Rebalancer
+from npu_operator.scheduling.rollback import Rollback
+from npu_operator.scheduling.waiting import Usher
+
+
+async def run(context: Context) -> None:
+    if context.dry_run:
+        return  # another scheduler places the jobs, and only its restarts are being compared
+    async with asyncio.TaskGroup() as tasks:
+        for part in (Usher, Rollback, PodGroups, PressureLabels, Rebalancer):
+            tasks.create_task(part(context).run())

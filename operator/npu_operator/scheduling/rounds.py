@@ -1,0 +1,39 @@
+"""Level-triggered loops: look at the present state, put it right, and look again later."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from npu_cluster.api import ApiError
+from npu_cluster.job_state import StateError
+from npu_cluster.mirror import Mirror
+
+log = logging.getLogger(__name__)
+
+LEAST_REST_SECONDS = 0.1
+# A round on a large cluster is costly, and fault recovery shares the thread.
+REST_FACTOR = 8
+
+
+async def in_rounds(
+    mirror: Mirror,
+    work: Callable[[], Awaitable[None]],
+    stirred: asyncio.Event,
+    at_least_every: float,
+) -> None:
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(at_least_every):
+                await stirred.wait()
+        await mirror.until_ready()
+        stirred.clear()
+        started = time.thread_time()
+        try:
+            await work()
+        except (ApiError, StateError) as error:
+            log.warning("will try again: %s", error)
+        except Exception:  # fault recovery must outlive a fault here
+            log.exception("a round of %s failed", work.__qualname__)
+        await asyncio.sleep(max(LEAST_REST_SECONDS, REST_FACTOR * (time.thread_time() - started)))

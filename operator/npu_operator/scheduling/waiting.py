@@ -1,0 +1,120 @@
+"""Looks after waiting jobs, also on a full cluster, where the extender is never called."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+
+from prometheus_client import Gauge
+
+from npu_cluster.disruption import rivals_below, running_pods
+from npu_cluster.requests import obstacle, releasing, shortfall
+from npu_cluster.waiting import Waiter, WaitingList
+from npu_core.jobs import Job
+from npu_core.nodes import Hold
+from npu_core.queueing import Candidate, Verdict, review
+from npu_operator.context import Context
+from npu_operator.scheduling.reasons import Reasons
+from npu_operator.scheduling.rounds import in_rounds
+
+ROUND_SECONDS = 1.0
+# A job that has seemed to fit for this long is refused for a reason that we do not model.
+STUCK_SECONDS = 10.0
+
+
+class Usher:
+    def __init__(self, context: Context) -> None:
+        self._context, self._mirror, self._store = context, context.mirror, context.store
+        self._list = WaitingList(context.mirror, lambda pod: bool(pod.unschedulable))
+        self._reasons = Reasons(context)
+        self._stirred = asyncio.Event()
+        self._refused_since: dict[str, float] = {}
+        self._fitting_since: dict[str, float] = {}
+        self._hold_ends: dict[str, float] = {}
+        self._gauge = Gauge("npusched_waiting_jobs", "Jobs that wait", registry=context.registry)
+        context.mirror.job_listeners.append(self._job_changed)
+
+    async def run(self) -> None:
+        await in_rounds(self._mirror, self._round, self._stirred, ROUND_SECONDS)
+
+    def _job_changed(self, job_id: str) -> None:
+        if job_id in self._mirror.jobs.waiting:
+            self._stirred.set()
+
+    async def _round(self) -> None:
+        now, waiters = time.time(), {w.job.id: w for w in self._list.in_order()}
+        self._gauge.set(len(waiters))
+        self._reasons.keep_only(waiters.keys())
+        for memory in (self._refused_since, self._fitting_since, self._hold_ends):
+            for job_id in memory.keys() - waiters.keys():
+                del memory[job_id]
+        entitled = set()
+        if waiters:
+            rivals = cache(partial(rivals_below, self._mirror))
+            candidates = list(self._candidates(waiters, now))
+            verdicts = list(review(candidates, self._mirror.nodes(), rivals, self._context.policy))
+            for verdict in verdicts:
+                waiter = waiters[verdict.candidate.request.job]
+                await self._carry_out(waiter, verdict, now)
+                if verdict.chips or not verdict.refusal:
+                    entitled.add(waiter.job.id)
+            entitled.update(c.request.job for c in candidates[len(verdicts) :])
+        for job_id, hold in list(self._mirror.inventory.holds.items()):
+            lapsed = hold.reason == "waiting" and not hold.victims and job_id not in entitled
+            if lapsed and (job := self._mirror.jobs.get(job_id)):
+                await self._store.set_hold(job, None)
+
+    def _candidates(self, waiters: dict[str, Waiter], now: float) -> Iterator[Candidate]:
+        """Those for which a plan is worth making. The others are told why here."""
+        rules, nodes = self._context.settings.queue, self._mirror.nodes()
+        for job_id, waiter in waiters.items():
+            job, hold = waiter.job, self._mirror.inventory.holds.get(job_id)
+            waited = now - self._refused_since.setdefault(job_id, now)
+            if problem := obstacle(job, [waiter.pod]):
+                self._reasons.cannot_fit(job, problem)
+            elif lack := shortfall(job):
+                if waited >= rules.hold_after_seconds:
+                    self._reasons.waiting(job, "incomplete", f"The gang is incomplete: {lack}.")
+            elif not (self._evicting(hold) or releasing(hold, nodes)):
+                paused = not hold and now < self._hold_ends.get(job_id, 0) + rules.pause_seconds
+                yield Candidate(
+                    waiter.request,
+                    waiter.likeness,
+                    hold,
+                    may_preempt=rules.preemption and waiter.pod.may_preempt,
+                    may_hold=bool(hold) or (waited >= rules.hold_after_seconds and not paused),
+                    stuck=now - self._fitting_since.get(job_id, now) > STUCK_SECONDS,
+                )
+
+    def _evicting(self, hold: Hold | None) -> bool:
+        uids = (uid for uids in (hold.victims.values() if hold else ()) for uid in uids)
+        return any(pod and not pod.finished for pod in map(self._mirror.jobs.pods.get, uids))
+
+    async def _carry_out(self, waiter: Waiter, verdict: Verdict, now: float) -> None:
+        job, request, hold = waiter.job, waiter.request, verdict.candidate.hold
+        if not verdict.refusal:
+            self._fitting_since.setdefault(job.id, now)
+            if verdict.candidate.stuck:
+                self._reasons.stuck(job, waiter.pod)
+            return None
+        self._fitting_since.pop(job.id, None)
+        if verdict.chips and (verdict.victims or not hold or hold.chips != verdict.chips):
+            until = now + self._context.settings.holds.seconds
+            fresh = Hold(job.id, "waiting", until, verdict.chips, request.priority, request.created)
+            if verdict.victims:
+                return await self._preempt(job, replace(fresh, avoid=tuple(request.avoid)), verdict)
+            hold = replace(fresh, until=hold.until if hold else until)
+            await self._store.set_hold(job, hold)
+        if hold and hold.reason == "waiting" and not verdict.chips:
+            hold = None
+        elif hold and hold.reason == "waiting":
+            self._hold_ends[job.id] = hold.until
+        return self._reasons.refused(job, verdict.refusal, hold)
+
+    async def _preempt(self, job: Job, hold: Hold, verdict: Verdict) -> None:
+        jobs = [self._mirror.jobs[name] for name in verdict.victims if name in self._mirror.jobs]
+        victims = {victim.id: tuple(pod.uid for pod in running_pods(victim)) for victim in jobs}
+        hold = replace(hold, reason="preemption", layout=verdict.layout or {}, victims=victims)
+        await self._store.set_hold(job, hold)
+        self._reasons.preempting(job, jobs)

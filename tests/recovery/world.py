@@ -1,0 +1,170 @@
+"""A small model of a cluster with one job, against which decisions are played out."""
+
+from dataclasses import replace
+from itertools import count
+
+from npu_core.health import ChipFault, Devices, Health
+from npu_core.jobs import Job, Pod, Ref, Seat
+from npu_core.options import read_options
+from npu_core.recovery import situation as do
+from npu_core.recovery.rules import Rules
+from npu_core.recovery.situation import NodeView, Situation, Workload
+from npu_core.recovery.state import JobState
+from npu_core.recovery.step import step
+from npu_core.shapes import Shape
+
+NPU = "huawei.com/Ascend910"
+SHAPE = Shape(NPU, 8)
+START = 1_735_000_000.0
+HEALTHY = Health(devices=Devices(NPU))
+
+
+def broken(chip=3, **devices):
+    fault = ChipFault(chip, "CardUnhealthy", f"Ascend910-{chip}", *["SeparateNPU"] * 3, "80E01801")
+    return Health(devices=Devices(NPU, unhealthy=1 << chip, faults=(fault,), **devices))
+
+
+def sub_healthy(chip=3):
+    return Health(devices=Devices(NPU, faults=(ChipFault(chip, fault_handling="SubHealthFault"),)))
+
+
+def not_ready(seconds):
+    return replace(HEALTHY, ready=False, not_ready_since=START - seconds)
+
+
+class World:
+    """Rank r starts on node `n<r>`. Labels are keywords, with `_` for `-`."""
+
+    def __init__(self, size=4, *, suspends=False, gang=True, spare=2, rules=None, **labels):
+        self.now, self.rules = START, rules or Rules()
+        self.size, self.suspends, self.gang = size, suspends, gang
+        self.labels = {"fault-scheduling": "force", "fault-retry-times": "2"}
+        self.labels |= {key.replace("_", "-"): str(value) for key, value in labels.items()}
+        self.health = {f"n{number}": HEALTHY for number in range(size + spare)}
+        self.heartbeats = {}
+        self.evicted, self.victims_remain, self.braked, self.fits = {}, False, False, size
+        self.state = None
+        self.done, self.reasons = [], []
+        self._serial = count()
+        self.recreate()
+
+    def recreate(self):
+        self.uid = f"job{next(self._serial)}"
+        self.pods = {}
+        self.suspended = self.marked = self.stopped = self.halted = self.finished = False
+        self.control()
+        self.schedule()
+
+    @property
+    def job(self):
+        return Job(
+            "ml/bert",
+            "ml",
+            "bert",
+            self.uid,
+            tuple(self.pods.values()),
+            Ref("batch/v1", "Job", "bert", self.uid),
+            options=read_options(self.labels),
+            size=self.size if self.gang else 1,
+            gang=self.gang,
+            replicas=self.size,
+            seats=tuple(Seat(str(rank), rank, "", SHAPE) for rank in range(self.size)),
+            ranks={uid: pod.task_index for uid, pod in self.pods.items()},
+            suspended=self.suspended,
+            finished=self.finished,
+        )
+
+    @property
+    def situation(self):
+        nodes = {n: NodeView(h, self.heartbeats.get(n, 0), START) for n, h in self.health.items()}
+        paused = self.marked and self.suspended
+        workload = Workload(self.suspends, self.marked, paused, self.stopped, self.halted, True)
+        return Situation(
+            self.job, nodes, workload, self.evicted, self.victims_remain, self.braked, self._fits
+        )
+
+    def _fits(self):
+        return self.fits
+
+    def pod(self, rank):
+        return next(pod for pod in self.pods.values() if pod.task_index == rank)
+
+    def change(self, rank, **changes):
+        pod = self.pod(rank)
+        self.pods[pod.uid] = replace(pod, **changes)
+
+    def decide(self):
+        return step(self.state, self.situation, self.now, self.rules)
+
+    def operate(self, writes=None):
+        """One pass of the operator, which dies after `writes` writes."""
+        decision = self.decide()
+        for write in [*decision.first, decision.state, *decision.actions][:writes]:
+            if isinstance(write, JobState):
+                self.state = write
+                self.reasons += [notice.reason for notice in decision.notices]
+            else:
+                self.done.append(write)
+                self._apply(write)
+        return decision
+
+    def deleted(self):
+        """Rank -> whether by force, for the deletions that a decision asks for now."""
+        deletions = [action for action in self.operate().actions if isinstance(action, do.Delete)]
+        return {int(action.name.removeprefix("bert-")): action.force for action in deletions}
+
+    def _apply(self, action):
+        match action:
+            case do.Suspend():
+                self.suspended = self.marked = True
+            case do.Resume():
+                self.suspended = self.marked = self.stopped = False
+            case do.Halt():
+                self.suspended, self.marked, self.halted = True, False, True
+            case do.Resize(size):
+                self.size = size
+                self.pods = {uid: pod for uid, pod in self.pods.items() if pod.task_index < size}
+            case do.Delete(uid, _, force):
+                self.delete(uid, force)
+
+    def delete(self, uid, force=False):
+        pod = self.pods[uid]
+        self.pods[uid] = replace(pod, terminating=True)
+        if force or not pod.node or pod.finished:
+            del self.pods[uid]
+
+    def control(self):
+        """The job's controller. Like most, it leaves a failed pod where it is."""
+        self.stopped = self.suspended
+        for pod in [pod for pod in self.pods.values() if pod.live and self.suspended]:
+            self.delete(pod.uid)
+        missing = set(range(self.size)) - {pod.task_index for pod in self.pods.values()}
+        for rank in () if self.suspended else sorted(missing):
+            uid = f"pod{next(self._serial)}"
+            self.pods[uid] = Pod(
+                uid, f"bert-{rank}", "ml", SHAPE, created=self.now, task_index=rank
+            )
+
+    def terminate(self):
+        """The kubelets, where they are alive."""
+        for pod in list(self.pods.values()):
+            if pod.terminating and self.health[pod.node].ready:
+                del self.pods[pod.uid]
+
+    def schedule(self):
+        used = {pod.node for pod in self.pods.values()}
+        free = [node for node, health in self.health.items() if health == HEALTHY]
+        free = [node for node in free if node not in used]
+        waiting = [pod for pod in self.pods.values() if pod.waiting]
+        if not self.gang or len(waiting) <= len(free):
+            for pod, node in zip(waiting, free, strict=False):
+                self.pods[pod.uid] = replace(pod, node=node, chips=0xFF, phase="Running")
+
+    def run(self, rounds=6, seconds=0, *, room=True):
+        self.now += seconds
+        for _ in range(rounds):
+            self.operate()
+            self.control()
+            self.terminate()
+            if room:
+                self.schedule()

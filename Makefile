@@ -22,3 +22,20 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.PHONY: manifests e2e-kind
+
+manifests: $(READY)
+	$(BIN)/python deploy/render.py
+
+# Needs Docker, kind and Helm. The tests start daemons of their own, so the chart goes first.
+e2e-kind: export KUBECONFIG := $(CURDIR)/build/kind.kubeconfig
+e2e-kind: $(READY)
+	mkdir -p build
+	docker build --file deploy/Dockerfile --tag npusched:e2e .
+	kind create cluster --config deploy/kind.yaml --wait 2m
+	trap 'kind delete cluster --name npusched' EXIT; set -e; \
+	kind load docker-image npusched:e2e --name npusched; \
+	helm install npusched charts/npusched -n npusched --create-namespace --set image.tag=e2e --wait; \
+	helm uninstall npusched -n npusched --cascade foreground --wait; \
+	NPUSCHED_E2E_KUBECONFIG="$$KUBECONFIG" $(BIN)/pytest e2e

@@ -1,0 +1,39 @@
+{{- define "npusched.rules.operator" }}
+# Restarts and preemption. A Job's pod loses its tracking finalizer before it is deleted.
+- {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+# Suspending, resuming and resizing, and stopping a job whose budget is spent.
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
+- {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [patch]}
+- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [patch]}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [patch]}
+# Controllers create no pods until a scheduler admits their PodGroup.
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
+# Pressure labels.
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+- {apiGroups: [""], resources: [namespaces], resourceNames: [{{ .Release.Namespace | quote }}], verbs: [get]}
+# reset-config-<job> and fault-config-<job>, in each job's namespace. RBAC cannot match a prefix.
+- {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
+{{- end }}
+
+{{- define "npusched.rules.state" }}
+- {apiGroups: [""], resources: [configmaps], verbs: [delete]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [npusched-operator], verbs: [get, update]}
+{{- end }}
+
+{{- define "npusched.rules.heartbeats" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+{{- end }}
+
+{{- include "npusched.account" (list . "operator" (list
+  (list "" "npusched.rules.mirror")
+  (list "" "npusched.rules.operator")
+  (list "kube-system" "npusched.rules.configMaps")
+  (list "mindx-dl" "npusched.rules.configMaps")
+  (list "volcano-system" "npusched.rules.configMaps")
+  (list "kube-node-lease" "npusched.rules.heartbeats")
+  (list .Release.Namespace "npusched.rules.configMaps")
+  (list .Release.Namespace "npusched.rules.state")
+)) }}

@@ -1,0 +1,70 @@
+# Written by `make manifests`. Do not edit.
+---
+# Source: npusched/templates/admission-policy.yaml
+# The device plugin hands a pod whichever chips its annotations name, even those of another pod.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: npusched-chip-annotations
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [pods, pods/status]
+  matchConditions:
+    - name: has-chip-annotations
+      expression: >-
+        [object, oldObject].exists(pod, pod != null && has(pod.metadata.annotations) &&
+        pod.metadata.annotations.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k == 'predicate-time')))
+  variables:
+    - name: before
+      expression: >-
+        oldObject != null && has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}
+    - name: after
+      expression: >-
+        has(object.metadata.annotations) ? object.metadata.annotations : {}
+    - name: changed
+      expression: >-
+        variables.after.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k == 'predicate-time') &&
+        !(k in variables.before && variables.before[k] == variables.after[k])) ||
+        variables.before.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k == 'predicate-time') && !(k in variables.after))
+    # Our Binding overwrites what a waiting pod says of its chips. Another scheduler's does not.
+    - name: binding
+      expression: >-
+        (has(object.spec.nodeName) && object.spec.nodeName != '') ||
+        (!(object.spec.schedulerName in ["npu-scheduler"]) &&
+        object.spec.containers.exists(c, has(c.resources) && has(dyn(c.resources).limits) &&
+        dyn(c.resources).limits.exists(name, name.startsWith('huawei.com/'))))
+    # kube-system's workload controllers create pods from tenants' templates.
+    - name: forTenant
+      expression: >-
+        request.operation == 'CREATE' && request.userInfo.username.endsWith('-controller')
+    - name: trusted
+      expression: >-
+        request.userInfo.username in ["system:serviceaccount:npusched:npusched-scheduler","system:serviceaccount:volcano-system:volcano-scheduler"] ||
+        (request.userInfo.username.startsWith('system:serviceaccount:kube-system:') && !variables.forTenant) ||
+        authorizer.group('admissionregistration.k8s.io').resource('validatingadmissionpolicies').check('delete').allowed()
+  validations:
+    - expression: "!variables.changed || !variables.binding || variables.trusted"
+      reason: Forbidden
+      message: >-
+        only the scheduler and the device plugin may set the annotations huawei.com/Ascend*,
+        huawei.com/npu* and predicate-time. Leave them as they are, and out of new pods.
+---
+# Source: npusched/templates/admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: npusched-chip-annotations
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  policyName: npusched-chip-annotations
+  validationActions: [Deny]

@@ -1,0 +1,656 @@
+# Written by `make manifests`. Do not edit.
+---
+# Source: npusched/templates/disruption-budgets.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: npusched-scheduler
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: scheduler
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: npusched
+      app.kubernetes.io/instance: "npusched"
+      app.kubernetes.io/component: scheduler
+---
+# Source: npusched/templates/disruption-budgets.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: npusched-operator
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: operator
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: npusched
+      app.kubernetes.io/instance: "npusched"
+      app.kubernetes.io/component: operator
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: npusched-operator
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: operator
+---
+# Source: npusched/templates/scheduler-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: npusched-scheduler
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: scheduler
+---
+# Source: npusched/templates/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: npusched-config
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: config
+data:
+  settings.yaml: |
+    namespace: npusched
+    schedulerNames:
+    - npu-scheduler
+  # What `npusched scheduler-config` prints for these settings.
+  kube-scheduler.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    clientConnection: {qps: 1000, burst: 2000}
+    leaderElection:
+      leaderElect: true
+      resourceNamespace: "npusched"
+      resourceName: npusched-scheduler
+      leaseDuration: 10s
+      renewDeadline: 7s
+      retryPeriod: 1s
+    percentageOfNodesToScore: 100
+    profiles:
+      - schedulerName: "npu-scheduler"
+        plugins: {postFilter: {disabled: [{name: "*"}]}}
+    extenders:
+      - urlPrefix: http://127.0.0.1:8888
+        filterVerb: filter
+        prioritizeVerb: prioritize
+        bindVerb: bind
+        weight: 200
+        nodeCacheCapable: true
+        ignorable: false
+        httpTimeout: 330s
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+rules:
+  # The daemon's copy of the cluster, and its Events.
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch]}
+  - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
+  - {apiGroups: [mindxdl.gitee.com], resources: [ascendjobs], verbs: [get, list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+  # Restarts and preemption. A Job's pod loses its tracking finalizer before it is deleted.
+  - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+  # Suspending, resuming and resizing, and stopping a job whose budget is spent.
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
+  - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [patch]}
+  - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [patch]}
+  # Controllers create no pods until a scheduler admits their PodGroup.
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
+  # Pressure labels.
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: ["npusched"], verbs: [get]}
+  # reset-config-<job> and fault-config-<job>, in each job's namespace. RBAC cannot match a prefix.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
+---
+# Source: npusched/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-scheduler
+rules:
+  # The daemon's copy of the cluster, and its Events.
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch]}
+  - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
+  - {apiGroups: [mindxdl.gitee.com], resources: [ascendjobs], verbs: [get, list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+  # The extender binds pods, and wakes refused ones with an annotation. It deletes none.
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
+  # kube-scheduler's own plugins, without preemption.
+  - {apiGroups: [""], resources: [namespaces, services, replicationcontrollers], verbs: [list, watch]}
+  - apiGroups: [""]
+    resources: [persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch, update, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [get, list, watch]
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, update, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update, patch]}
+  # kube-scheduler checks who asks for its /metrics.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: npusched-operator}
+subjects:
+  - {kind: ServiceAccount, name: npusched-operator, namespace: "npusched"}
+---
+# Source: npusched/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-scheduler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: npusched-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: npusched-scheduler, namespace: "npusched"}
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+  namespace: kube-node-lease
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+  namespace: kube-system
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+  namespace: mindx-dl
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+  namespace: npusched
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [npusched-operator], verbs: [get, update]}
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+  namespace: volcano-system
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+---
+# Source: npusched/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-scheduler
+  namespace: kube-system
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+---
+# Source: npusched/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-scheduler
+  namespace: mindx-dl
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+---
+# Source: npusched/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-scheduler
+  namespace: npusched
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [npusched-scheduler]
+    verbs: [get, list, watch, update]
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+  namespace: kube-node-lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: npusched-operator}
+subjects:
+  - {kind: ServiceAccount, name: npusched-operator, namespace: "npusched"}
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: npusched-operator}
+subjects:
+  - {kind: ServiceAccount, name: npusched-operator, namespace: "npusched"}
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+  namespace: mindx-dl
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: npusched-operator}
+subjects:
+  - {kind: ServiceAccount, name: npusched-operator, namespace: "npusched"}
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+  namespace: npusched
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: npusched-operator}
+subjects:
+  - {kind: ServiceAccount, name: npusched-operator, namespace: "npusched"}
+---
+# Source: npusched/templates/operator-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-operator
+  namespace: volcano-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: npusched-operator}
+subjects:
+  - {kind: ServiceAccount, name: npusched-operator, namespace: "npusched"}
+---
+# Source: npusched/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-scheduler
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: npusched-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: npusched-scheduler, namespace: "npusched"}
+---
+# Source: npusched/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-scheduler
+  namespace: mindx-dl
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: npusched-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: npusched-scheduler, namespace: "npusched"}
+---
+# Source: npusched/templates/scheduler-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-scheduler
+  namespace: npusched
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: npusched-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: npusched-scheduler, namespace: "npusched"}
+---
+# Source: npusched/templates/monitoring.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: npusched-metrics
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: metrics
+spec:
+  clusterIP: None
+  # A blind daemon is unready, and that is when its metrics matter most.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+  ports:
+    - {name: metrics, port: 8080, targetPort: metrics}
+---
+# Source: npusched/templates/operator.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: npusched-operator
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: operator
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: npusched
+      app.kubernetes.io/instance: "npusched"
+      app.kubernetes.io/component: operator
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: operator
+        app.kubernetes.io/instance: npusched
+        app.kubernetes.io/name: npusched
+      annotations:
+        # The programs read their files only at start-up.
+        npusched.io/config-checksum: "4fdb8efc15d0c71bce3c2f2da3b1de0b703ecb0667d2ce713ed5bdde397a3101"
+    spec:
+      serviceAccountName: npusched-operator
+      priorityClassName: system-cluster-critical
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: npusched
+                    app.kubernetes.io/instance: "npusched"
+                    app.kubernetes.io/component: operator
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      volumes:
+        - name: config
+          configMap: {name: npusched-config}
+        - name: tmp
+          emptyDir: {sizeLimit: 16Mi}
+      containers:
+        - name: operator
+          args:
+            - operator
+            - --listen=0.0.0.0:8080
+            - --config=/etc/npusched/settings.yaml
+            - --log-level=info
+          image: "npusched:0.1.0"
+          imagePullPolicy: IfNotPresent
+          ports:
+            - {name: metrics, containerPort: 8080}
+          # Losing the API server makes a daemon unready. A restart would not help, so it stays live.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/npusched, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+          resources:
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 200m
+              memory: 256Mi
+---
+# Source: npusched/templates/scheduler.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: npusched-scheduler
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: scheduler
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: npusched
+      app.kubernetes.io/instance: "npusched"
+      app.kubernetes.io/component: scheduler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: scheduler
+        app.kubernetes.io/instance: npusched
+        app.kubernetes.io/name: npusched
+      annotations:
+        # The programs read their files only at start-up.
+        npusched.io/config-checksum: "4fdb8efc15d0c71bce3c2f2da3b1de0b703ecb0667d2ce713ed5bdde397a3101"
+    spec:
+      serviceAccountName: npusched-scheduler
+      priorityClassName: system-cluster-critical
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: npusched
+                    app.kubernetes.io/instance: "npusched"
+                    app.kubernetes.io/component: scheduler
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      volumes:
+        - name: config
+          configMap: {name: npusched-config}
+        - name: tmp
+          emptyDir: {sizeLimit: 16Mi}
+      containers:
+        - name: extender
+          args:
+            - extender
+            # Whoever reaches /bind can place pods, so only this pod may.
+            - --listen=127.0.0.1:8888
+            - --probes-listen=0.0.0.0:8080
+            - --scheduler-lease=npusched/npusched-scheduler
+            - --config=/etc/npusched/settings.yaml
+            - --log-level=info
+          image: "npusched:0.1.0"
+          imagePullPolicy: IfNotPresent
+          ports:
+            - {name: metrics, containerPort: 8080}
+          # Losing the API server makes a daemon unready. A restart would not help, so it stays live.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/npusched, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+          resources:
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 500m
+              memory: 256Mi
+        - name: kube-scheduler
+          image: "registry.k8s.io/kube-scheduler:v1.34.3"
+          imagePullPolicy: IfNotPresent
+          command: [kube-scheduler]
+          args:
+            - --config=/etc/npusched/kube-scheduler.yaml
+            - --bind-address=0.0.0.0
+            - --secure-port=10259
+            - --authentication-skip-lookup
+          ports:
+            - {name: https, containerPort: 10259}
+          livenessProbe:
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: config, mountPath: /etc/npusched, readOnly: true}
+          resources:
+            limits:
+              memory: 4Gi
+            requests:
+              cpu: 200m
+              memory: 256Mi

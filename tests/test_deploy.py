@@ -1,0 +1,177 @@
+"""The chart as Helm renders it, and the files generated from it."""
+
+import json
+import re
+import tomllib
+
+import pytest
+import yaml
+
+from deploy import render
+from npu_cluster.settings import Settings
+from npu_cluster.workloads import ADAPTERS
+
+ROOT = render.FOLDER.parent
+MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "dashboard")}
+
+
+@pytest.fixture
+def chart(tmp_path):
+    """Renders the chart into {(kind, name): object}; namespaced Roles collapse into one."""
+
+    def rendered(values=None, *options):
+        (tmp_path / "values.yaml").write_text(yaml.safe_dump(values or {}))
+        text = render.template(f"--values={tmp_path / 'values.yaml'}", *options)
+        return {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(text) if o}
+
+    return rendered
+
+
+def containers(objects):
+    pods = [o["spec"]["template"] for (kind, _), o in objects.items() if kind == "Deployment"]
+    return {each["name"]: each for pod in pods for each in pod["spec"]["containers"]}
+
+
+def verbs(objects, component, group, resource):
+    rules = objects["ClusterRole", f"npusched-{component}"]["rules"]
+    matching = (r for r in rules if group in r["apiGroups"] and resource in r["resources"])
+    return {verb for rule in matching for verb in rule["verbs"]}
+
+
+def test_generated_files_are_current():
+    for name, text in render.generated().items():
+        assert (render.FOLDER / name).read_text() == text, "run `make manifests`"
+
+
+def test_the_chart_has_the_version_of_the_package():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((render.CHART / "Chart.yaml").read_text())["appVersion"] == version
+
+
+def test_the_image_is_built_from_every_package():
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    needed = {f"!{path.split('/')[0]}/" for path in build["targets"]["wheel"]["packages"]}
+    assert needed <= set((ROOT / ".dockerignore").read_text().split())
+
+
+CONFIGURED = {
+    "defaults": {},
+    "two names and a longer barrier": {
+        "schedulerNames": ["npu-scheduler", "volcano"],
+        "settings": {"barrier": {"maxSeconds": 900.5}, "limits": {"bodyBytes": 2**28}},
+    },
+}
+
+
+@pytest.mark.parametrize("values", CONFIGURED.values(), ids=list(CONFIGURED))
+def test_the_scheduler_config_is_what_the_command_prints(chart, tmp_path, values):
+    files = chart(values)["ConfigMap", "npusched-config"]["data"]
+    (tmp_path / "settings.yaml").write_text(files["settings.yaml"])
+    printed = render.npusched(
+        "scheduler-config",
+        "--extender-url=http://127.0.0.1:8888",
+        "--lease=npusched/npusched-scheduler",
+        f"--config={tmp_path / 'settings.yaml'}",
+    )
+    assert yaml.safe_load(files["kube-scheduler.yaml"]) == yaml.safe_load(printed)
+
+
+def test_the_snippet_claims_only_npu_pods():
+    [extender] = yaml.safe_load((render.FOLDER / "extender-snippet.yaml").read_text())["extenders"]
+    assert {each["name"] for each in extender["managedResources"]} == Settings().npu_resources()
+
+
+@pytest.mark.parametrize(
+    ("version", "tag"),
+    [
+        ("1.28.0", "v1.28.0"),
+        ("v1.30.4-eks-a737599", "v1.30.4"),
+        ("v1.31.2+k3s1", "v1.31.2"),
+        ("v1.29.3-r0-29.0.12", "v1.29.3"),
+    ],
+)
+def test_the_scheduler_image_follows_the_cluster(chart, version, tag):
+    image = containers(chart({}, f"--kube-version={version}"))["kube-scheduler"]["image"]
+    assert image == f"registry.k8s.io/kube-scheduler:{tag}"
+
+
+def test_only_an_untested_kubernetes_gets_the_built_in_role(chart):
+    binding = "ClusterRoleBinding", "npusched-kube-scheduler"
+    assert binding not in chart()
+    assert binding in chart({}, "--kube-version=1.35.0")
+
+
+def test_every_container_is_confined_and_probed(chart):
+    found = containers(chart())
+    assert set(found) == {"extender", "kube-scheduler", "operator"}
+    for each in found.values():
+        assert each["securityContext"]["readOnlyRootFilesystem"]
+        assert {"livenessProbe", "readinessProbe"} <= set(each)
+        assert set(each["resources"]) == {"requests", "limits"}
+    assert "--listen=127.0.0.1:8888" in found["extender"]["args"]
+
+
+def test_roles_cover_every_workload_kind_and_no_secret(chart):
+    objects = chart()
+    for adapter in ADAPTERS:
+        kind = adapter.resource.api_version.partition("/")[0], adapter.resource.plural
+        assert verbs(objects, "scheduler", *kind) == {"get", "list", "watch"}
+        assert verbs(objects, "operator", *kind) >= {"get", "list", "watch"}
+    assert "delete" not in verbs(objects, "scheduler", "", "pods")
+    assert not verbs(objects, "operator", "", "pods/binding")
+    assert not re.search(r'secrets|"\*"', json.dumps([o.get("rules") for o in objects.values()]))
+
+
+def test_the_policy_needs_its_api_and_can_be_turned_off(chart):
+    policy = "ValidatingAdmissionPolicy", "npusched-chip-annotations"
+    assert policy in chart({}, render.POLICY_API)
+    assert policy not in chart()
+    assert policy not in chart({"admissionPolicy": {"enabled": False}}, render.POLICY_API)
+
+
+def test_a_release_may_live_in_huaweis_namespace():
+    objects = [o for o in yaml.safe_load_all(render.template("--namespace=mindx-dl")) if o]
+    keys = [(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]) for o in objects]
+    assert len(keys) == len(set(keys))
+    assert ("Namespace", None, "mindx-dl") not in keys
+
+
+MISTAKES = {
+    "a misspelt key": ({"schedulerName": "npu"}, "schedulerName"),
+    "no scheduler name": ({"schedulerNames": []}, "schedulerNames"),
+    "names in the settings": ({"settings": {"schedulerNames": ["a"]}}, "Use the value"),
+    "another namespace": ({"settings": {"namespace": "other"}}, "--namespace"),
+    "two sources of weighers": (
+        {"customWeighers": {"files": {"a.py": ""}, "existingConfigMap": "b"}},
+        "Set only one",
+    ),
+}
+
+
+@pytest.mark.parametrize(("values", "message"), MISTAKES.values(), ids=list(MISTAKES))
+def test_mistaken_values_are_refused(chart, values, message):
+    with pytest.raises(RuntimeError, match=message):
+        chart(values)
+
+
+def test_alerts_and_the_dashboard_use_only_metrics_that_exist(chart):
+    objects = chart({"monitoring": MONITORING | {"labels": {"release": "prometheus"}}})
+    [group] = objects["PrometheusRule", "npusched-alerts"]["spec"]["groups"]
+    board = json.loads(objects["ConfigMap", "npusched-dashboard"]["data"]["npusched.json"])
+    queries = group["rules"] + [target for panel in board["panels"] for target in panel["targets"]]
+    used = {name for query in queries for name in re.findall(r"npusched_\w+", query["expr"])}
+
+    source = "".join(
+        path.read_text()
+        for folder in ("cluster", "extender", "operator")
+        for path in (ROOT / folder).rglob("*.py")
+    )
+    suffixes = {"Counter": "_total", "Histogram": "_bucket"}
+    declared = re.findall(r'(\w+)\(\s*"(npusched_\w+)"', source)
+    assert used
+    assert used <= {name + suffixes.get(kind, "") for kind, name in declared}
+
+    monitor = objects["ServiceMonitor", "npusched-metrics"]
+    service = objects["Service", "npusched-metrics"]
+    assert monitor["metadata"]["labels"]["release"] == "prometheus"
+    assert monitor["spec"]["selector"]["matchLabels"] == service["metadata"]["labels"]

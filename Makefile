@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint
+.PHONY: docs setup demo test lint
 
 setup: $(READY)
 
@@ -39,3 +39,6 @@ e2e-kind: $(READY)
 	helm install npusched charts/npusched -n npusched --create-namespace --set image.tag=e2e --wait; \
 	helm uninstall npusched -n npusched --cascade foreground --wait; \
 	NPUSCHED_E2E_KUBECONFIG="$$KUBECONFIG" $(BIN)/pytest e2e
+
+docs: $(READY)
+	$(BIN)/python -m npu_cluster.settings.reference > docs/settings.md

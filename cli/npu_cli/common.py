@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import typer
 
+from npu_core.text import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -38,9 +40,12 @@ Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The jo
 
 def fail(message: str) -> NoReturn:
     for line in message.splitlines():
-        shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
-        typer.echo(f"error: {shown}", err=True)
+        say(f"error: {line}", err=True)
     raise typer.Exit(1)
+
+
+def say(line: str, *, err: bool = False) -> None:
+    typer.echo(printable(line), err=err)
 
 
 def console() -> "Console":

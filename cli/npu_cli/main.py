@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from npu_cli import daemons, demo, sandbox
+from npu_cli import config, daemons, demo, explain, history, plan, rebalance, sandbox, status
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -31,6 +31,9 @@ def _about(
 
 for command in (daemons.extender, daemons.operator, daemons.scheduler_config):
     app.command(rich_help_panel="Run")(command)
+for view in (status.status, explain.explain, history.history, plan.plan, rebalance.rebalance):
+    app.command(rich_help_panel="Look")(view)
+app.add_typer(config.app, name="config", rich_help_panel="Look")
 app.command(rich_help_panel="Try")(demo.demo)
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Try")
 

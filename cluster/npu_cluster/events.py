@@ -8,6 +8,7 @@ from hashlib import sha256
 from npu_cluster.api import EVENTS, Api, ApiError, Json
 from npu_cluster.objects import timestamp
 from npu_core.jobs import Job, Ref
+from npu_core.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -15,10 +16,6 @@ MAX_MESSAGE = 1000
 REMEMBERED = 20_000
 # The API server drops an Event after an hour, so one that still holds is written again.
 REFRESH_SECONDS = 1800.0
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def subject(job: Job) -> Ref | None:

@@ -129,7 +129,7 @@ class JobIndex(Mapping[str, Job]):
             if item["kind"] == "LeaderWorkerSet":
                 self._sets[key_of(item)] = ref_to(item)
                 self._reassign(key_of(item), LONGEST_CHAIN)
-        if self._chain(ref_to(item))[-1].uid == uid and "/" not in parent:
+        if self._chain(ref_to(item))[-1].uid == uid:
             group = dig(item, "spec", "template", "metadata", "annotations", keys.POD_GROUP)
             name = group or f"{item['metadata']['name']}-{uid}"
             if not self._anchored[uid]:
@@ -163,7 +163,7 @@ class JobIndex(Mapping[str, Job]):
         owner = self.owners.get(uid)
         if not owner or job_id in self._anchor or not self.asks_for_npus(owner):
             return
-        if self._taken_by(job_id) not in (None, uid):
+        if self._taken_by(job_id) not in (None, uid) or "/" in _parent_key(owner):
             return
         for other in self._anchored[uid]:
             if other not in self._members:

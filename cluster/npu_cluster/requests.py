@@ -1,6 +1,7 @@
 """Turns a job into the planner's question."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from npu_cluster import annotations as keys
 from npu_cluster.objects import whole_number
@@ -80,6 +81,16 @@ def restart_request(job: Job, pods: Sequence[Pod]) -> Request:
     """Ask for some of a job's running pods afresh."""
     members = tuple(placement_of(job, pod).member for pod in pods)
     return Request(job.id, members, (), job.npu_pods, job.options, job.priority, job.created)
+
+
+def whole_job_requests(job: Job) -> Iterator[Request]:
+    """Ask for every pod of a job that has not started: its gang, then the rest one by one."""
+    first = request_for(job)
+    asked = {member.key for member in first.members}
+    yield first
+    for seat in () if job.pods else job.seats:
+        if (key := seat_key(job.id, seat.key)) not in asked:
+            yield replace(first, members=(Member(key, seat.rank, seat.shape, seat.labels),))
 
 
 def placement_of(job: Job, pod: Pod) -> Placement:

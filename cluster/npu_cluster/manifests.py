@@ -1,0 +1,89 @@
+"""Reads workloads from a file, and adds them to a mirror as if they had been created."""
+
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+from npu_cluster.api import Json
+from npu_cluster.files import FileError, read_documents
+from npu_cluster.mirror import Mirror
+from npu_cluster.objects import dig, key_of, strings, timestamp
+from npu_cluster.shapes import read_shape
+from npu_cluster.workloads import ADAPTERS, adapter_for
+from npu_cluster.workloads.assemble import MALFORMED
+from npu_core.jobs import Job
+
+# Younger than every job there is, as a new one would be.
+_NEVER = timestamp(2**32)
+
+
+def read_workloads(path: Path, namespace: str) -> list[Json]:
+    """The file's workloads, pods and PodGroups. Its other objects do not affect placement."""
+    found = []
+    # kubectl accepts a repeated key, and so do Huawei's own samples.
+    for number, document in enumerate(read_documents(path, unique_keys=False), 1):
+        items = dig(document, "items") if dig(document, "kind") == "List" else [document]
+        for item in items if isinstance(items, list) else ():
+            kind, version = dig(item, "kind"), dig(item, "apiVersion")
+            if not (isinstance(kind, str) and isinstance(version, str)):
+                raise FileError(f"{path}: document {number} lacks apiVersion or kind. Add both.")
+            if kind in ("Pod", "PodGroup") or adapter_for(version, kind):
+                found.append(_as_created(path, item, namespace))
+    if not found:
+        kinds = ", ".join(dict.fromkeys(adapter.kind for adapter in ADAPTERS))
+        raise FileError(f"{path} holds no workload. It needs a Pod or one of {kinds}.")
+    return found
+
+
+def imagine(mirror: Mirror, path: Path, workloads: list[Json]) -> list[Job]:
+    before, problems = set(mirror.jobs), {}
+    for item in workloads:
+        try:
+            problems[item["metadata"]["uid"]] = _add(mirror, item)
+        except MALFORMED as error:
+            what = f"{item['kind']} {item['metadata']['name']}"
+            raise FileError(f"{path}: {what} is malformed ({error!r}). Correct it.") from None
+    jobs = [
+        replace(job, problem=job.problem or problems.get(job.uid, ""))
+        for job in mirror.jobs.values()
+        if job.id not in before or any(pod.uid in problems for pod in job.pods)
+    ]
+    if not jobs:
+        raise FileError(f"{path} asks for no NPUs. Add a limit such as huawei.com/Ascend910: 8.")
+    return jobs
+
+
+def _as_created(path: Path, item: Json, namespace: str) -> Json:
+    name = dig(item, "metadata", "name") or dig(item, "metadata", "generateName")
+    try:
+        meta = {part: strings(item, "metadata", part) for part in ("labels", "annotations")}
+    except MALFORMED:
+        raise FileError(f"{path}: labels and annotations must be mappings.") from None
+    if not name or not isinstance(item.get("spec"), dict):
+        raise FileError(f"{path}: a {item['kind']} lacks metadata.name or spec. Add both.")
+    given = {
+        "name": str(name),
+        "namespace": str(dig(item, "metadata", "namespace") or namespace),
+        "uid": str(uuid.uuid4()),
+        "creationTimestamp": _NEVER,
+    }
+    if item["kind"] == "StatefulSet":
+        item["spec"].setdefault("podManagementPolicy", "OrderedReady")
+    return item | {"metadata": meta | given, "status": {}}
+
+
+def _add(mirror: Mirror, item: Json) -> str:
+    """Returns what is wrong with the pods that it would make, if anything."""
+    if item["kind"] == "PodGroup":
+        mirror.jobs.set_group(key_of(item), item)
+    elif item["kind"] == "Pod":
+        item["spec"].pop("nodeName", None)
+        mirror.learn_pod(item)
+    elif adapter := adapter_for(item["apiVersion"], item["kind"]):
+        templates = [role.template for role in adapter.outline(item, ()).roles]
+        mirror.jobs.set_owner(item)
+        for template in templates:
+            labels, spec = strings(template, "metadata", "labels"), dig(template, "spec") or {}
+            if problem := read_shape(spec, "", labels, mirror.npu_resources)[1]:
+                return problem
+    return ""

@@ -1,0 +1,59 @@
+"""Prints docs/settings.md from the settings models."""
+
+import json
+from collections.abc import Iterator
+from typing import get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from npu_cluster.settings import Settings
+
+HEAD = """\
+# Settings
+
+Every command takes `--config FILE`, a YAML file; the chart takes the same under `settings:`.
+All settings are optional, and a dotted name stands for nested keys. Give both daemons the same
+file. `npusched config check FILE` checks one without a cluster.
+
+```yaml
+graceOverTime: 120
+weighers:
+  pack: {multiplier: 2}
+```
+
+`make docs` writes this page from the settings models.
+
+| Setting | Default | Meaning |
+|---|---|---|
+"""
+
+
+def _rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
+    for field in model.model_fields.values():
+        name, kind = f"{prefix}{field.alias}", field.annotation
+        inner = [
+            t for t in (kind, *get_args(kind)) if isinstance(t, type) and issubclass(t, BaseModel)
+        ]
+        if inner:
+            step = "" if kind in inner else ".<name>" if get_origin(kind) is dict else "[]"
+            yield from _rows(inner[0], f"{name}{step}.")
+            continue
+        default = "required"
+        if not field.is_required():
+            value = to_jsonable_python(field.get_default(call_default_factory=True))
+            whole = isinstance(value, float) and value.is_integer()
+            default = (
+                "unset"
+                if value in (None, "", [])
+                else f"`{json.dumps(int(value) if whole else value)}`"
+            )
+        yield f"| `{name}` | {default} | {' '.join((field.description or '').split())} |\n"
+
+
+def reference() -> str:
+    return HEAD + "".join(_rows(Settings, ""))
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

@@ -1,0 +1,121 @@
+import hashlib
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from npu_cluster.health_index import RESHUFFLE_SECONDS, HealthIndex
+from npu_cluster.settings import HealthSettings
+from tests.cluster.objects import NPU
+
+NOW = 1_800_000_000
+
+
+def index():
+    return HealthIndex(HealthSettings(), {NPU}, lambda _: None)
+
+
+def info(free="Ascend910-0", updated=NOW, **lists):
+    named = {NPU: free} | {f"{NPU}-{suffix}": text for suffix, text in lists.items()}
+    return {"DeviceList": dict(sorted(named.items())), "UpdateTime": updated}
+
+
+def signed(inner, key="DeviceInfo", **outer):
+    code = hashlib.sha256(json.dumps(inner, separators=(",", ":")).encode()).hexdigest()
+    return json.dumps({key: inner, "CheckCode": code, **outer})
+
+
+def config_map(name, namespace="kube-system", **data):
+    return {"metadata": {"name": name, "namespace": namespace}, "data": data}
+
+
+def report(text, **data):
+    return config_map("mindx-dl-deviceinfo-n1", DeviceInfoCfg=text, **data)
+
+
+def shard(name, entries):
+    return config_map(name, "mindx-dl", **{name: json.dumps(entries) if entries else ""})
+
+
+def test_a_full_report():
+    faults = json.dumps([{"npu_name": "Ascend910-1", "fault_handling": "SubHealthFault", "new": 1}])
+    inner = info(
+        "Ascend910-1,Ascend910-10", Unhealthy="Ascend910-3", NetworkUnhealthy="", Fault=faults
+    )
+    health = index()
+    switch = json.dumps({"FaultCode": None, "FaultLevel": "Separate", "NodeStatus": ""})
+    health.apply(
+        report("\ufeff" + signed(inner, SuperPodID=0, RackID=4), SwitchInfoCfg=switch), NOW
+    )
+    devices = health.devices("n1")
+    assert (devices.free, devices.unhealthy, devices.sub_healthy) == (0b10000000010, 0b1000, 0b10)
+    assert (devices.super_pod, devices.network_unhealthy) == (0, 0)
+    assert (health.status("switch", "n1"), health.problem("n1", True)) == ("UnHealthy", "")
+
+
+PROBLEMS = {
+    "not JSON": ("{", "Invalid JSON"),
+    "not an object": ("[]", "unreadable DeviceInfoCfg in ConfigMap kube-system/"),
+    "tampered": (signed(info()).replace("Ascend910-0", "Ascend910-1"), "CheckCode"),
+    "starting": (signed({"DeviceList": {}, "UpdateTime": NOW}), "may be starting"),
+    "a bad chip": (signed(info("first")), "'first' is not a chip name"),
+    "stale": (signed(info(updated=NOW - 1801)), "over 1800 s old"),
+    "empty": ("", "no device data"),
+}
+
+
+@pytest.mark.parametrize(("text", "problem"), PROBLEMS.values(), ids=list(PROBLEMS))
+def test_bad_reports_name_the_cause(text, problem):
+    health = index()
+    health.apply(report(text), NOW)
+    assert problem in health.problem("n1", True)
+
+
+def test_data_goes_stale_by_itself_but_not_at_the_slowest_refresh():
+    health = index()
+    health.apply(report(signed(info())), NOW)
+    health.tick(NOW + 600)
+    assert not health.problem("n1", True)
+    health.tick(NOW + 1801)
+    assert health.problem("n1", True)
+
+
+def test_a_node_stays_known_while_clusterd_moves_it_between_shards():
+    health, key = index(), "mindx-dl-deviceinfo-n1"
+    health.apply(shard("cluster-info-device-0", {key: info()}), NOW)
+    health.apply(shard("cluster-info-device-0", {}), NOW)
+    health.tick(NOW + 5)
+    assert health.devices("n1").free == 1
+    health.apply(shard("cluster-info-device-1", {key: info("Ascend910-1", NOW + 5)}), NOW + 5)
+    health.apply(shard("cluster-info-device-2", {key: info("Ascend910-2")}), NOW + 5)
+    health.tick(NOW + 60)
+    assert health.devices("n1").free == 2
+
+
+def test_noded_data_that_disappears_means_healthy():
+    health = index()
+    health.apply(
+        shard("cluster-info-node-cm", {"mindx-dl-nodeinfo-n1": {"NodeStatus": "UnHealthy"}}), NOW
+    )
+    assert health.status("node", "n1") == "UnHealthy"
+    health.apply(shard("cluster-info-node-cm", {}), NOW)
+    health.tick(NOW + RESHUFFLE_SECONDS + 1)
+    assert health.status("node", "n1") == "Healthy"
+
+
+KEYS = st.sampled_from(
+    ["DeviceInfo", "DeviceList", "UpdateTime", "SuperPodID", NPU, f"{NPU}-Fault"]
+)
+LEAVES = st.none() | st.integers() | st.floats() | st.text(max_size=8) | st.just("Ascend910-1")
+VALUES = st.recursive(
+    LEAVES, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner)
+)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(VALUES)
+def test_any_report_is_either_read_or_refused_with_a_reason(value):
+    health = index()
+    health.apply(report(json.dumps({"DeviceInfo": value})), NOW)
+    assert health.devices("n1") or health.problem("n1", True)

@@ -27,7 +27,8 @@ def test_healthy_nodes_are_held_until_the_job_is_back():
     world = World()
     world.health["n1"] = broken()
     world.run(room=False)
-    chips, layout = dict.fromkeys(("n0", "n2", "n3"), 0xFF), {0: "n0", 2: "n2", 3: "n3"}
+    chips = {"n0": 0xFF, "n1": 0b1000, "n2": 0xFF, "n3": 0xFF}
+    layout = {0: "n0", 2: "n2", 3: "n3"}
     want = Hold("ml/bert", "recovery", START + 600, chips, layout=layout, avoid=("n1",))
     assert world.state.hold == want
     assert do.NameRanks((11,), START) in world.done

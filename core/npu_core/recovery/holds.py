@@ -7,7 +7,6 @@ from npu_core.jobs import Job
 from npu_core.nodes import Hold
 from npu_core.recovery.rules import GIVE_UP_SECONDS, Rules
 from npu_core.recovery.state import (
-    POD_FAILED,
     PREEMPTED,
     REBALANCED,
     ROLLED_BACK,
@@ -17,12 +16,15 @@ from npu_core.recovery.state import (
 
 
 def recovery_hold(job: Job, incident: Incident, rules: Rules) -> Hold:
-    """Keep the chips that still work. A node where a pod only crashed is kept, but comes last."""
+    """Keep the job's chips. What failed comes last, but is kept too in case it is repaired.
+
+    The healthy neighbours of a broken chip are let go: smaller jobs can use them meanwhile.
+    """
     avoid = {member.node for member in incident.faulty}
     chips: dict[str, int] = {}
     for member in incident.members:
-        if member.chips and not member.shared and member.reason in ("", POD_FAILED):
-            chips[member.node] = chips.get(member.node, 0) | member.chips
+        if member.chips and not member.shared:
+            chips[member.node] = chips.get(member.node, 0) | (member.bad_chips or member.chips)
     layout = {m.rank: m.node for m in incident.members if m.rank >= 0 and not m.reason}
     until = hold_end(incident, rules)
     return Hold(

@@ -3,6 +3,8 @@
 import secrets
 from pathlib import Path
 
+import yaml
+
 from npu_sandbox import kubeconfig
 from npu_sandbox.binaries import Binaries
 from npu_sandbox.client import Client
@@ -13,6 +15,14 @@ _CONTROLLERS = (
     "job,deployment,replicaset,statefulset,garbagecollector,namespace,disruption,"
     "serviceaccount,podgc,clusterrole-aggregation"
 )
+
+_WRITES = ["create", "update", "patch", "delete", "deletecollection"]
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "Metadata", "users": ["audited"], "verbs": _WRITES}],
+}
 
 
 class ControlPlane:
@@ -26,11 +36,16 @@ class ControlPlane:
         # the same key spares us a cryptography dependency.
         self.certificate = folder / "pki" / "apiserver.crt"
         self.key = folder / "pki" / "apiserver.key"
-        self._token = secrets.token_hex(16)
+        self._token, audited = secrets.token_hex(16), secrets.token_hex(16)
         tokens = folder / "tokens.csv"
         tokens.touch(mode=0o600)
-        tokens.write_text(f"{self._token},admin,admin,system:masters\n")
+        users = {"admin": self._token, "audited": audited}
+        tokens.write_text("".join(f"{t},{u},{u},system:masters\n" for u, t in users.items()))
         self.kubeconfig = self.write_kubeconfig("admin")
+        # Every write made with this second kubeconfig adds a line to the audit log.
+        self.audited_kubeconfig = self.write_kubeconfig("audited", token=audited)
+        self.audit_log, policy = folder / "audit.log", folder / "audit.yaml"
+        policy.write_text(yaml.safe_dump(_AUDIT_POLICY))
 
         store, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self.etcd = processes.define(
@@ -69,6 +84,8 @@ class ControlPlane:
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
                 "--allow-privileged",
                 "--profiling=false",
+                f"--audit-policy-file={policy}",
+                f"--audit-log-path={self.audit_log}",
             ],
             lambda: Client.from_kubeconfig(self.kubeconfig).get("/readyz"),
         )

@@ -64,7 +64,7 @@ class Product:
             check = "/healthz" if setup.leader_elect else "/readyz"
             self.daemons[name].probe = _probe(url, check)
             self._launch(name, [*command, *setup.arguments.get(name, ())], settings)
-        config = self._scheduler_config(setup, settings)
+        config = self.scheduler_config(setup)
         self._scheduler_file.write_text(config)
         self.daemons["extender"].wait_ready()
         scheduler = str(self._binaries.path("kube-scheduler"))
@@ -90,7 +90,9 @@ class Product:
         daemon.command = command
         daemon.start(wait=False)
 
-    def _scheduler_config(self, setup: Setup, settings: str) -> str:
+    def scheduler_config(self, setup: Setup) -> str:
+        settings = yaml.safe_dump(setup.settings)
+        self.settings_file.write_text(settings)
         command = [*NPUSCHED, "scheduler-config", "--extender-url", self.urls["extender"]]
         command += self._common("kube-scheduler", setup)
         command += [f"--scheduler-name={name}" for name in setup.scheduler_names]

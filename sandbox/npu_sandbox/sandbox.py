@@ -66,11 +66,11 @@ class Sandbox:
         """Another extender, operator and kube-scheduler, not yet running."""
         return Product(self.folder, self.kubeconfig, self.binaries, self.processes, suffix)
 
-    def start_plain_scheduler(self) -> Process:
-        """A stock `default-scheduler` with no rate limit: the baseline for benchmarks."""
+    def start_plain_scheduler(self, qps: int = 5000, burst: int = 5000) -> Process:
+        """A stock `default-scheduler`: the baseline for benchmarks."""
         program = self.binaries.path("kube-scheduler")
         flags = ["--leader-elect=false", "--secure-port=0", f"--kubeconfig={self.kubeconfig}"]
-        rates = ["--kube-api-qps=5000", "--kube-api-burst=5000"]
+        rates = [f"--kube-api-qps={qps}", f"--kube-api-burst={burst}"]
         process = self.processes.define("plain-scheduler", [program, *flags, *rates])
         process.start()
         return process

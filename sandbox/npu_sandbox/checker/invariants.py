@@ -78,9 +78,13 @@ class Checker:
     def half_bound(self) -> bool:
         return bool(self._binding)
 
-    def excuse(self, namespace: str, now: float) -> None:
+    @property
+    def incidents(self) -> int:
+        return sum(self._totals.values())
+
+    def excuse(self, namespace: str, now: float, seconds: float = EXCUSE_SECONDS) -> None:
         """Someone else is changing this namespace, so its next deletions are not the product's."""
-        self._excused[namespace] = now + EXCUSE_SECONDS
+        self._excused[namespace] = now + seconds
 
     def pod(self, raw: Json, now: float, deleted: bool = False) -> None:
         meta = raw["metadata"]

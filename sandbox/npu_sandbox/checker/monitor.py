@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable
 
 from npu_sandbox.aioclient import AsyncClient
-from npu_sandbox.checker.invariants import Checker, Violation
+from npu_sandbox.checker.invariants import EXCUSE_SECONDS, Checker, Violation
 from npu_sandbox.client import Client, Json, path_of
 from npu_sandbox.errors import SandboxError
 from npu_sandbox.kubeconfig import Endpoint
@@ -41,9 +41,9 @@ class Monitor:
             self.checker = Checker(self._lookup)
             self._owners.clear()
 
-    def excuse(self, namespace: str) -> None:
+    def excuse(self, namespace: str, seconds: float = EXCUSE_SECONDS) -> None:
         """Call this before deleting or changing workloads yourself."""
-        self.checker.excuse(namespace, time.time())
+        self.checker.excuse(namespace, time.time(), seconds)
 
     def catch_up(self, timeout: float = 60) -> None:
         """Write a marker into each stream, and wait until both have been seen."""

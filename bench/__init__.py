@@ -1,0 +1,1 @@
+"""Benchmarks and the chaos run. They use the product as a user would, through the sandbox."""

@@ -1,0 +1,115 @@
+"""Measures npusched against its targets: `python -m bench --help`."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from bench import footprint, offline, placing, recovering
+from bench.rig import Rig
+from bench.rows import Row
+from bench.session import limit_time, session
+from npu_sandbox.errors import SandboxError
+from npu_sandbox.processes import exit_on_signals
+
+
+class Measure(StrEnum):
+    GANG = "gang"
+    PODS = "pods"
+    DEPLOYMENT = "deployment"
+    UNFIT = "unfit"
+    RECOVERY = "recovery"
+    MEMORY = "memory"
+    PLANNING = "planning"
+    PACKING = "packing"
+
+
+# Without --nodes, each measure runs at the sizes that its targets name.
+STEPS = {
+    256: ("gang", "pods", "deployment"),
+    1024: ("gang", "pods", "deployment", "unfit", "recovery"),
+    5000: ("gang", "pods", "deployment", "memory"),
+}
+
+
+def _on_cluster(rig: Rig, measures: Sequence[str], runs: int) -> Iterator[Row]:
+    if forms := [form for form in placing.LIMITS if form in measures]:
+        yield from placing.against_plain(rig, forms, runs)
+    if "unfit" in measures:
+        yield from placing.beside_unfit(rig, runs)
+    if "recovery" in measures:
+        yield from recovering.measure(rig, runs)
+    if "memory" in measures:
+        yield from footprint.measure(rig)
+
+
+def _rows(
+    measures: Sequence[str], sizes: Sequence[int], runs: int, logs: Path | None
+) -> Iterator[Row]:
+    if "planning" in measures:
+        yield from offline.planning_rows()
+    if "packing" in measures:
+        yield from offline.packing_rows()
+    live = [each for each in measures if each not in ("planning", "packing")]
+    steps = dict.fromkeys(sorted(sizes), live) or {
+        size: [each for each in live if each in usual] for size, usual in STEPS.items()
+    }
+    if not live:
+        return
+    with session(logs) as (sandbox, timeline):
+        rig = Rig(sandbox, timeline)
+        for size, due in steps.items():
+            if due:
+                rig.grow(size)
+                yield from _on_cluster(rig, due, runs)
+
+
+def _table(rows: Sequence[Row]) -> Table:
+    table = Table("Measure", "Nodes", "Ours / baseline", "Result", "At most", "", box=None)
+    for row in rows:
+        limit = "" if row.limit is None else f"{row.limit:g}"
+        verdict = {True: "[green]met", False: "[red]MISSED", None: ""}[row.met]
+        figure = f"{row.figure:.2f}"
+        table.add_row(row.measure, str(row.nodes or ""), row.compared, figure, limit, verdict)
+    return table
+
+
+def main(
+    measure: Annotated[
+        list[Measure] | None, typer.Option("--measure", "-m", help="Repeatable; default: all.")
+    ] = None,
+    nodes: Annotated[
+        list[int] | None,
+        typer.Option(min=32, help="Repeatable; default: the sizes that the targets name."),
+    ] = None,
+    runs: Annotated[int, typer.Option(min=1, help="Alternating runs of each side.")] = 3,
+    output: Annotated[Path, typer.Option(help="Every run, as JSON.")] = Path("build/bench.json"),
+    logs: Annotated[Path | None, typer.Option(help="Keep the processes' logs here.")] = None,
+    time_limit: Annotated[int, typer.Option(min=1, help="Seconds.")] = 3600,
+) -> None:
+    """Measure npusched against plain kube-scheduler. Exits with 1 if a target is missed."""
+    exit_on_signals()
+    limit_time(time_limit)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    rows: list[Row] = []
+    try:
+        for row in _rows(measure or list(Measure), nodes or (), runs, logs):
+            rows.append(row)
+            print(f"{row.measure}: {row.figure:.2f}", file=sys.stderr)
+            output.write_text(json.dumps([asdict(r) | {"met": r.met} for r in rows], indent=2))
+    except SandboxError as error:
+        sys.exit(str(error))
+    finally:
+        Console(width=120).print(_table(rows))
+    sys.exit(any(row.met is False for row in rows))
+
+
+if __name__ == "__main__":
+    typer.run(main)

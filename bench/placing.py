@@ -1,0 +1,86 @@
+"""How fast pods are placed, and with how many writes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from bench import workloads
+from bench.rig import Rig, Start
+from bench.rows import Row, ratio_row
+from bench.workloads import OURS, PLAIN
+from npu_sandbox.client import Json
+
+# By form, then nodes.
+LIMITS = {
+    "gang": {1024: 1.25, 5000: 2.0},
+    "pods": {1024: 1.5, 5000: 2.0},
+    "deployment": {1024: 1.5, 5000: 2.0},
+}
+
+
+def _workload(form: str, nodes: int, scheduler: str) -> tuple[str, list[Json], int]:
+    """Clusters below 1,024 nodes get fewer pods."""
+    if form == "gang":
+        size = min(512, nodes // 16 * workloads.BLOCK_NODES)
+        return f"{size}-pod sp-block gang", [workloads.gang(size, scheduler)], size
+    count = min(2000, nodes * 2)
+    if form == "pods":
+        return f"{count} bare 1-chip pods", workloads.bare_pods(count, scheduler), count
+    return f"{count} 1-chip pods of a Deployment", [workloads.deployment(count, scheduler)], count
+
+
+def against_plain(rig: Rig, forms: Sequence[str], runs: int) -> Iterator[Row]:
+    starts: dict[tuple[str, str], list[Start]] = defaultdict(list)
+    for run in range(runs):
+        # Each side goes first in turn, so that a drift in the machine favours neither.
+        for scheduler in (OURS, PLAIN) if run % 2 else (PLAIN, OURS):
+            rig.use(scheduler)
+            for form in forms:
+                start = rig.start(*_workload(form, rig.nodes, scheduler)[1:])
+                starts[form, scheduler].append(start)
+                rig.clear(start.namespace)
+    for form in forms:
+        ours, plain = starts[form, OURS], starts[form, PLAIN]
+        name, _, count = _workload(form, rig.nodes, OURS)
+        yield ratio_row(
+            name,
+            rig.nodes,
+            LIMITS[form].get(rig.nodes),
+            [start.seconds for start in ours],
+            [start.seconds for start in plain],
+            cpu_ours=[start.cpu for start in ours],
+            cpu_baseline=[start.cpu for start in plain],
+        )
+        most = max((start.writes for start in ours), key=lambda writes: writes.total())
+        compared = f"{most.total()} / {count} pods"
+        yield Row(f"writes per pod: {name}", rig.nodes, most.total() / count, 2, compared, {**most})
+
+
+def beside_unfit(rig: Rig, runs: int) -> Iterator[Row]:
+    """A job's start beside pods that cannot fit, against its start without them."""
+    size, count = min(64, rig.nodes // 16 * workloads.BLOCK_NODES), min(3000, rig.nodes * 3)
+
+    def start() -> Start:
+        started = rig.start([workloads.gang(size)], size)
+        rig.clear(started.namespace)
+        return started
+
+    rig.use(OURS)
+    alone, beside = [], []
+    for _ in range(runs):
+        alone.append(start())
+        unfit = rig.pods(namespace := rig.submit(workloads.unfit(count)))
+        rig.wait(lambda unfit=unfit: len(unfit.refused) == count, f"{count} pods to be refused")
+        # Once its first back-off is over, a refused pod competes with new ones.
+        time.sleep(2)
+        beside.append(start())
+        rig.clear(namespace)
+    yield ratio_row(
+        f"{size}-pod job beside {count} unfit pods",
+        rig.nodes,
+        1.5,
+        [each.seconds for each in beside],
+        [each.seconds for each in alone],
+        cpu_ours=[each.cpu for each in beside],
+        cpu_baseline=[each.cpu for each in alone],
+    )

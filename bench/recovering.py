@@ -1,0 +1,115 @@
+"""How fast a fault is answered, and how fast the job is back, on a cluster full of jobs."""
+
+import sys
+import time
+from collections.abc import Iterator
+from statistics import median
+
+import orjson
+
+from bench import bare_loop, workloads
+from bench.rig import Rig
+from bench.rows import Row, ratio_row
+from bench.workloads import BLOCK_NODES, NODE_CHIPS, OURS
+from npu_sandbox.client import Json
+
+FAULTS_PER_RUN = 5
+
+
+class _Reports:
+    """When each node's device plugin first reported a fault, and all its other chips free."""
+
+    def __init__(self) -> None:
+        self.faulty: dict[str, float] = {}
+        self.idle: dict[str, float] = {}
+
+    def forget(self) -> None:
+        self.faulty, self.idle = {}, {}
+
+    def changed(self, report: Json) -> None:
+        now, node = time.monotonic(), report["metadata"]["name"].partition("info-")[2]
+        lists = orjson.loads(report["data"]["DeviceInfoCfg"])["DeviceInfo"]["DeviceList"]
+        free, broken = (lists[f"huawei.com/Ascend910{end}"] for end in ("", "-Unhealthy"))
+        if broken:
+            self.faulty.setdefault(node, now)
+        if (free + broken).count("Ascend") == NODE_CHIPS:
+            self.idle.setdefault(node, now)
+
+
+def measure(rig: Rig, runs: int) -> Iterator[Row]:
+    rig.use(OURS)
+    # StatefulSets, because their first restart action is a deletion, as the baseline's is.
+    job = [workloads.gang(BLOCK_NODES, kind="StatefulSet")]
+    jobs = [rig.submit(job) for _ in range(rig.nodes // BLOCK_NODES)]
+    reports = _Reports()
+    following = rig.timeline.follow(bare_loop.REPORTS, reports.changed)
+    yield _reaction(rig, reports, jobs, runs)
+    size = min(64, rig.nodes // 16 * BLOCK_NODES)
+    for _ in range(size // BLOCK_NODES + 1):  # room for the job, and a spare block
+        rig.clear(jobs.pop())
+    yield _return(rig, reports, size, runs)
+    following.cancel()
+    rig.use()
+    for namespace in jobs:
+        rig.clear(namespace)
+
+
+def _all_running(rig: Rig, jobs: list[str]) -> None:
+    rig.wait(lambda: all(len(rig.pods(j).running) == BLOCK_NODES for j in jobs), "all jobs to run")
+    rig.settle()
+
+
+def _reaction(rig: Rig, reports: _Reports, jobs: list[str], runs: int) -> Row:
+    command = [sys.executable, "-m", "bench.bare_loop", rig.sandbox.kubeconfig]
+    loop = rig.sandbox.processes.define("bare-loop", command)
+    loop.probe = loop.tail
+    samples = min(FAULTS_PER_RUN, len(jobs) // (2 * runs)) or 1
+    victims = iter(jobs * 2 * runs)
+
+    def react(namespace: str, restarts: bool) -> float:
+        pods = rig.pods(namespace)
+        old, node = set(pods.running), min(pods.running.values())
+        reports.forget()
+        rig.sandbox.nodes.fault(node)
+        rig.wait(lambda: node in reports.faulty and old & {*pods.leaving}, "a restart")
+        seconds = min(pods.leaving[uid] for uid in old & {*pods.leaving}) - reports.faulty[node]
+        rig.sandbox.nodes.heal(node)
+        if restarts:
+            rig.wait(lambda: len({*pods.running} - old) == BLOCK_NODES, "the job to return")
+        rig.settle()
+        return seconds
+
+    ours, bare = [], []
+    _all_running(rig, jobs)
+    for _ in range(runs):
+        ours.append(median(react(next(victims), restarts=True) for _ in range(samples)))
+        rig.use()
+        loop.log.write_text("")
+        loop.start()
+        rig.settle()
+        bare.append(median(react(next(victims), restarts=False) for _ in range(samples)))
+        loop.kill()
+        rig.use(OURS)
+        _all_running(rig, jobs)
+    return ratio_row("fault published to first restart action", rig.nodes, 5, ours, bare)
+
+
+def _return(rig: Rig, reports: _Reports, size: int, runs: int) -> Row:
+    def run() -> tuple[float, float, int]:
+        first = rig.start([workloads.gang(size)], size)
+        pods = rig.pods(first.namespace)
+        old = dict(pods.running)
+        reports.forget()
+        rig.sandbox.nodes.fault(min(old.values()))
+        rig.wait(lambda: len({*pods.running} - old.keys()) == size, "the job to return")
+        released = max(reports.idle[node] for node in old.values())
+        again = max(pods.bound.values()) - released
+        rig.settle()
+        writes = rig.writes().total()
+        rig.clear(first.namespace)
+        rig.sandbox.nodes.heal()
+        return again, first.seconds, writes
+
+    again, first, writes = zip(*(run() for _ in range(runs)), strict=True)
+    name = f"chips released to {size}-pod job bound again"
+    return ratio_row(name, rig.nodes, 2, again, first, writes_per_restart=writes)

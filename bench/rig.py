@@ -1,0 +1,147 @@
+"""One cluster that grows, on which npusched and plain kube-scheduler take turns."""
+
+import itertools
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import orjson
+import yaml
+
+from bench import usage, workloads
+from bench.timeline import Pods, Timeline
+from bench.workloads import OURS, PLAIN
+from npu_sandbox.client import Json, path_of
+from npu_sandbox.errors import SandboxError
+from npu_sandbox.processes import Process
+from npu_sandbox.product import Setup
+from npu_sandbox.sandbox import Sandbox
+
+WAIT_SECONDS = 300
+QUIET_CORES = 0.25
+_OWNERS = (
+    ("batch/v1", "Job"),
+    *(("apps/v1", kind) for kind in ("Deployment", "ReplicaSet", "StatefulSet")),
+)
+
+
+@dataclass(frozen=True)
+class Start:
+    """From the first pod created to the last pod bound."""
+
+    namespace: str
+    seconds: float
+    cpu: dict[str, float]  # seconds, by process
+    writes: Counter[str]  # ours, by verb and resource
+
+
+class Rig:
+    def __init__(self, sandbox: Sandbox, timeline: Timeline) -> None:
+        assert sandbox.plane
+        self.sandbox, self.timeline, self.nodes = sandbox, timeline, 0
+        self._audit_log = sandbox.plane.audit_log
+        self._audited = 0
+        daemons = dict.fromkeys(("extender", "operator"), sandbox.plane.audited_kubeconfig)
+        self._setup = Setup(kubeconfigs=daemons)
+        self._numbers = itertools.count()
+        self._plain: Process | None = None
+
+    def grow(self, nodes: int) -> None:
+        self.use()
+        for first in range(self.nodes, nodes, workloads.SUPER_POD_NODES * 32):
+            self.sandbox.nodes.add(
+                min(nodes - first, workloads.SUPER_POD_NODES * 32),
+                prefix=f"node-{first:05}-",
+                super_pod_size=workloads.SUPER_POD_NODES,
+                super_pod=-(-first // workloads.SUPER_POD_NODES),
+                kubelet_picks=True,
+            )
+        self.nodes = nodes
+
+    def use(self, *schedulers: str) -> None:
+        """Run only these, so that neither side pays for the other's watches."""
+        if OURS not in schedulers:
+            self.sandbox.product.kill()
+        if PLAIN not in schedulers and self._plain:
+            self._plain.kill()
+        if OURS in schedulers:
+            self.sandbox.product.run(self._setup)
+        if PLAIN in schedulers:
+            config = yaml.safe_load(self.sandbox.product.scheduler_config(self._setup))
+            rates = config["clientConnection"]
+            self._plain = self.sandbox.start_plain_scheduler(rates["qps"], rates["burst"])
+        for scheduler in schedulers:
+            # Only a decision shows that a kube-scheduler has filled its caches.
+            pods = self.pods(namespace := self.submit(workloads.bare_pods(1, scheduler)))
+            self.wait(lambda pods=pods: pods.running or pods.refused, f"{scheduler} to start")
+            self.clear(namespace)
+
+    def pods(self, namespace: str) -> Pods:
+        return self.timeline.pods[namespace]
+
+    def submit(self, manifests: Sequence[Json]) -> str:
+        """Returns their new namespace."""
+        namespace = f"bench-{next(self._numbers)}"
+        self.sandbox.api.ensure_namespace(namespace)
+        self.timeline.create(namespace, manifests)
+        return namespace
+
+    def start(self, manifests: Sequence[Json], count: int) -> Start:
+        self.settle()
+        self.writes()
+        before = self._cpu()
+        pods = self.pods(namespace := self.submit(manifests))
+        self.wait(lambda: len(pods.bound) >= count, f"{count} pods to be bound")
+        cpu = {name: round(used - before[name], 2) for name, used in self._cpu().items()}
+        seconds = max(pods.bound.values()) - min(pods.created.values())
+        self.wait(lambda: len(pods.running) >= count, f"{count} pods to run")
+        self.settle()
+        return Start(namespace, seconds, cpu, self.writes())
+
+    def clear(self, namespace: str) -> None:
+        for kind in _OWNERS:
+            self.sandbox.api.delete(path_of(*kind, namespace))
+        self.timeline.delete_pods(namespace)
+        self.wait(lambda: not self.pods(namespace).present, "pods to go")
+        del self.timeline.pods[namespace]
+
+    def writes(self) -> Counter[str]:
+        """The daemons' writes since the last call, Events and Leases aside, failed ones too."""
+        with self._audit_log.open("rb") as log:
+            log.seek(self._audited)
+            text = log.read().rpartition(b"\n")[0]
+        self._audited += len(text) + bool(text)
+        return Counter(
+            f"{entry['verb']} {target['resource']}/{target.get('subresource', '')}".rstrip("/")
+            for entry in map(orjson.loads, text.splitlines())
+            if (target := entry["objectRef"])["resource"] not in ("events", "leases")
+        )
+
+    def wait(self, condition: Callable[..., object], what: str) -> None:
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not condition():
+            for process in self.sandbox.processes.all.values():
+                if process.died:
+                    raise SandboxError(f"{process.name} died:\n{process.tail()}")
+            for pod, message in dict(self.timeline.rejections).items():
+                raise SandboxError(f"{pod}: {message}")
+            if time.monotonic() > deadline:
+                raise SandboxError(f"waited {WAIT_SECONDS} s for {what}")
+            time.sleep(0.02)
+
+    def settle(self, at_most: float = 20) -> None:
+        """Let the last step's work end. The pause also outlasts a force-deleted pod's chips."""
+        deadline, busy = time.monotonic() + at_most, 1.0
+        while busy > QUIET_CORES and time.monotonic() < deadline:
+            before = sum(self._cpu().values())
+            time.sleep(0.6)
+            busy = (sum(self._cpu().values()) - before) / 0.6
+
+    def pids(self) -> dict[str, int]:
+        return {name: p.pid for name, p in self.sandbox.processes.all.items() if p.pid}
+
+    def _cpu(self) -> dict[str, float]:
+        pids = self.pids() | {"bench": os.getpid()}
+        return {name: usage.cpu_seconds(pid) for name, pid in pids.items()}

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import replace
 
 from npu_cluster.api import Json
 from npu_cluster.mirror import Mirror
@@ -161,7 +162,7 @@ class Filter:
             if len(offered) < len(self._mirror.nodes()) and self._fits_elsewhere(request):
                 unoffered = frozenset(self._mirror.nodes().keys() - offered)
                 self._placer.setbacks.note_offer(pod, unoffered)
-            return _refuse(ranking.refusal)
+            return replace(_refuse(ranking.refusal), reasons=ranking.refused)
         best = ranking.placements[0]
         # Claiming the best node now keeps the next pod from counting on the same chips.
         claim = self._placer.claim(request, Plan((best,)))
@@ -205,8 +206,8 @@ class Filter:
 
 
 def _refuse(refusal: Refusal) -> Verdict:
-    reasons = {} if refusal.permanent else refusal.nodes
-    return Verdict((), refusal.reason, reasons, refusal.permanent)
+    """One reason for every node, so that the pod's condition shows it once and whole."""
+    return Verdict(reason=refusal.reason, permanent=refusal.permanent)
 
 
 def _scores(ranking: Ranking) -> dict[str, int]:

@@ -75,9 +75,8 @@ def _incident(record: "Record") -> dict[str, Any]:
 
 
 def _show(summary: dict[str, Any]) -> None:
+    from npu_core.text import printable
     from rich.table import Table
-
-    from npu_cluster.events import printable
 
     console, name = common.console(), f"{summary['namespace']}/{summary['name']}"
     if not summary["incidents"]:

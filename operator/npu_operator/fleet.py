@@ -27,6 +27,7 @@ class Fleet:
         self._bare_since: dict[str, float] = {}
         self._blind_at = 0.0
         self._braked = False
+        self._brake_until: float | None = None  # None: a node has changed since
         for node in mirror.inventory.machines:
             self._observe(node, known_onsets.get(node))
         mirror.health_listeners.append(self._changed)
@@ -39,7 +40,9 @@ class Fleet:
 
     def braked(self) -> bool:
         onsets, nodes = self._onsets.values(), len(self.npu_nodes)
-        braked = brake.is_engaged(onsets, nodes, time.time(), self._rules)
+        if self._brake_until is None:
+            self._brake_until = brake.engaged_until(onsets, nodes, self._rules)
+        braked = time.time() < self._brake_until
         if braked != self._braked:
             verdict = "pausing" if braked else "resuming"
             log.warning("%d of %d NPU nodes are failing: %s restarts", len(onsets), nodes, verdict)
@@ -75,6 +78,7 @@ class Fleet:
 
     def _observe(self, node: str, onset: float | None = None) -> None:
         health, now = self._mirror.health(node), time.time()
+        self._brake_until = None
         if health.has_capacity or not health.exists:
             self._bare_since.pop(node, None)
         else:

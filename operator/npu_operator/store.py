@@ -36,7 +36,10 @@ class Store:
         return self._mirror.states.by_job.get(job_id)
 
     async def set_hold(self, job: Job, hold: Hold | None) -> None:
-        """Persist a hold, in place of the job's present one. The mirror shows it on return."""
+        """Persist a hold in place of the job's present one. The mirror shows it on return.
+
+        Only a hold with victims replaces a recovery hold.
+        """
         await self._update(job, lambda state: with_hold(state, hold, time.time(), self._rules))
 
     async def record_move(self, job: Job, outcome: str) -> None:

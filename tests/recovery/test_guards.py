@@ -18,8 +18,8 @@ BRAKES = {
 
 @pytest.mark.parametrize(("onsets", "nodes", "now", "want"), BRAKES.values(), ids=list(BRAKES))
 def test_brake(onsets, nodes, now, want):
-    assert brake.is_engaged(onsets, nodes, now, RULES) == want
-    assert not brake.is_engaged(onsets, nodes, now, Rules(brake_share=0))
+    assert (now < brake.engaged_until(onsets, nodes, RULES)) == want
+    assert not brake.engaged_until(onsets, nodes, Rules(brake_share=0))
 
 
 def flap(times):

@@ -117,4 +117,4 @@ class Recovery(RuleBasedStateMachine):
 
 
 TestRecovery = Recovery.TestCase
-TestRecovery.settings = settings(max_examples=200, stateful_step_count=40, deadline=None)
+TestRecovery.settings = settings(max_examples=300, stateful_step_count=40, deadline=None)

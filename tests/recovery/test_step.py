@@ -271,6 +271,14 @@ def test_a_hold_with_victims_runs_from_when_they_are_gone():
     assert not world.state.hold
 
 
+def test_a_late_waiting_hold_does_not_displace_a_recovery_hold():
+    world = World()
+    world.health["n1"] = broken()
+    world.operate()
+    for hold in (None, Hold("ml/bert", "waiting", START + 60)):
+        assert with_hold(world.state, hold, START, world.rules) == world.state
+
+
 def test_a_move_keeps_its_hold_until_the_job_is_bound_again():
     world = World()
     hold = Hold("ml/bert", "rebalance", START + 60, victims={"ml/bert": tuple(world.pods)})

@@ -21,13 +21,10 @@ def is_failing(view: NodeView, now: float, rules: Rules) -> bool:
     return any(time - rules.heartbeat_seconds / 2 <= now for time in outages(view, rules).values())
 
 
-def is_engaged(onsets: Iterable[float], nodes: int, now: float, rules: Rules) -> bool:
-    """`onsets` holds the time at which each failing node began to fail."""
-    if not rules.brake_share:
-        return False
+def engaged_until(onsets: Iterable[float], nodes: int, rules: Rules) -> float:
+    """`onsets` holds the time at which each node that is still failing began to."""
     needed = max(rules.brake_min_nodes, math.ceil(nodes * rules.brake_share))
-    times = sorted(onsets)
-    return any(
-        last - first <= rules.brake_window and now < last + rules.brake_seconds
-        for first, last in zip(times, times[needed - 1 :], strict=False)
-    )
+    times = sorted(onsets) if rules.brake_share else []
+    spans = zip(times, times[needed - 1 :], strict=False)
+    at_once = (last for first, last in spans if last - first <= rules.brake_window)
+    return max((last + rules.brake_seconds for last in at_once), default=0.0)

@@ -39,6 +39,9 @@ def hold_end(incident: Incident, rules: Rules) -> float:
 
 def with_hold(state: JobState, hold: Hold | None, now: float, rules: Rules) -> JobState:
     """A hold with victims must outlast their grace period; its own clock starts after that."""
+    recovering = state.hold and state.hold.reason == "recovery"
+    if recovering and not (hold and hold.victims):
+        return state  # a fault came between the caller's decision and this write
     if hold and hold.victims:
         if state.hold and state.hold.victims == hold.victims:
             return replace(state, hold=replace(hold, until=state.hold.until))

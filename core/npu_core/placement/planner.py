@@ -11,7 +11,7 @@ from npu_core.placement.kinds import build_of
 from npu_core.placement.nslb1 import Nslb1
 from npu_core.placement.nslb2 import Nslb2
 from npu_core.placement.policy import Policy
-from npu_core.placement.search import solve
+from npu_core.placement.search import hopeless, solve
 from npu_core.placement.seating import NOT_OFFERED, SEARCH_STEPS, Seating, Want
 from npu_core.placement.superpods import SuperPods
 from npu_core.placement.switches import Switches
@@ -40,9 +40,17 @@ def plan(request: Request, nodes: Mapping[str, Node], policy: Policy) -> Plan | 
     rule = _topology_rule(seating)
     loose = [cohort for cohort in seating.cohorts if not (rule and cohort.shape.resource)]
     others = [want for cohort in loose for want in _anywhere(seating, cohort)]
-    for arrangement in rule.arrangements() if rule else [Arrangement(())]:
+    for tried, arrangement in enumerate(rule.arrangements() if rule else [Arrangement(())]):
         if solve(seating, [*arrangement.wants, *others]):
             return _finish(seating, arrangement)
+        if (
+            rule
+            and not tried
+            and any(hopeless(seating, _anywhere(seating, c)) for c in seating.cohorts)
+        ):
+            break  # no other arrangement can help
+        # Members outside the rule look at every node again.
+        seating.steps -= len(nodes) // 10 if rule and others else 0
     refusal = _explain(seating, rule, others)
     if seating.steps <= 0:
         gave_up = f"{refusal.reason} The search stopped after {SEARCH_STEPS} steps."

@@ -83,7 +83,7 @@ def solve(seating: Seating, wants: Sequence[Want]) -> bool:
         return True
     tried = {placement.member.key: placement.node for placement in seating.placements}
     seating.rewind()
-    if _hopeless(seating, wants):
+    if hopeless(seating, wants):
         return False
     loners = _loners(seating, wants)
     lone = [want for want in wants if want.cohort in loners]
@@ -102,14 +102,14 @@ def solve(seating: Seating, wants: Sequence[Want]) -> bool:
     return _backtrack(seating, wants, 0)
 
 
-def capacity(seating: Seating, want: Want, most: int) -> int:
+def _capacity(seating: Seating, want: Want, most: int) -> int:
     """How many like this fit, up to `most`, whatever kube-scheduler offered. They stay seated."""
     plain = Want(replace(want.member, refused=frozenset()), want.cohort, want.nodes)
     queue = _Queue(seating, plain)
     return next((seated for seated in range(most) if not queue.seat(plain)), most)
 
 
-def _hopeless(seating: Seating, wants: Sequence[Want]) -> bool:
+def hopeless(seating: Seating, wants: Sequence[Want]) -> bool:
     """Counting settles most refusals, which spares them the search."""
     alike: dict[int, list[Want]] = {}
     for want in wants:
@@ -118,7 +118,7 @@ def _hopeless(seating: Seating, wants: Sequence[Want]) -> bool:
         wide = {key for rival, key in first.cohort.rivals if rival is first.cohort} - {HOSTNAME}
         # Across two overlapping topologies, a greedy count can fall short of the true one.
         if len(wide) < 2:
-            short = capacity(seating, first, len(rest) + 1) <= len(rest)
+            short = _capacity(seating, first, len(rest) + 1) <= len(rest)
             seating.rewind()
             if short:
                 return True

@@ -45,7 +45,7 @@ class SuperPods:
 
     def arrangements(self) -> Iterator[Arrangement]:
         """Depth first over blocks. The first descent takes every block's favourite."""
-        if self.short():
+        if self.short() or not (self._alike or self._each_fits_somewhere()):
             return
         favourites = self._favourites()
         order = [*favourites, *(block for block in self._blocks if block not in favourites)]
@@ -65,7 +65,7 @@ class SuperPods:
                 yield self._arrangement(guests)
                 self._seating.steps -= len(self._tree.members)
             else:
-                self._seating.steps -= 1
+                self._seating.steps -= len(self._blocks[block]) * (1 + len(guests[pod]))
                 continue
             if chosen:
                 guests[chosen.pop()].pop()
@@ -101,6 +101,10 @@ class SuperPods:
                     f"{counted(len(free), 'super-pod')}."
                 )
         return ""
+
+    def _each_fits_somewhere(self) -> bool:
+        pods = self._tree.leaves
+        return all(any(self._holds(pod, [block]) for pod in pods) for block in self._blocks)
 
     def _favourites(self) -> dict[int, int]:
         """Block -> super-pod, the strongest claims first."""

@@ -1,0 +1,83 @@
+"""A simulation's results as a table, as bars in the terminal, and as SVG."""
+
+from collections.abc import Mapping
+
+from rich.table import Table
+
+from npu_cli.common import console
+from npu_core.simulation.comparison import EVERY_SIZE, Summary
+
+Results = Mapping[str, Summary]
+BAR_CELLS = 40
+COLOURS = (("cyan", "#0072b2"), ("yellow", "#e69f00"), ("white", "#999999"))
+PANEL_WIDTH, PANEL_HEIGHT, LABEL_WIDTH, BAR_WIDTH, ROW = 400, 120, 85, 220, 24
+
+
+def _mean_waits(results: Results) -> dict[str, dict[str, float]]:
+    sizes = dict.fromkeys(size for summary in results.values() for size in summary.waits)
+    return {
+        size: {name: s.waits[size].mean_hours for name, s in results.items() if size in s.waits}
+        for size in sizes
+    }
+
+
+def show(title: str, results: Results, rounded: int) -> None:
+    out = console()
+    out.print(title)
+    out.print(_table(results))
+    if rounded:
+        out.print(f"Jobs rounded up to 1, 2 or 4 NPUs or to whole nodes: {rounded}")
+    waits = _mean_waits(results)
+    longest = max((hours for row in waits.values() for hours in row.values()), default=0)
+    block = "#" if out.options.ascii_only else "\N{FULL BLOCK}"
+    for size, row in waits.items() if longest else ():
+        if size != EVERY_SIZE:
+            out.print(f"\nMean wait, {size}")
+            for (name, hours), (colour, _) in zip(row.items(), COLOURS, strict=False):
+                bar = block * round(BAR_CELLS * hours / longest)
+                out.print(f"  {name:<10} {bar} {hours:.2f} h", style=colour)
+
+
+def _table(results: Results) -> Table:
+    table, summaries = Table(""), list(results.values())
+    for name in results:
+        table.add_column(name, justify="right")
+    table.add_row("Chip-hours used", *(f"{s.chip_hours_used:,.0f}" for s in summaries))
+    table.add_row("Chip-hours lost to faults", *(f"{s.chip_hours_lost:,.1f}" for s in summaries))
+    table.add_row("Jobs interrupted", *(f"{s.interruptions:g}" for s in summaries))
+    if any(summary.unfinished for summary in summaries):
+        table.add_row("Jobs that never finished", *(f"{s.unfinished:g}" for s in summaries))
+    table.add_section()
+    table.add_row("Hours of waiting", *["mean / p95"] * len(summaries), style="bold")
+    for size in _mean_waits(results):
+        waits = [summary.waits.get(size) for summary in summaries]
+        cells = (f"{wait.mean_hours:.2f} / {wait.p95_hours:.1f}" if wait else "-" for wait in waits)
+        table.add_row(f"  {size} ({max(wait.jobs for wait in waits if wait)})", *cells)
+    return table
+
+
+def svg(results: Results) -> str:
+    panels = {
+        "Chip-hours used": {name: s.chip_hours_used for name, s in results.items()},
+        "Chip-hours lost to faults": {name: s.chip_hours_lost for name, s in results.items()},
+        **{f"Mean wait in hours: {size}": row for size, row in _mean_waits(results).items()},
+    }
+    width, height = 2 * PANEL_WIDTH + 20, (len(panels) + 1) // 2 * PANEL_HEIGHT + 10
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        'font-family="sans-serif" font-size="13">',
+        '<rect width="100%" height="100%" fill="white"/>',
+    ]
+    for index, (title, values) in enumerate(panels.items()):
+        left, top = 20 + index % 2 * PANEL_WIDTH, 25 + index // 2 * PANEL_HEIGHT
+        lines.append(f'<text x="{left}" y="{top}" font-weight="bold">{title}</text>')
+        for row, (name, value) in enumerate(values.items()):
+            x, y = left + LABEL_WIDTH, top + ROW * (row + 1)
+            length = round(BAR_WIDTH * value / (max(values.values()) or 1))
+            _, colour = COLOURS[row]
+            lines += [
+                f'<text x="{left}" y="{y}">{name}</text>',
+                f'<rect x="{x}" y="{y - 13}" width="{length}" height="17" fill="{colour}"/>',
+                f'<text x="{x + length + 6}" y="{y}">{value:,.1f}</text>',
+            ]
+    return "\n".join([*lines, "</svg>\n"])

@@ -1,6 +1,7 @@
 """Pod annotations: their names, and the chip lists that Huawei's device plugin reads."""
 
 import re
+from functools import lru_cache
 
 from npu_core.masks import chip_names, ids_of
 from npu_core.options import quoted
@@ -26,6 +27,7 @@ _CHIP = re.compile(r"[A-Za-z][\w.]*-(?:[\w.]+-)*(\d{1,4})(?:_\d+)?", re.ASCII)
 _CORES = re.compile(r"(\d{1,3})(?:-(vir\w+))?", re.ASCII)
 
 
+@lru_cache(maxsize=1024)
 def read_chips(text: str) -> int:
     mask = 0
     for name in filter(None, map(str.strip, text.split(","))):

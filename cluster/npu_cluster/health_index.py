@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npu_cluster import reports
 from npu_cluster.api import Json
@@ -40,12 +40,24 @@ def _is_older(report: Report | None, known: Report | None) -> bool:
     return False
 
 
+def _only_use_differs(report: Report | None, known: Report | None) -> bool:
+    if isinstance(report, Devices) and isinstance(known, Devices) and not report.faults:
+        return report.free != known.free and replace(report, free=known.free) == known
+    return False
+
+
 class HealthIndex:
     """Reports are keyed by source (`device`, `node` or `switch`) and node."""
 
     def __init__(
-        self, settings: HealthSettings, npu_resources: Set[str], changed: Callable[[str], None]
+        self,
+        settings: HealthSettings,
+        npu_resources: Set[str],
+        changed: Callable[[str], None],
+        use_changed: Callable[[str], None],
     ) -> None:
+        """Most reports differ only in which chips are free. Those go to `use_changed` instead."""
+        self._use_changed = use_changed
         self._settings, self._npu_resources, self._changed = settings, npu_resources, changed
         self._reports: dict[tuple[str, str], Report] = {}
         self._shards: dict[str, set[tuple[str, str]]] = {}
@@ -140,7 +152,9 @@ class HealthIndex:
         if report is not None:
             self._reports[key] = report
         aged = key[0] == "device" and self._judge_age(key[1], report, now)
-        if aged or report != before:
+        if not aged and _only_use_differs(report, before):
+            self._use_changed(key[1])
+        elif aged or report != before:
             if isinstance(report, Unreadable):
                 log.warning("withholding node %s: %s", key[1], report.reason)
             self._changed(key[1])

@@ -48,7 +48,9 @@ class Mirror:
         self.health_listeners: list[Callable[[str], None]] = []  # the Node or its reports
         self.pod_listeners: list[Callable[[Pod | None, Pod | None], None]] = []  # before, after
         self.jobs = JobIndex(self.npu_resources, settings.limits.gang_size, self._job_changed)
-        self.reports = HealthIndex(settings.health, self.npu_resources, self._health_changed)
+        self.reports = HealthIndex(
+            settings.health, self.npu_resources, self._health_changed, self._use_changed
+        )
         self.inventory = NodeIndex(self.reports, self.jobs, self._node_changed)
         self.states = StateIndex(self.inventory, self._job_changed)
         self.leases: dict[str, float] = {}  # node -> last renewal, by its own clock
@@ -281,6 +283,9 @@ class Mirror:
     def _node_changed(self, name: str) -> None:
         for listener in self.node_listeners:
             listener(name)
+
+    def _use_changed(self, name: str) -> None:
+        self.inventory.touch(name)
 
     def _health_changed(self, name: str) -> None:
         self.inventory.touch(name)

@@ -46,17 +46,9 @@ def request_for(
     )
     need = max(missing(job) - len(claimed), 1 if waiting else 0)
     chosen = waiting[:need]
-    # A rollout's new pods are ranked afresh, so that they end as ranks 0 to n-1.
-    rolling = bool(job.owner and job.owner.kind == "Deployment" and chosen)
-    bound = [
-        pod
-        for pod in job.pods
-        if pod.node and pod.live and not (rolling and pod.owner != chosen[0].owner)
-    ]
-    taken = {job.seat_of.get(pod.uid) for pod in (*bound, *waiting)}
-    taken.update(job.seat_of.get(uid) for uid in claimed)
-    ranks = {placement.member.rank for placement in claimed.values()} - {-1}
-    vacant = [seat for seat in job.seats if seat.key not in taken and seat.rank not in ranks]
+    first = chosen[0] if chosen else None
+    bound, vacant = _bound_beside(job, first), vacant_seats(job, first, claimed)
+    ranks = {placement.member.rank for placement in claimed.values()}
     ranks.update(job.ranks.get(pod.uid, -1) for pod in bound)
     members = list(_members(job, chosen, vacant, spare=max((job.replicas - 1, *ranks)) + 1))
     members += (
@@ -75,6 +67,22 @@ def request_for(
         layout=hold.layout if hold else {},
         avoid=frozenset(hold.avoid if hold else ()),
     )
+
+
+def vacant_seats(job: Job, first: Pod | None, claimed: Mapping[str, Placement]) -> list[Seat]:
+    """The seats that no bound, claimed or waiting pod has."""
+    pods = (*_bound_beside(job, first), *(pod for pod in job.pods if pod.waiting))
+    taken = {job.seat_of.get(uid) for uid in (*(pod.uid for pod in pods), *claimed)}
+    ranks = {placement.member.rank for placement in claimed.values()} - {-1}
+    return [seat for seat in job.seats if seat.key not in taken and seat.rank not in ranks]
+
+
+def _bound_beside(job: Job, first: Pod | None) -> list[Pod]:
+    """A rollout's new pods are ranked afresh, so that they end as ranks 0 to n-1."""
+    bound = [pod for pod in job.pods if pod.node and pod.live]
+    if first and job.owner and job.owner.kind == "Deployment":
+        return [pod for pod in bound if pod.owner == first.owner]
+    return bound
 
 
 def restart_request(job: Job, pods: Sequence[Pod]) -> Request:

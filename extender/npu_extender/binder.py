@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from npu_cluster import annotations as keys
 from npu_cluster.api import PODS, Api, ApiError, Json
@@ -19,6 +20,8 @@ from npu_extender.validity import lapsed
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.5
+# Each needs a connection, and its TLS handshake costs the API server more than a Binding does.
+WRITERS = 32
 
 
 class Binder:
@@ -34,10 +37,10 @@ class Binder:
         self._api, self._mirror, self._claims, self._problem = api, mirror, claims, problem
         self._patience = settings.barrier.admission_seconds
         self._tasks: set[asyncio.Task[None]] = set()
-        self._lines: dict[tuple[str, str, int], Slot] = {}  # whose turn it is
+        self._lines: WeakValueDictionary[tuple[str, str, int], asyncio.Lock] = WeakValueDictionary()
         self._changes: dict[str, asyncio.Event] = {}
         self._last_stamp = 0
-        self._writers = asyncio.Semaphore(128)
+        self._writers = asyncio.Semaphore(WRITERS)
         mirror.node_listeners.append(self._node_changed)
 
     def bind_all(self, claim: Claim) -> None:
@@ -54,24 +57,16 @@ class Binder:
         await self._api.request("POST", PODS.path(pod.namespace, pod.name, "binding"), body=body)
 
     async def _bind(self, slot: Slot, batch: str) -> None:
-        node, shape = slot.placement.node, slot.placement.member.shape
-        line = (node, shape.resource, shape.count)
         try:
-            if self._shares_node(slot):
-                await self._take_turn(slot, line)
-            if error := await self._write_until_known(slot, batch):
-                self._claims.finish(slot, error)
-            slot.reply("")
-            # The next pod can tell whether this one is consumed only once the mirror has it.
-            while self._lines.get(line) is slot and self._is_open(slot):
-                await self._change_on(node, RETRY_SECONDS)
+            await (self._bind_in_turn if self._shares_node(slot) else self._bind_now)(slot, batch)
         except Exception as error:
             log.exception("could not bind pod %s", slot.pod)
             self._claims.finish(slot, f"internal error: {error!r}")
-        finally:
-            if self._lines.get(line) is slot:
-                del self._lines[line]
-                self._node_changed(node)
+
+    async def _bind_now(self, slot: Slot, batch: str) -> None:
+        if error := await self._write_until_known(slot, batch):
+            self._claims.finish(slot, error)
+        slot.reply("")
 
     def _is_open(self, slot: Slot) -> bool:
         return self._claims.by_pod.get(slot.pod) is slot
@@ -84,14 +79,17 @@ class Binder:
         whole = machine and shape.count == machine.capacity and shape.resource != DYNAMIC_VNPU
         return bool(shape.resource) and not whole
 
-    async def _take_turn(self, slot: Slot, line: tuple[str, str, int]) -> None:
+    async def _bind_in_turn(self, slot: Slot, batch: str) -> None:
         """The device plugin tells pods apart only by chip count and `predicate-time`."""
-        while self._is_open(slot):
-            wait = RETRY_SECONDS if line in self._lines else self._unconsumed_for(*line)
-            if wait <= 0:
-                self._lines[line] = slot
-                return
-            await self._change_on(line[0], wait)
+        node, shape = slot.placement.node, slot.placement.member.shape
+        line = (node, shape.resource, shape.count)
+        async with self._lines.setdefault(line, asyncio.Lock()):
+            while self._is_open(slot) and (wait := self._unconsumed_for(*line)) > 0:
+                await self._change_on(node, wait)
+            await self._bind_now(slot, batch)
+            # The next pod can tell whether this one is consumed only once the mirror has it.
+            while self._is_open(slot):
+                await self._change_on(node, RETRY_SECONDS)
 
     def _unconsumed_for(self, node: str, resource: str, count: int) -> float:
         """Seconds until the last pod of this size that the plugin has not taken is overdue."""

@@ -67,7 +67,7 @@ class Filter:
             return self._last_scores[1]
         if (slot := self._claims.by_pod.get(pod.uid)) and slot.claim.planned:
             return {slot.placement.node: TOP_SCORE}
-        request = self._placer.request(self._job_of(pod), pod, calling=True) if not slot else None
+        request = self._placer.request(pod, calling=True) if not slot else None
         if isinstance(request, Request) and stands_alone(request):
             return _scores(self._placer.rank(request, pod, offered))
         return {slot.placement.node: TOP_SCORE} if slot else {}
@@ -76,7 +76,7 @@ class Filter:
         """Claim the node that kube-scheduler chose for a lone pod."""
         if slot := self._claims.by_pod.get(pod.uid):
             self._claims.drop(slot.claim, "the pod is being bound to another node")
-        request = self._placer.request(self._job_of(pod), pod, calling=True)
+        request = self._placer.request(pod, calling=True)
         if isinstance(request, Refusal):
             raise Busy(request.reason)
         if not stands_alone(request):
@@ -145,7 +145,7 @@ class Filter:
 
     def _place(self, pod: Pod, offered: list[str]) -> Verdict:
         self._placer.setbacks.forget_offer(pod)
-        request = self._placer.request(self._job_of(pod), pod, calling=True)
+        request = self._placer.request(pod, calling=True)
         if isinstance(request, Refusal):
             return _refuse(request)
         if stands_alone(request):
@@ -187,7 +187,7 @@ class Filter:
             self._claims.release(slot, "the pod is being scheduled again")
         for other in others:
             self._claims.release(other)
-        request = self._placer.request(self._job_of(pod), pod, calling=True)
+        request = self._placer.request(pod, calling=True)
         if isinstance(request, Refusal):
             answer: Plan | Refusal = request
         else:

@@ -8,12 +8,13 @@ from npu_cluster.mirror import Mirror
 from npu_cluster.requests import obstacle, releasing, request_for
 from npu_cluster.settings import Settings
 from npu_cluster.waiting import Openings, likeness
-from npu_core.jobs import Job, Pod
+from npu_core.jobs import Pod
 from npu_core.placement.planner import Ranking, plan, rank_nodes
 from npu_core.plans import Plan, Refusal, Request
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_extender.claims import Claim, Claims, same_needs
 from npu_extender.metrics import Metrics
+from npu_extender.replicas import Replicas
 from npu_extender.setbacks import Setbacks
 from npu_extender.shortlist import Shortlist
 
@@ -35,15 +36,18 @@ class Placer:
     ) -> None:
         self._mirror, self._settings, self._claims = mirror, settings, claims
         self._metrics, self._policy = metrics, settings.policy()
-        self._shortlist = Shortlist(mirror)
+        self._shortlist, self._replicas = Shortlist(mirror), Replicas(mirror)
         self.setbacks, self.openings = Setbacks(mirror), Openings(mirror)
         self._refusals: dict[tuple[object, ...], Refusal] = {}
         self._refusals_at = -1
 
-    def request(self, job: Job, pod: Pod, *, calling: bool) -> Request | Refusal:
+    def request(self, pod: Pod, *, calling: bool) -> Request | Refusal:
         """What to plan for the pod, or why nothing should be planned now."""
-        hold = self._mirror.inventory.holds.get(job.id)
-        request = request_for(job, pod, hold, self._claims.placements(job.id))
+        if request := self._replicas.request(pod):
+            return self.setbacks.informed(request)
+        job = self._mirror.jobs[self._mirror.jobs.job_of[pod.uid]]
+        hold, claimed = self._mirror.inventory.holds.get(job.id), self._claims.placements(job.id)
+        request = request_for(job, pod, hold, claimed)
         pods = self._mirror.jobs.pods
         if problem := obstacle(job, [pods[m.key] for m in request.members if m.key in pods]):
             return Refusal("invalid", problem, permanent=True)
@@ -53,6 +57,7 @@ class Placer:
             return Refusal("releasing", "waiting for the chips held for it to be released")
         if reason := self.setbacks.bar(job, pod if calling else None):
             return Refusal("incomplete", reason)
+        self._replicas.follow(job, pod, request, claimed)
         return self.setbacks.informed(request)
 
     def plan(self, request: Request) -> Plan | Refusal:

@@ -89,7 +89,7 @@ class Queue:
                 break
             if pod.uid in self._claims.by_pod or pod.problem:
                 continue
-            request = self._placer.request(jobs[waiter.job.id], pod, calling=False)
+            request = self._placer.request(pod, calling=False)
             if isinstance(request, Refusal):
                 return None
             if isinstance(answer := self._placer.plan(request), Refusal):

@@ -13,7 +13,7 @@ NOW = 1_800_000_000
 
 
 def index():
-    return HealthIndex(HealthSettings(), {NPU}, lambda _: None)
+    return HealthIndex(HealthSettings(), {NPU}, lambda _: None, lambda _: None)
 
 
 def info(free="Ascend910-0", updated=NOW, **lists):
@@ -52,6 +52,16 @@ def test_a_full_report():
     assert (devices.free, devices.unhealthy, devices.sub_healthy) == (0b10000000010, 0b1000, 0b10)
     assert (devices.super_pod, devices.network_unhealthy) == (0, 0)
     assert (health.status("switch", "n1"), health.problem("n1", True)) == ("UnHealthy", "")
+
+
+def test_chips_coming_into_use_are_no_news_about_health():
+    heard = []
+    health = HealthIndex(
+        HealthSettings(), {NPU}, lambda _: heard.append("health"), lambda _: heard.append("use")
+    )
+    for inner in (info(), info(""), info(""), info("Ascend910-0", Unhealthy="Ascend910-1")):
+        health.apply(report(signed(inner)), NOW)
+    assert heard == ["health", "use", "health"]
 
 
 PROBLEMS = {

@@ -42,3 +42,12 @@ e2e-kind: $(READY)
 
 docs: $(READY)
 	$(BIN)/python -m npu_cluster.settings.reference > docs/settings.md
+
+.PHONY: bench chaos
+
+# Options go in ARGS, as in: make bench ARGS="--measure gang --nodes 256"
+bench: $(READY)
+	$(BIN)/python -m bench $(ARGS)
+
+chaos: $(READY)
+	$(BIN)/python -m bench.chaos $(ARGS)

@@ -1,0 +1,1 @@
+"""A seeded run of jobs, faults and crashes on the real control plane."""

@@ -1,0 +1,179 @@
+"""Plays a script on a sandbox, lets the cluster heal, and judges what is left."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from bench.chaos.jobs import POOL_LABEL, POOLS, PRIORITIES, SUPER_POD_NODES, Job
+from bench.chaos.script import Step, script
+from bench.chaos.stranded import Census, census
+from bench.timeline import Timeline
+from npu_sandbox.checker.monitor import Monitor
+from npu_sandbox.client import Client, path_of
+from npu_sandbox.product import Setup
+from npu_sandbox.sandbox import Sandbox
+
+# Timers that default to minutes are cut, so that they run out within the run.
+SETTINGS = {
+    "graceOverTime": 5,
+    "barrier": {"rollbackSeconds": 20},
+    "faults": {"notReadySeconds": 3},
+    "restarts": {"blockAfterSeconds": 4, "jobAfterSeconds": 8},
+    "brake": {"seconds": 10},
+    "quarantine": {"seconds": 5, "maxSeconds": 10},
+}
+# Less than kube-scheduler's own retry after five minutes, which would hide a lost wake-up.
+SETTLE_SECONDS = 90
+
+
+@dataclass
+class Outcome:
+    steps: Counter[str] = field(default_factory=Counter)
+    restarts: int = 0
+    pods_bound: int = 0
+    jobs_at_end: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+class Chaos:
+    def __init__(
+        self, sandbox: Sandbox, timeline: Timeline, monitor: Monitor, say: Callable[[str], None]
+    ) -> None:
+        self._sandbox, self._timeline, self._monitor, self._say = sandbox, timeline, monitor, say
+        self._jobs: dict[str, Job] = {}
+        self._pools: dict[str, list[str]] = {}
+        self._outcome = Outcome()
+        self._submitted: list[str] = []
+        logs = {name: sandbox.product.daemons[name].log for name in ("extender", "operator")}
+        self._log_starts = {log: log.stat().st_size if log.exists() else 0 for log in logs.values()}
+
+    def run(self, seed: int, seconds: float) -> Outcome:
+        self._prepare()
+        nodes = [node for pool in self._pools.values() for node in pool]
+        began = time.monotonic()
+        for step in script(seed, seconds, nodes):
+            time.sleep(max(began + step.at - time.monotonic(), 0))
+            self._say(f"{time.monotonic() - began:6.1f} s  {step}")
+            self._play(step)
+        self._note_deaths()
+        self._sandbox.nodes.heal()
+        self._sandbox.product.run(Setup(SETTINGS))
+        self._outcome.jobs_at_end = len(self._jobs)
+        self._drain()
+        self._judge()
+        return self._outcome
+
+    def _prepare(self) -> None:
+        for pool, count in POOLS.items():
+            size = SUPER_POD_NODES if pool == "a3" else None
+            self._pools[pool] = self._sandbox.nodes.add(
+                count, pool, f"{pool}-", super_pod_size=size, labels={POOL_LABEL: pool}
+            )
+        for name, value in PRIORITIES.items():
+            kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+            self._sandbox.api.ensure({**kind, "metadata": {"name": name}, "value": value})
+        self._sandbox.product.run(Setup(SETTINGS))
+
+    def _play(self, step: Step) -> None:
+        processes, nodes = self._sandbox.processes.all, self._sandbox.nodes
+        self._note_deaths()
+        named = step.verb in ("kill", "restart")
+        self._outcome.steps[f"{step.verb} {step.target}" if named else step.verb] += 1
+        match step.verb:
+            case "submit" if step.job:
+                self._jobs[step.job.name] = step.job
+                self._submitted.append(step.job.name)
+                self._sandbox.api.ensure_namespace(step.job.name)
+                self._timeline.create(step.job.name, step.job.manifests())
+            case "delete" if step.job:
+                self._delete(step.job.name)
+            case "fault":
+                nodes.fault(step.target, step.fault, *step.chips)
+            case "heal":
+                nodes.heal(step.target, step.fault, *step.chips)
+            case "kill":
+                processes[step.target].kill()
+            case "start":
+                processes[step.target].start(wait=False)
+            case "restart":
+                processes[step.target].restart()
+
+    def _delete(self, name: str) -> None:
+        job = self._jobs.pop(name)
+        # After an outage the garbage collector may take long to get to the pods.
+        self._monitor.excuse(name, seconds=float("inf"))
+        version = {"Job": "batch/v1", "Pod": "v1"}.get(job.kind, "apps/v1")
+        self._sandbox.api.delete(path_of(version, job.kind, name))
+
+    def _drain(self) -> None:
+        """All that fits must run. Those jobs then make way, until every job has had its turn."""
+        while self._jobs:
+            found = self._settled()
+            self._say(str(found))
+            if found.stranded or not (found.running or found.over):
+                for name in found.stranded or found.queued:
+                    self._outcome.problems.append(f"{name} is not running:\n{self._describe(name)}")
+                return
+            for name in (*found.running, *found.over):
+                self._delete(name)
+                self._timeline.delete_pods(name)
+
+    def _settled(self) -> Census:
+        deadline = time.monotonic() + SETTLE_SECONDS
+        while True:
+            found = census(self._sandbox.api, self._jobs, self._pools)
+            if time.monotonic() > deadline or (
+                not found.stranded and (found.running or found.over)
+            ):
+                return found
+            time.sleep(0.25)
+
+    def _judge(self) -> None:
+        outcome, problems = self._outcome, self._outcome.problems
+        problems += map(str, self._monitor.violations())
+        for name in () if problems else self._submitted:
+            self._timeline.delete_pods(name)
+        deadline = time.monotonic() + (0 if problems else SETTLE_SECONDS)
+        while (left := self._leftovers()) and time.monotonic() < deadline:
+            time.sleep(0.25)
+        problems += left if not problems else ()
+        # A chip may break between a Binding and its admission. Nothing else may fail a pod.
+        rejections = dict(self._timeline.rejections).items()
+        problems += (f"{pod}: {why}" for pod, why in rejections if "is unhealthy" not in why)
+        self._note_deaths()
+        for path, offset in self._log_starts.items():
+            log = path.read_bytes()[offset:].decode(errors="replace")
+            if (start := log.find("Traceback (most recent call last)")) >= 0:
+                problems.append(f"{path.name} has a traceback:\n{log[start : start + 3000]}")
+        outcome.pods_bound = sum(len(pods.bound) for pods in [*self._timeline.pods.values()])
+        outcome.restarts = self._monitor.checker.incidents
+
+    def _leftovers(self) -> list[str]:
+        found = []
+        for daemon, gauge in (("extender", "npusched_claims"), ("operator", "npusched_holds")):
+            text = Client(self._sandbox.product.urls[daemon]).get("/metrics")
+            families = (f for f in text_string_to_metric_families(text) if f.name == gauge)
+            if count := sum(sample.value for family in families for sample in family.samples):
+                found.append(f"invariant 5: {gauge} is {count:g} with no job left")
+        return found
+
+    def _note_deaths(self) -> None:
+        for process in self._sandbox.processes.all.values():
+            if process.died:
+                self._outcome.problems.append(f"{process.name} died:\n{process.tail()}")
+                process.start()
+
+    def _describe(self, name: str) -> str:
+        api, lines = self._sandbox.api, [str(self._jobs[name])]
+        for pod in api.items(path_of("v1", "Pod", name)):
+            meta, status = pod["metadata"], pod["status"]
+            said = [each["message"] for each in status.get("conditions", ()) if "message" in each]
+            where = pod["spec"].get("nodeName", "-")
+            lines.append(f"{meta['name']} {status['phase']} {where} {said}")
+        events = api.items(path_of("v1", "Event", name))
+        events.sort(key=lambda event: int(event["metadata"]["resourceVersion"]))
+        lines += (f"{event['reason']}: {event['message']}" for event in events[-15:])
+        return "\n".join(f"  {line}" for line in lines)

@@ -1,0 +1,59 @@
+"""What happens when. The seed fixes this; how it interleaves with the daemons' work is chance."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bench.chaos import jobs
+
+DAEMONS = ("extender", "operator", "kube-scheduler")
+FAULTS = ("chip", "chip", "chip", "chip-network", "node", "switch", "not-ready", "dead")
+# Mean seconds between two of a kind.
+ARRIVALS, FAULT_GAP, KILL_GAP, OUTAGE_GAP = 3.0, 5.0, 12.0, 75.0
+
+
+@dataclass(frozen=True)
+class Step:
+    at: float
+    verb: str
+    job: jobs.Job | None = None
+    target: str = ""  # a node or a process
+    fault: str = ""
+    chips: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        words = (self.verb, self.job, self.target, self.fault, *self.chips)
+        return " ".join(str(word) for word in words if word not in (None, ""))
+
+
+def script(seed: int, seconds: float, nodes: list[str]) -> list[Step]:
+    dice = random.Random(seed)
+
+    def times(gap: float) -> list[float]:
+        """At least one of each, however short the run."""
+        return [dice.uniform(0, seconds) for _ in range(max(round(seconds / gap), 1))]
+
+    def kill(at: float, name: str) -> Iterator[Step]:
+        yield Step(at, "kill", target=name)
+        yield Step(at + dice.uniform(0, 2), "start", target=name)
+
+    steps: list[Step] = []
+    for number, at in enumerate(sorted([0.0] * 6 + times(ARRIVALS))):
+        job = jobs.draw(f"job-{number}", dice)
+        # A Job ends by itself. The owner deletes it later, finished or not.
+        stay = job.seconds * (2 if job.kind == "Job" else 1)
+        steps += (Step(at, "submit", job), Step(at + stay, "delete", job))
+    for at in times(FAULT_GAP):
+        node, fault = dice.choice(nodes), dice.choice(FAULTS)
+        chips = (dice.randrange(8),) if fault.startswith("chip") else ()
+        steps.append(Step(at, "fault", None, node, fault, chips))
+        steps.append(Step(at + dice.uniform(1, 25), "heal", None, node, fault, chips))
+    # A crash at a random time mostly finds nothing in flight, so each follows a cause closely.
+    causes = [step.at for step in steps if step.verb in ("submit", "fault")]
+    for name in itertools.islice(itertools.cycle(DAEMONS), max(round(seconds / KILL_GAP), 3)):
+        steps += kill(dice.choice(causes) + dice.expovariate(1 / 0.08), name)
+    for _ in times(OUTAGE_GAP):
+        at = dice.choice(causes) + dice.expovariate(1 / 0.08)
+        steps.append(Step(at, "restart", target="kube-apiserver"))
+    return sorted((step for step in steps if step.at <= seconds + 0.5), key=lambda step: step.at)

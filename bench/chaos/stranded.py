@@ -1,0 +1,76 @@
+"""Finds jobs that fit a healthy cluster and yet do not run. It shares no code with the planner."""
+
+from collections import Counter
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+
+import orjson
+
+from bench.chaos.jobs import SUPER_POD_NODES, Job
+from npu_sandbox.checker import facts
+from npu_sandbox.client import Client, Json
+from npu_sandbox.hardware import HARDWARE
+from npu_sandbox.layout import is_running
+
+RING = 4  # chips; on a 910, a pod smaller than the node stays within one
+
+
+@dataclass(frozen=True)
+class Census:
+    running: list[str]
+    over: list[str]  # finished, or bare pods that nothing will re-create
+    queued: list[str]  # whole, and there is no room for them
+    stranded: list[str]
+
+
+def census(api: Client, jobs: Mapping[str, Job], pools: Mapping[str, list[str]]) -> Census:
+    everywhere = api.items("/api/v1/pods")
+    free = {n: set(range(HARDWARE[pool].chips)) for pool, nodes in pools.items() for n in nodes}
+    for pod in everywhere:
+        if (node := pod["spec"].get("nodeName")) and _is_live(pod):
+            free[node] -= facts.chips(pod).keys()
+    found = Census([], [], [], [])
+    lacking = {}
+    statuses = {j["metadata"]["name"]: j["status"] for j in api.items("/apis/batch/v1/jobs")}
+    for name, job in jobs.items():
+        pods = [pod for pod in everywhere if pod["metadata"]["namespace"] == name]
+        staying = [p for p in pods if _is_live(p) and "deletionTimestamp" not in p["metadata"]]
+        wanted = job.size - statuses.get(name, {}).get("succeeded", 0)
+        if not wanted or (job.kind == "Pod" and len(staying) < wanted):
+            found.over.append(name)
+        elif sum(map(is_running, pods)) >= wanted:
+            found.running.append(name)
+        elif unbound := sum("nodeName" not in pod["spec"] for pod in staying):
+            lacking[name] = unbound
+        else:
+            found.stranded.append(name)  # left suspended, say
+    holds = {name: nodes for name, nodes in _holds(api).items() if name in lacking}
+    for name, count in lacking.items():
+        job = jobs[name]
+        held = {node for holder, nodes in holds.items() if holder != name for node in nodes}
+        room = [set() if node in held else free[node] for node in pools[job.pool]]
+        (found.stranded if fits(job, count, room) else found.queued).append(name)
+    return found
+
+
+def fits(job: Job, count: int, free: list[set[int]]) -> bool:
+    """Whether there is room for `count` more pods; `free` has each node's chips, in order."""
+    if job.chips < HARDWARE[job.pool].chips:
+        width = RING if job.pool == "910" else HARDWARE[job.pool].chips
+        groups = (Counter(chip // width for chip in chips) for chips in free)
+        return any(n >= job.chips for group in groups for n in group.values())
+    idle = Counter(i // SUPER_POD_NODES for i, chips in enumerate(free) if len(chips) == job.chips)
+    block = job.block or 1
+    # Part of a block must join the rest, but a whole free block is room for it after a restart.
+    return sum(n // block for n in idle.values()) >= -(-count // block)
+
+
+def _is_live(pod: Json) -> bool:
+    return pod["status"]["phase"] not in ("Succeeded", "Failed")
+
+
+def _holds(api: Client) -> dict[str, Set[str]]:
+    """A waiting job may keep nodes from later ones. Whether it should be running is judged too."""
+    path, label = "/api/v1/namespaces/npusched/configmaps", "npusched.io/job-state=true"
+    states = (orjson.loads(m["data"]["state.json"]) for m in api.items(path, labelSelector=label))
+    return {s["job_id"].split("/")[0]: set(s["hold"]["chips"]) for s in states if s.get("hold")}

@@ -1,0 +1,32 @@
+"""A short chaos run, and the benchmark's machinery at a tiny size."""
+
+from contextlib import closing
+
+import pytest
+
+from bench import placing
+from bench.chaos.run import Chaos
+from bench.rig import Rig
+from bench.timeline import Timeline
+
+
+@pytest.fixture
+def timeline(bare_cluster):
+    assert bare_cluster.plane  # skips on a cluster that is not our own
+    with closing(Timeline(bare_cluster.api.endpoint)) as following:
+        yield following
+
+
+def test_jobs_faults_and_crashes_break_no_invariant_and_strand_no_job(bare_cluster, timeline):
+    outcome = Chaos(bare_cluster.sandbox, timeline, bare_cluster.monitor, print).run(3, seconds=15)
+    assert not outcome.problems, "\n".join(outcome.problems)
+    assert outcome.pods_bound
+
+
+def test_the_benchmark_runs_and_counts_our_writes(bare_cluster, timeline):
+    rig = Rig(bare_cluster.sandbox, timeline)
+    rig.grow(32)
+    ratio, writes = placing.against_plain(rig, ["gang"], runs=1)
+    assert ratio.figure > 0
+    assert writes.detail["create pods/binding"] == 16
+    assert writes.met

@@ -147,6 +147,8 @@ class Claims:
             # Bound by someone else, as members without NPUs are under `managedResources`.
             claim = self.gang_of(self._mirror.jobs.job_of[pod.uid])
             slot = self.seat(claim, pod) if claim else None
+            if claim and not slot and not all(each.pod for each in claim.slots.values()):
+                self.drop(claim, f"pod {pod.name} is unlike the member that was planned for")
         if not slot:
             return
         if after and after.node:

@@ -1,0 +1,121 @@
+"""Installs the chart with Helm, and plays the kubelet for the pods that it describes."""
+
+import re
+import ssl
+from pathlib import Path
+
+import yaml
+
+from npu_sandbox.client import Client, path_of
+from npu_sandbox.kubeconfig import Endpoint
+from npu_sandbox.processes import free_port
+from npu_sandbox.product import NPUSCHED
+
+CHART = Path(__file__).parents[1] / "charts" / "npusched"
+NAME = NAMESPACE = "npusched"
+
+
+class Release:
+    def __init__(self, cluster, folder):
+        self._cluster, self._folder = cluster, folder
+
+    def install(self, values=None):
+        self._helm("install", values, "--create-namespace")
+
+    def upgrade(self, values=None):
+        self._helm("upgrade", values)
+
+    def uninstall(self):
+        self._cluster.tool("helm", "uninstall", NAME, "-n", NAMESPACE, "--ignore-not-found")
+
+    def find(self, api_version, kind, name):
+        return self._cluster.api.find(path_of(api_version, kind, NAMESPACE, f"{NAME}-{name}"))
+
+    def template(self, component):
+        return self.find("apps/v1", "Deployment", component)["spec"]["template"]
+
+    def run(self):
+        """Start one pod of each Deployment, and wait for the chart's own readiness probes.
+
+        Only ports, addresses and mount points differ from a real pod, and the ServiceAccount's
+        token arrives in a kubeconfig.
+        """
+        started = [
+            process
+            for component in ("scheduler", "operator")
+            for process in _Pod(self._cluster, self._folder, self.template(component)).start()
+        ]
+        for process in started:
+            process.wait_ready(30)
+        return started
+
+    def _helm(self, verb, values, *options):
+        file = self._folder / "values.yaml"
+        file.write_text(yaml.safe_dump(values or {}))
+        self._cluster.tool("helm", verb, NAME, CHART, "-n", NAMESPACE, "-f", file, *options)
+
+
+class _Pod:
+    def __init__(self, cluster, folder, template):
+        self._cluster, self._spec = cluster, template["spec"]
+        account = self._spec["serviceAccountName"]
+        self._kubeconfig = str(cluster.plane.service_account_kubeconfig(NAMESPACE, account))
+        self._folder = folder / account
+        self._ports = {port: free_port() for port in ("8080", "8888", "10259")}
+
+    def start(self):
+        for volume in self._spec["volumes"]:
+            self._fill(volume)
+        return [self._start(container) for container in self._spec["containers"]]
+
+    def _fill(self, volume):
+        folder = self._folder / volume["name"]
+        folder.mkdir(parents=True, exist_ok=True)
+        if "configMap" not in volume:
+            return
+        path = path_of("v1", "ConfigMap", NAMESPACE, volume["configMap"]["name"])
+        for name, text in self._cluster.api.get(path)["data"].items():
+            if name == "kube-scheduler.yaml":
+                config = yaml.safe_load(self._local(text))
+                config["clientConnection"]["kubeconfig"] = self._kubeconfig
+                text = yaml.safe_dump(config)
+            (folder / name).write_text(text)
+
+    def _local(self, text, mounts=()):
+        text = re.sub(r"(?<=[:=])(8080|8888|10259)\b", lambda m: str(self._ports[m[0]]), text)
+        for mount in mounts:
+            text = text.replace(f"={mount['mountPath']}", f"=\0/{mount['name']}")
+        return text.replace("\0", str(self._folder)).replace("0.0.0.0", "127.0.0.1")
+
+    def _start(self, container):
+        def local(words):
+            return [self._local(word, container["volumeMounts"]) for word in words]
+
+        sandbox = self._cluster.sandbox
+        variables = local(f"{each['name']}={each['value']}" for each in container.get("env", ()))
+        if "command" in container:
+            program = [sandbox.binaries.path(*container["command"])]
+            flags = ["--authentication-kubeconfig", "--authorization-kubeconfig"]
+        else:
+            program, flags = NPUSCHED, ["--kubeconfig"]
+        command = ["env", *variables, *program, *local(container["args"])]
+        command += [f"{flag}={self._kubeconfig}" for flag in flags]
+        name = f"chart-{container['name']}"
+        process = sandbox.processes.define(name, command, self._probe(container))
+        process.start(wait=False)
+        return process
+
+    def _probe(self, container):
+        ports = {
+            each["name"]: self._ports[str(each["containerPort"])] for each in container["ports"]
+        }
+        # Like the kubelet, accept kube-scheduler's self-signed certificate.
+        tls = ssl.create_default_context()
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+
+        def passes(probe):
+            url = f"{probe['scheme'].lower()}://127.0.0.1:{ports[probe['port']]}"
+            return Client(Endpoint(url, tls), timeout=2).get(probe["path"])
+
+        probes = [container[kind]["httpGet"] for kind in ("livenessProbe", "readinessProbe")]
+        return lambda: all(map(passes, probes))

@@ -23,8 +23,8 @@ def test_jobs_start_by_priority_then_age(strategy):
 
 @EVERY
 def test_a_smaller_job_passes(strategy):
-    jobs = [TraceJob(0, 100, 4), TraceJob(1, 100, 8), TraceJob(2, 10, 4)]
-    assert waits(jobs, 1, strategy) == [0, 99, 0]
+    jobs = [TraceJob(start, 100, npus) for start, npus in enumerate((4, 2, 4, 8, 2))]
+    assert waits(jobs, 2, strategy) == [0, 0, 0, 99, 0]
 
 
 def test_only_our_holds_keep_a_gang_from_starving():

@@ -8,6 +8,7 @@ from npu_cluster.objects import whole_number
 from npu_core.jobs import Job, Pod, Seat
 from npu_core.nodes import Hold, Node
 from npu_core.plans import Member, Placement, Request
+from npu_core.recovery.state import JobState
 
 
 def missing(job: Job) -> int:
@@ -132,6 +133,15 @@ def obstacle(job: Job, pods: Sequence[Pod]) -> str:
         if pod.problem:
             return job.problem or f"pod {pod.name}: {pod.problem}"
     return job.problem
+
+
+def being_stopped(job: Job, state: JobState | None) -> bool:
+    """Whether pods of the gang that run now are about to go.
+
+    Most controllers replace a pod at once, and that replacement must not join doomed pods.
+    """
+    targets = state.incident.targets if state and state.incident and job.gang else {}
+    return any(pod.live and pod.uid in targets for pod in job.pods)
 
 
 def releasing(hold: Hold | None, nodes: Mapping[str, Node]) -> bool:

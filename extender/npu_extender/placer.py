@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npu_cluster.mirror import Mirror
-from npu_cluster.requests import obstacle, releasing, request_for
+from npu_cluster.requests import being_stopped, obstacle, releasing, request_for
 from npu_cluster.settings import Settings
 from npu_cluster.waiting import Openings, likeness
 from npu_core.jobs import Pod
@@ -53,6 +53,8 @@ class Placer:
             return Refusal("invalid", problem, permanent=True)
         if job.suspended or job.finished:
             return Refusal("stopped", f"its job is {'suspended' if job.suspended else 'over'}")
+        if being_stopped(job, self._mirror.states.by_job.get(job.id)):
+            return Refusal("restarting", "waiting for its job's old pods to be stopped")
         if releasing(hold, self._mirror.nodes()):
             return Refusal("releasing", "waiting for the chips held for it to be released")
         if reason := self.setbacks.bar(job, pod if calling else None):

@@ -4,7 +4,8 @@ from itertools import permutations
 
 import pytest
 
-from npu_cluster.requests import request_for
+from npu_cluster.requests import being_stopped, request_for
+from npu_core.recovery.state import Incident, JobState, Member
 from tests.cluster.objects import meta, new_mirror, pod, template, uid_of, workload
 
 ATLAS = {"ring-controller.atlas": "ascend-910b"}
@@ -190,3 +191,20 @@ PROBLEMS = {
 @pytest.mark.parametrize(("owner", "problem"), PROBLEMS.values(), ids=list(PROBLEMS))
 def test_problems_name_the_cause(owner, problem):
     assert problem in only_job(owner).problem
+
+
+def test_a_bare_gang_needs_both_its_name_and_its_size():
+    unsized = pod("p", labels={"npusched.io/gang": "g"})
+    unnamed = pod("p", annotations={"npusched.io/gang-size": "2"})
+    assert "needs the annotation" in only_job(pods=[unsized]).problem
+    assert "needs the label" in only_job(pods=[unnamed]).problem
+
+
+def test_a_replacement_waits_while_doomed_pods_of_its_gang_still_run():
+    owner = workload("apps/v1/ReplicaSet", "j", FOUR, labels=ATLAS)
+    old, new = pod("old", spec={"nodeName": "n"}, owner=owner), pod("new", owner=owner)
+    doomed = Member(uid_of("old"), "old", "n", target=True)
+    state = JobState("ml/j", incident=Incident(1, "CardUnhealthy", 0, (doomed,)))
+    assert being_stopped(only_job(owner, pods=[old, new]), state)
+    old["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    assert not being_stopped(only_job(owner, pods=[old, new]), state)

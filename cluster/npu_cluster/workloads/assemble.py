@@ -108,9 +108,13 @@ def _problem(job: Job, options: Options, outline: Outline, size: int, max_gang: 
     replicas = sum(role.replicas for role in outline.roles)
     if 0 < replicas < options.gang_size:
         return f"npusched.io/gang-size is {size}, but it runs {replicas} pods: lower the gang size"
-    labelled = job.pods and "npusched.io/gang" in job.pods[0].labels
-    if labelled and not (job.owner or job.pod_group or options.gang_size):
+    if job.owner or job.pod_group or not job.pods:
+        return ""
+    named = "npusched.io/gang" in job.pods[0].labels
+    if named and not options.gang_size:
         return "the label npusched.io/gang needs the annotation npusched.io/gang-size: add it"
+    if size > 1 and not named and keys.POD_GROUP not in job.pods[0].annotations:
+        return "npusched.io/gang-size needs the label npusched.io/gang on bare pods: add it"
     return ""
 
 

@@ -48,7 +48,13 @@ def test_killed_before_and_after_each_write_of_an_incident(cluster):
 
     # Each life ends at its first write, which is lost the first time and stored the second.
     for kills, kill in enumerate(itertools.cycle((proxy.kill_before, proxy.kill_after))):
-        kill(cluster.operator)
+        proxy.restore()
+        # Dropping a pod's finalizer is repeated until the deletion after it succeeds.
+        if sum(method == "PATCH" and "/pods/" in path for method, path in proxy.writes) < 2:
+            kill(cluster.operator)
+        else:
+            kill(cluster.operator, method="POST|PUT|DELETE")
+            kill(cluster.operator, method="PATCH", path="/jobs/")
         if kills:
             cluster.operator.start(wait=False)
         else:
@@ -56,10 +62,10 @@ def test_killed_before_and_after_each_write_of_an_incident(cluster):
         cluster.wait(lambda: settled() or not cluster.operator.running)
         if settled():
             break
-        assert kills < 60, "it keeps writing"
+        assert kills < 44, f"it keeps writing: {proxy.writes[-12:]}"
     proxy.restore()
 
-    assert kills >= 14
+    assert kills >= 10
     cluster.running("train", 2, replacing=before)
     state = cluster.state("train")
     assert (state["total"], state["charged"], len(state["records"])) == (1, 1, 1)

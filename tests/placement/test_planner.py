@@ -75,7 +75,7 @@ def test_a_refusal_gives_needed_available_and_the_rule():
     refusal = refused(job(8, 8), cluster(node("a"), node("b", [0])))
     assert refusal.reason == (
         "Needs room for 2 pods of 8 NPUs; there is room for 1. "
-        "Blocked by: fewer than 8 free NPUs (2 nodes)."
+        "Blocked by: fewer than 8 free NPUs (1 node)."
     )
     assert refusal.nodes == {
         "a": "the rest of the gang does not fit",

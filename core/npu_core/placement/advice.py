@@ -47,7 +47,11 @@ def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Policy)
         or _both(request, nodes, policy)
         or _purchase(request, nodes, policy)
     )
-    return f"{advice[0].upper()}{advice[1:]}." if advice else f"Change the job. {result.reason}"
+    return (
+        f"{advice[0].upper()}{advice[1:]}."
+        if advice
+        else "Change the job, or add nodes that suit it."
+    )
 
 
 def _end_holds(node: Node, request: Request) -> _Change:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from npu_core.placement.search import greedy
-from npu_core.placement.seating import NOT_OFFERED, Seating, Want
+from npu_core.placement.seating import NOT_OFFERED, ONE_PER_NODE, Seating, Want
 from npu_core.placement.verdicts import Bar, counted
 from npu_core.plans import Refusal
 from npu_core.shapes import DYNAMIC_VNPU, Shape
@@ -28,10 +28,9 @@ def no_room(needed: int, available: int, shape: Shape, bars: Iterable[Bar]) -> R
         Counter(bars).items(), key=lambda it: (weights.get(it[0].code, 0), -it[1], it[0])
     )
     causes = "; ".join(f"{bar.text} ({counted(nodes, 'node')})" for bar, nodes in tally[:SHOWN])
-    reason = (
-        f"Needs room for {pods(needed, shape)}; there is room for {available}. "
-        f"Blocked by: {causes or 'the cluster has no nodes'}."
-    )
+    causes = causes or f"the cluster has no {'further ' if available else ''}nodes"
+    room = f"Needs room for {pods(needed, shape)}; there is room for {available}."
+    reason = f"{room} Blocked by: {causes}."
     return Refusal(tally[0][0].code if tally else "no-nodes", reason)
 
 
@@ -65,7 +64,10 @@ def _fill(seating: Seating, wants: list[Want]) -> Refusal | None:
             bars[name] = verdict if isinstance(verdict, Bar) else NOT_OFFERED
         needed = len(cohort.members)
         available = needed - sum(each.cohort is cohort for each in standing)
-        found = no_room(needed, available, cohort.shape, bars.values())
+        # A node that the job's own pods would fill is room, and no obstacle.
+        rules = {*_TELLING, ONE_PER_NODE.code}
+        blocking = (b for n, b in bars.items() if n not in seating.touched or b.code in rules)
+        found = no_room(needed, available, cohort.shape, blocking)
         texts = {name: bar.text for name, bar in bars.items()}
         texts |= dict.fromkeys(seating.touched, GANG_TOO_LARGE)
         refusal = Refusal(found.code, found.reason, nodes=texts)

@@ -204,7 +204,7 @@ def test_a_tenant_cannot_take_a_hold_or_spend_a_budget(cluster):
     for pod in impostors:
         cluster.api.delete(path_of("v1", "Pod", cluster.namespace, pod))
     cluster.nodes.heal()
-    cluster.running("train", 2, replacing=before)
+    assert cluster.running("train", 2, replacing=before)[1].node == before[1].node
 
     cluster.add_nodes(1)
     cluster.pod("crasher", 8, copied | {"npusched.io/gang": name}, alone)

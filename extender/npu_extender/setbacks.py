@@ -24,7 +24,9 @@ class Setbacks:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
         self._timeouts: dict[str, _Timeout] = {}
-        self._unoffered: dict[str, tuple[frozenset[str], float]] = {}
+        self._unoffered: dict[str, tuple[frozenset[str], float]] = {}  # by pod, with the time
+        self._changed: dict[str, float] = {}  # by node
+        mirror.node_listeners.append(self._node_changed)
 
     def timed_out(self, job_id: str, absent: frozenset[str]) -> None:
         before = self._timeouts.get(job_id)
@@ -48,7 +50,7 @@ class Setbacks:
         return f"kube-scheduler finds no node for pod {min(names)} of the gang" if names else ""
 
     def note_offer(self, pod: Pod, unoffered: frozenset[str]) -> None:
-        self._unoffered[pod.uid] = (unoffered, time.time() + OFFER_SECONDS)
+        self._unoffered[pod.uid] = (unoffered, time.time())
 
     def forget_offer(self, pod: Pod) -> None:
         self._unoffered.pop(pod.uid, None)
@@ -59,14 +61,18 @@ class Setbacks:
         if not any(member.key in known for member in request.members):
             return request
         members = (
-            replace(member, refused=known[member.key][0]) if member.key in known else member
+            replace(member, refused=self._unchanged(*known[member.key]))
+            if member.key in known
+            else member
             for member in request.members
         )
         return replace(request, members=tuple(members))
 
     def tick(self, now: float) -> bool:
         """Forget what has lapsed, and say whether a job may now try again."""
-        lapsed = [uid for uid, (_, until) in self._unoffered.items() if until < now]
+        oldest = now - OFFER_SECONDS
+        self._changed = {node: when for node, when in self._changed.items() if when > oldest}
+        lapsed = [uid for uid, (_, when) in self._unoffered.items() if when < oldest]
         for uid in lapsed:
             del self._unoffered[uid]
         for job_id, timeout in list(self._timeouts.items()):
@@ -76,3 +82,11 @@ class Setbacks:
                 self._timeouts[job_id] = replace(timeout, until=0)
                 lapsed.append(job_id)
         return bool(lapsed)
+
+    def _unchanged(self, nodes: frozenset[str], since: float) -> frozenset[str]:
+        """An offer says nothing about a node that has been healed or freed since."""
+        return frozenset(node for node in nodes if self._changed.get(node, 0) < since)
+
+    def _node_changed(self, node: str) -> None:
+        if self._unoffered:
+            self._changed[node] = time.time()

@@ -14,7 +14,7 @@ HALF_FULL = run(cluster(node("a"), node("b")), "ns/old", {"a": range(8)})
 
 def verdicts(*candidates, running=()):
     rivals = {each.id: each for each in running}
-    return list(review(candidates, HALF_FULL, lambda _: (rivals, {}), DEFAULT))
+    return list(review(candidates, HALF_FULL, (rivals, {}), DEFAULT))
 
 
 def waiting(name, *chips, priority=0, **fields):

@@ -1,6 +1,6 @@
 """What to do for waiting jobs, taken in their turn: preempt, hold nodes, or just say why."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from npu_core.nodes import Hold, Node, occupy
@@ -36,10 +36,10 @@ Rivals = tuple[Mapping[str, Running], Mapping[str, int]]  # with the disruptions
 def review(
     candidates: Iterable[Candidate],
     nodes: Mapping[str, Node],
-    rivals: Callable[[int], Rivals],
+    rivals: Rivals,
     policy: Policy,
 ) -> Iterator[Verdict]:
-    """`candidates` come by priority, then age. `rivals` gives the running jobs below a priority.
+    """`candidates` come by priority, then age. `rivals` are the jobs that may be preempted.
 
     The review ends at a preemption, since that changes what all later jobs can have.
     """
@@ -59,7 +59,7 @@ def review(
             continue
         refused[key], verdict = answer, Verdict(candidate, answer)
         if candidate.may_preempt and not answer.permanent and key not in powerless:
-            if found := choose_victims(request, nodes, *rivals(request.priority), policy):
+            if found := choose_victims(request, nodes, *rivals, policy):
                 layout = {p.member.rank: p.node for p in found.plan.placements if p.chips}
                 yield Verdict(candidate, answer, found.victims, held_chips(found.plan), layout)
                 return

@@ -13,7 +13,8 @@ from npu_cluster.mirror import Mirror
 log = logging.getLogger(__name__)
 
 LEAST_REST_SECONDS = 0.1
-# A round on a large cluster is costly, and fault recovery shares the thread.
+LONGEST_REST_SECONDS = 10.0
+# A round on a large cluster is costly, and fault recovery shares the core.
 REST_FACTOR = 8
 
 
@@ -29,11 +30,12 @@ async def in_rounds(
                 await stirred.wait()
         await mirror.until_ready()
         stirred.clear()
-        started = time.thread_time()
+        started = time.process_time()
         try:
             await work()
         except (ApiError, StateError) as error:
             log.warning("will try again: %s", error)
         except Exception:  # fault recovery must outlive a fault here
             log.exception("a round of %s failed", work.__qualname__)
-        await asyncio.sleep(max(LEAST_REST_SECONDS, REST_FACTOR * (time.thread_time() - started)))
+        rest = REST_FACTOR * (time.process_time() - started)
+        await asyncio.sleep(min(max(rest, LEAST_REST_SECONDS), LONGEST_REST_SECONDS))

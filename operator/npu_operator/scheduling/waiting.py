@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
 
 from prometheus_client import Gauge
 
@@ -49,21 +48,27 @@ class Usher:
         for memory in (self._refused_since, self._fitting_since, self._hold_ends):
             for job_id in memory.keys() - waiters.keys():
                 del memory[job_id]
-        entitled = set()
-        if waiters:
-            rivals = cache(partial(rivals_below, self._mirror))
-            candidates = list(self._candidates(waiters, now))
-            verdicts = list(review(candidates, self._mirror.nodes(), rivals, self._context.policy))
-            for verdict in verdicts:
-                waiter = waiters[verdict.candidate.request.job]
+        candidates = list(self._candidates(waiters, now))
+        entitled = {candidate.request.job for candidate in candidates}
+        for verdict in await self._review(candidates):
+            waiter = waiters[verdict.candidate.request.job]
+            if verdict.refusal and not verdict.chips:
+                entitled.discard(waiter.job.id)
+            if waiter.pod.uid in self._mirror.jobs.waiting[waiter.job.id]:
                 await self._carry_out(waiter, verdict, now)
-                if verdict.chips or not verdict.refusal:
-                    entitled.add(waiter.job.id)
-            entitled.update(c.request.job for c in candidates[len(verdicts) :])
         for job_id, hold in list(self._mirror.inventory.holds.items()):
             lapsed = hold.reason == "waiting" and not hold.victims and job_id not in entitled
             if lapsed and (job := self._mirror.jobs.get(job_id)):
                 await self._store.set_hold(job, None)
+
+    async def _review(self, candidates: list[Candidate]) -> list[Verdict]:
+        """In a thread: on a large cluster it takes seconds, which a fault should not wait for."""
+        if not candidates:
+            return []
+        top = max((c.request.priority for c in candidates if c.may_preempt), default=None)
+        rivals = ({}, {}) if top is None else rivals_below(self._mirror, top)
+        verdicts = review(candidates, dict(self._mirror.nodes()), rivals, self._context.policy)
+        return await asyncio.to_thread(lambda: list(verdicts))
 
     def _candidates(self, waiters: dict[str, Waiter], now: float) -> Iterator[Candidate]:
         """Those for which a plan is worth making. The others are told why here."""

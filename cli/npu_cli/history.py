@@ -75,33 +75,23 @@ def _incident(record: "Record") -> dict[str, Any]:
 
 
 def _show(summary: dict[str, Any]) -> None:
-    from npu_core.text import printable
-    from rich.table import Table
-
-    console, name = common.console(), f"{summary['namespace']}/{summary['name']}"
+    name = f"{summary['namespace']}/{summary['name']}"
     if not summary["incidents"]:
-        console.print(f"{name} has had no incident.")
+        common.say(f"{name} has had no incident.")
         return
     counts = f"fault restarts: {summary['restarts']}, retries spent: {summary['retriesSpent']}"
-    console.print(f"{name} ({counts})", style="bold")
-    table = Table(box=None, pad_edge=False)
-    for heading in ("detected (UTC)", "cause", *STAGES, "outcome", "where"):
-        table.add_column(heading.upper(), overflow="fold")
+    common.say(f"{name} ({counts})")
     for incident in summary["incidents"]:
         start = incident["detected"] or 0
-        table.add_row(
-            datetime.fromtimestamp(start, UTC).strftime("%m-%d %H:%M:%S"),
-            incident["cause"],
-            *(f"+{incident[s] - start:.1f}s" if incident[s] else "-" for s in STAGES),
-            printable(incident["outcome"]),
-            printable(_where(incident)),
-        )
-    console.print(table, "")
+        when = datetime.fromtimestamp(start, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+        stages = [f"{stage} +{incident[stage] - start:.1f}s" for stage in STAGES if incident[stage]]
+        common.say(f"  {when}  {incident['cause']}: {incident['outcome']}")
+        common.say(f"    {', '.join(['detected', *stages])}")
+        if incident["pods"]:
+            common.say(f"    {_where(incident)}")
 
 
 def _where(incident: dict[str, Any]) -> str:
-    if not incident["pods"]:
-        return "-"
     first, more = incident["pods"][0], len(incident["pods"]) - 1 + incident["morePods"]
     text = f"{first['pod']} on {first['node']}" + (
         f": {first['detail']}" if first["detail"] else ""

@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from npu_cli import config, daemons, demo, explain, history, plan, rebalance, sandbox, status
+from npu_cli import (
+    config,
+    daemons,
+    demo,
+    explain,
+    history,
+    plan,
+    rebalance,
+    sandbox,
+    simulate,
+    status,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -35,6 +46,7 @@ for view in (status.status, explain.explain, history.history, plan.plan, rebalan
     app.command(rich_help_panel="Look")(view)
 app.add_typer(config.app, name="config", rich_help_panel="Look")
 app.command(rich_help_panel="Try")(demo.demo)
+app.command(rich_help_panel="Try")(simulate.simulate)
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Try")
 
 

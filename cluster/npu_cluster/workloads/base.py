@@ -41,7 +41,8 @@ class Adapter:
 
 
 def count(value: object, default: int = 1) -> int:
-    return value if isinstance(value, int) and value >= 0 else default
+    number = whole_number(str(value), digits=10)
+    return number if number >= 0 else default
 
 
 def ordinal(pod: Pod) -> int:

@@ -93,6 +93,7 @@ def test_silent_expired_and_throttled_requests_are_survived(cluster, traffic):
 
     traffic.silence_watches()
     cluster.wait(lambda: not ready(cluster, "extender"), "the silence to be noticed", timeout=6)
+    cluster.stays(lambda: not ready(cluster, "extender"), 1, "unreadiness on a mute connection")
     assert cluster.metric("extender", "npusched_data_age_seconds", source="pods") > 1
     traffic.restore()
     cluster.wait(lambda: ready(cluster, "extender"), "the watches to resume")

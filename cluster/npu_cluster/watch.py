@@ -103,24 +103,26 @@ class Watch:
         return bool(version)
 
     async def _follow(self) -> None:
+        # A connection that opens may still be mute. After a failure, a short watch proves it.
+        timeout = 1 if self.problem else self._timeout
         params = {
             **self._selectors,
             "watch": "1",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": str(self._timeout),
+            "timeoutSeconds": str(timeout),
         }
         # The server ends each watch on time, so a longer silence means a dead connection.
-        limit = aiohttp.ClientTimeout(connect=10, sock_read=self._timeout + SILENCE_MARGIN_SECONDS)
+        limit = aiohttp.ClientTimeout(connect=10, sock_read=timeout + SILENCE_MARGIN_SECONDS)
         path = self._resource.path(self._namespace)
         async with self._api.open("GET", path, limit, params=params) as response:
-            self.problem, rest = "", b""
+            rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in filter(None, lines):
                     self._on_event(orjson.loads(line))
-                self.heard = time.monotonic()
-        self.heard = time.monotonic()
+                self.problem, self.heard = "", time.monotonic()
+        self.problem, self.heard = "", time.monotonic()
 
     def _on_event(self, event: Json) -> None:
         item = event["object"]

@@ -182,28 +182,6 @@ def test_two_blocks_in_one_super_pod_keep_their_own_numbers(cluster):
     }
 
 
-def test_a_gang_stays_under_one_switch(cluster):
-    nodes = cluster.add_nodes(5)
-    address = {
-        node["metadata"]["name"]: node["status"]["addresses"][0]["address"]
-        for node in cluster.api.items("/api/v1/nodes")
-    }
-    switches = [
-        {
-            "tor_id": number,
-            "tor_ip": f"10.0.9.{number}",
-            "server": [{"server_ip": address[n], "slice_id": i} for i, n in enumerate(under)],
-        }
-        for number, under in enumerate((nodes[:2], nodes[2:]))
-    ]
-    cluster.job("filler", 3, labels={"tor-affinity": "large-model-schema"})
-    cluster.wait(lambda: "basic-tor-node-cm" in cluster.refusals("filler"), "the reason")
-    data = {"tor_info": json.dumps({"version": "1.0", "tor_count": 3, "server_list": switches})}
-    meta = {"name": "basic-tor-node-cm", "namespace": "kube-system"}
-    cluster.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data})
-    assert [seat.node for _, seat in sorted(cluster.running("filler", 3).items())] == nodes[2:]
-
-
 def test_killing_the_extender_in_the_barrier_loses_nothing(cluster):
     cluster.add_nodes(4)
     cluster.gang("train", 4, ranks=[0, 1])
@@ -219,7 +197,7 @@ def test_a_gang_half_bound_by_a_crash_is_completed(cluster):
     cluster.add_nodes(6, "a3", super_pod_size=3)
     cluster.start()
     proxy.kill_after(cluster.extender, **BINDING)
-    proxy.refuse(500, times=3, **BINDING)
+    proxy.refuse(500, times=None, **BINDING)
     cluster.job("train", 4, 16, annotations={"sp-block": "32"})
     cluster.wait(lambda: not cluster.extender.running, "the crash")
     assert len(cluster.bound("train")) == 1

@@ -7,6 +7,7 @@ from npu_operator.scheduling.pod_groups import PodGroups
 from npu_operator.scheduling.pressure import PressureLabels
 from npu_operator.scheduling.rebalancing import Rebalancer
 from npu_operator.scheduling.rollback import Rollback
+from npu_operator.scheduling.switches import SwitchMap
 from npu_operator.scheduling.waiting import Usher
 
 
@@ -14,5 +15,5 @@ async def run(context: Context) -> None:
     if context.dry_run:
         return  # another scheduler places the jobs, and only its restarts are being compared
     async with asyncio.TaskGroup() as tasks:
-        for part in (Usher, Rollback, PodGroups, PressureLabels, Rebalancer):
+        for part in (Usher, Rollback, PodGroups, PressureLabels, Rebalancer, SwitchMap):
             tasks.create_task(part(context).run())

@@ -2,7 +2,6 @@
 
 import json
 import time
-from pathlib import Path
 
 import pytest
 
@@ -21,7 +20,6 @@ SETTINGS = {
 FORCE = {"fault-scheduling": "force"}
 GRACE = {"fault-scheduling": "grace"}
 STUBBORN = {"sandbox.npusched.io/terminate-seconds": "never"}
-EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 @pytest.fixture(autouse=True)
@@ -276,19 +274,6 @@ def test_a_queued_job_is_restarted_without_suspending_it(cluster):
     cluster.nodes.fault(before[0].node, "chip", 0)
     cluster.running("train", 2, replacing=before, timeout=9)
     assert cluster.get(job)["metadata"]["generation"] == 1
-
-
-@pytest.mark.parametrize(
-    "kind",
-    ["statefulset", "volcano-job", "ascend-job", "pytorch-job", "jobset", "leader-worker-set"],
-)
-def test_other_kinds_come_back(cluster, kind):
-    cluster.standins()
-    cluster.add_nodes(3)
-    cluster.apply(EXAMPLES / f"{kind}.yaml")
-    before = cluster.running("", 2)
-    cluster.nodes.fault(before[1].node, "node")
-    assert cluster.running("", 2, replacing=before)[0].node == before[0].node
 
 
 def test_bare_pods_are_deleted_and_their_fault_stays_on_record(cluster):

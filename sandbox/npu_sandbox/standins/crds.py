@@ -4,6 +4,7 @@ from npu_sandbox.client import Client, path_of
 
 POD_GROUP = ("scheduling.volcano.sh/v1beta1", "PodGroup")
 VOLCANO_JOB = ("batch.volcano.sh/v1alpha1", "Job")
+VOLCANO_COMMAND = ("bus.volcano.sh/v1alpha1", "Command")
 ASCEND_JOB = ("mindxdl.gitee.com/v1", "AscendJob")
 PYTORCH_JOB = ("kubeflow.org/v1", "PyTorchJob")
 JOB_SET = ("jobset.x-k8s.io/v1alpha2", "JobSet")
@@ -16,6 +17,7 @@ SHORT_NAMES = {
     JOB_SET: ["js"],
     LEADER_WORKER_SET: ["lws"],
     POD_GROUP: ["pg"],
+    VOLCANO_COMMAND: [],
 }
 
 

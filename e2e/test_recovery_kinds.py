@@ -1,0 +1,63 @@
+"""Restarting, stopping and shrinking the kinds of workload other than a batch Job."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SPENT = {"fault-retry-times": "-1"}
+
+
+@pytest.fixture(autouse=True)
+def controllers(cluster):
+    cluster.standins()
+    cluster.configure({"restarts": {"shrinkAfterSeconds": 1}})
+
+
+def start(cluster, kind, nodes, **options):
+    """Run the example, with these annotations in place of its labels of the same name."""
+    cluster.add_nodes(nodes)
+    *others, workload = yaml.safe_load_all((EXAMPLES / f"{kind}.yaml").read_text())
+    meta = workload["metadata"]
+    meta["labels"] = {key: value for key, value in meta["labels"].items() if key not in options}
+    meta["annotations"] = meta.get("annotations", {}) | options
+    return cluster.apply(yaml.safe_dump_all([*others, workload]))[-1], cluster.running("", 2)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["statefulset", "volcano-job", "ascend-job", "pytorch-job", "jobset", "leader-worker-set"],
+)
+def test_it_comes_back(cluster, kind):
+    _, before = start(cluster, kind, 3)
+    cluster.nodes.fault(before[1].node, "node")
+    assert cluster.running("", 2, replacing=before)[0].node == before[0].node
+
+
+# The pods of the other kinds restart their containers in place, and never end as Failed.
+@pytest.mark.parametrize("kind", ["pytorch-job", "jobset"])
+def test_a_spent_budget_frees_its_chips(cluster, kind):
+    _, before = start(cluster, kind, 2, **SPENT)
+    cluster.finish(before[1].pod)
+    cluster.wait(lambda: cluster.events(reason="RetriesExhausted"), "the Event")
+    cluster.job("next", 2)
+    cluster.running("next", 2)
+
+
+def test_a_spent_volcano_job_is_sent_one_abort(cluster):
+    job, before = start(cluster, "volcano-job", 2, **SPENT)
+    cluster.finish(before[1].pod)
+    commands = f"/apis/bus.volcano.sh/v1alpha1/namespaces/{cluster.namespace}/commands"
+    (command,) = cluster.wait(lambda: cluster.api.items(commands), "the Command")
+    assert (command["action"], command["target"]["uid"]) == ("AbortJob", job["metadata"]["uid"])
+    cluster.api.patch(f"{cluster.path(job)}/status", {"status": {"state": {"phase": "Aborted"}}})
+    cluster.wait(lambda: not cluster.state("volcano-job")["halting"], "the halt to be seen")
+    assert len(cluster.api.items(commands)) == 1
+
+
+@pytest.mark.parametrize("kind", ["statefulset", "volcano-job"])
+def test_an_elastic_one_comes_back_smaller(cluster, kind):
+    _, before = start(cluster, kind, 2, **{"elastic-scheduling": "on"})
+    cluster.nodes.fault(before[1].node, "node")
+    assert cluster.running("", 1, replacing=before)[0].node == before[0].node

@@ -18,6 +18,7 @@ SHARES = "npusched.io/shares"
 KIND = "npusched.io/hardware"
 GANG_BIND = "npusched.io/gang-bind"
 WAKE = "npusched.io/woken"
+NOMINATED = "npusched.io/nominated"
 
 FORMAT_VERSION = "1"
 MAX_CHIP_ID = 1023

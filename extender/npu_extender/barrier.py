@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from npu_cluster.mirror import Mirror
 from npu_cluster.requests import shortfall
@@ -11,6 +12,8 @@ from npu_extender.claims import Claim, Claims, Slot
 from npu_extender.metrics import Metrics
 from npu_extender.setbacks import Setbacks
 from npu_extender.validity import lapsed
+
+REPLY_DELAY_SECONDS = 5.0
 
 
 class Barrier:
@@ -38,7 +41,13 @@ class Barrier:
         arrival = slot.arrival
         self._commit_if_whole(claim)
         done, _ = await asyncio.wait([arrival], timeout=self._limits.max_seconds)
-        return arrival.result() if done else "the Binding could not be written in time"
+        error = arrival.result() if done else "the Binding could not be written in time"
+        if claim.planned and not error:
+            # kube-scheduler writes an Event on each reply, which would slow the other Bindings.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(REPLY_DELAY_SECONDS):
+                    await claim.over.wait()
+        return error
 
     def expire(self, now: float) -> None:
         for claim in self._claims:

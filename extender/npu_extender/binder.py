@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.5
 # Each needs a connection, and its TLS handshake costs the API server more than a Binding does.
-WRITERS = 32
+WRITERS = 64
 
 
 class Binder:

@@ -22,6 +22,7 @@ class Slot:
     pod: str = ""  # its UID, once the pod exists
     answered: bool = False  # `filter` has named the node, so kube-scheduler is heading there
     arrival: asyncio.Future[str] | None = None  # the held `bind` call; its result is the error
+    nominated: bool = False
     wakes: int = 0
     next_wake: float = 0.0
 
@@ -41,6 +42,7 @@ class Claim:
     started: float = field(default_factory=time.time)
     committed: bool = False  # its Bindings are being written
     arrived: int = 0
+    over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 def same_needs(one: Shape, other: Shape) -> bool:
@@ -125,6 +127,7 @@ class Claims:
         claims = self._by_job.get(claim.request.job, {})
         if claim in claims:
             del claims[claim]
+            claim.over.set()
             if not claims:
                 del self._by_job[claim.request.job]
             for listener in self.ended:

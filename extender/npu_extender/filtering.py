@@ -129,7 +129,7 @@ class Filter:
             raise Busy(f"pod {pod.name} is being bound")
         if gang and not slot and not gang.committed and not pod.problem:
             slot = self._claims.seat(gang, pod)
-        if slot and slot.claim.planned and self._still_good(slot, offered):
+        if slot and (slot.claim.planned or slot.nominated) and self._still_good(slot, offered):
             slot.answered = True
             return Verdict([slot.placement.node])
         if gang and not whole_offer:

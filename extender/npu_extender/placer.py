@@ -1,7 +1,7 @@
 """Turns waiting pods into claims. Nothing here awaits, so each check and claim is atomic."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from npu_cluster.mirror import Mirror
@@ -91,7 +91,7 @@ class Placer:
                 return answer
         return self.plan(replace(request, members=(first, *others)))
 
-    def rank(self, request: Request, pod: Pod, offered: Sequence[str]) -> Ranking:
+    def rank(self, request: Request, pod: Pod, offered: Collection[str]) -> Ranking:
         """Rank the offered nodes for a lone pod or, from a large offer, the best of them."""
         nodes, shape = self._mirror.nodes(), pod.shape
         plain = not (shape.group or shape.anti_affinity or request.layout or request.avoid)

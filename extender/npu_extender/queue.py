@@ -12,6 +12,7 @@ from npu_cluster.waiting import Waiter, WaitingList, likeness
 from npu_core.jobs import Pod
 from npu_core.plans import Refusal
 from npu_extender.claims import Claim, Claims
+from npu_extender.nominations import Nominator
 from npu_extender.placer import Placer
 
 log = logging.getLogger(__name__)
@@ -24,8 +25,15 @@ class Queue:
     """kube-scheduler ignores ConfigMaps, and retries refused pods in no useful order."""
 
     def __init__(
-        self, api: Api, mirror: Mirror, settings: Settings, claims: Claims, placer: Placer
+        self,
+        api: Api,
+        mirror: Mirror,
+        settings: Settings,
+        claims: Claims,
+        placer: Placer,
+        nominator: Nominator,
     ) -> None:
+        self._nominator = nominator
         self._api, self._mirror, self._claims, self._placer = api, mirror, claims, placer
         self.schedulers = set(settings.scheduler_names)  # those known to call us
         self._refused: set[str] = set()
@@ -75,6 +83,8 @@ class Queue:
         now = time.time()
         for slot in claim.slots.values():
             pod = self._mirror.jobs.pods.get(slot.pod)
+            if pod and claim.planned and self._nominator.nominate(slot):
+                slot.next_wake = now + WAKE_AGAIN_SECONDS
             if pod and not slot.answered and now >= slot.next_wake and self._is_refused(pod):
                 slot.next_wake = now + WAKE_AGAIN_SECONDS * 2**slot.wakes
                 slot.wakes += 1

@@ -6,18 +6,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from npu_core.placement.rebalance import fragmentation
-
 from npu_cluster.api import Api, ApiError, Json
 from npu_cluster.mirror import Mirror
 from npu_cluster.objects import dig
 from npu_cluster.settings import Settings
 from npu_core.jobs import Pod
+from npu_core.placement.rebalance import fragmentation
 from npu_extender.barrier import Barrier
 from npu_extender.binder import Binder
 from npu_extender.claims import Claims, Slot
 from npu_extender.filtering import Busy, Filter
 from npu_extender.metrics import Metrics
+from npu_extender.nominations import Nominator
 from npu_extender.placer import Placer
 from npu_extender.protocol import Bind, Offer, filter_result
 from npu_extender.queue import Queue
@@ -42,7 +42,8 @@ class Service:
         self._draining = False
         self.claims = claims = Claims(mirror)
         self._placer = placer = Placer(mirror, settings, claims, metrics)
-        self._queue = Queue(api, mirror, settings, claims, placer)
+        self._nominator = Nominator(api, mirror, settings, claims, placer)
+        self._queue = Queue(api, mirror, settings, claims, placer, self._nominator)
         self._filter = Filter(mirror, settings, claims, placer, self._queue)
         self._binder = Binder(api, mirror, settings, claims, problem)
         self._barrier = Barrier(mirror, settings, claims, placer.setbacks, self._binder, metrics)
@@ -54,9 +55,9 @@ class Service:
         names = offer.names()
         pod = await self._meet(offer.pod)
         nominated = names == [dig(offer.pod, "status", "nominatedNodeName")]
-        return filter_result(
-            offer, names, self._filter.filter(pod, names, whole_offer=not nominated)
-        )
+        verdict = self._filter.filter(pod, names, whole_offer=not nominated)
+        self._nominator.note(pod, names, whole_offer=not nominated)
+        return filter_result(offer, names, verdict)
 
     async def prioritize(self, offer: Offer) -> list[Json]:
         names = offer.names()
@@ -97,10 +98,11 @@ class Service:
                     log.exception("could not serve the queue")
 
     async def _serve_queue(self) -> None:
-        if not self._problem() and self._queue.due():
+        if not self._problem() and (self._queue.due() or self._nominator.due):
             with suppress(ApiError):  # the next tick tries again
                 await self._filter.catch_up()
                 self._queue.serve()
+                self._nominator.look_ahead(self._queue.schedulers)
 
     async def _keep_time(self) -> None:
         while True:
@@ -115,6 +117,7 @@ class Service:
                 self._queue.try_all_again()
             for claim in self.claims:
                 self._queue.wake_absent(claim)
+            self._nominator.withdraw_stale()
 
     def drain(self) -> None:
         """Let gangs that are being written finish. The next extender plans the others again."""

@@ -39,6 +39,9 @@ class Claims(Section):
     ttl_seconds: float = Field(60, ge=1)
     """How long a pod keeps the chips that `filter` chose for it when no `bind` follows."""
 
+    nominate_from_nodes: int = Field(1000, ge=0)
+    """From this many nodes, queued pods get a `nominatedNodeName`, which is faster. 0 is never."""
+
 
 class Queue(Section):
     hold_after_seconds: float = Field(2, ge=0)

@@ -1,6 +1,7 @@
 """The latest health reports of each node, from per-node ConfigMaps or ClusterD's shards."""
 
 import logging
+import math
 import re
 from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
@@ -63,6 +64,7 @@ class HealthIndex:
         self._shards: dict[str, set[tuple[str, str]]] = {}
         self._missing: dict[tuple[str, str], float] = {}
         self._stale: set[str] = set()
+        self._next_lapse = math.inf  # no fresh report goes stale before this
 
     def devices(self, node: str) -> Devices | None:
         report = self._reports.get(("device", node))
@@ -110,6 +112,9 @@ class HealthIndex:
             if now - since > RESHUFFLE_SECONDS:
                 del self._missing[key]
                 self._set(key, None, now)
+        if now <= self._next_lapse:
+            return
+        self._next_lapse = math.inf
         for (source, node), report in self._reports.items():
             if source == "device" and self._judge_age(node, report, now):
                 self._changed(node)
@@ -163,6 +168,8 @@ class HealthIndex:
         """Note whether the node's device data is stale, and say whether that is news."""
         updated = report.updated if isinstance(report, Devices) else 0
         stale = bool(updated) and now - updated > self._settings.max_age_seconds
+        if updated and not stale:
+            self._next_lapse = min(self._next_lapse, updated + self._settings.max_age_seconds)
         if stale == (node in self._stale):
             return False
         self._stale ^= {node}

@@ -12,7 +12,7 @@ from npu_cluster.objects import controller_of, dig, key_of, ref_to
 from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.assemble import Parts, assemble
 from npu_core.jobs import Job, Pod, Ref
-from npu_core.options import quoted
+from npu_core.options import OPTION_KEYS, quoted
 
 UID_LENGTH = 36
 LONGEST_CHAIN = 6
@@ -90,6 +90,14 @@ class JobIndex(Mapping[str, Job]):
 
     def pods_on(self, node: str) -> list[Pod]:
         return [self.pods[uid] for uid in self._on_node[node]]
+
+    def is_plain_pod(self, job_id: str) -> bool:
+        """Whether the job is one bare pod that sets no option, without the cost of building it."""
+        if len(members := self._members[job_id] if job_id not in self._anchor else ()) != 1:
+            return False
+        pod = self.pods[members[0]]
+        unmarked = OPTION_KEYS.isdisjoint(pod.labels) and OPTION_KEYS.isdisjoint(pod.annotations)
+        return unmarked and not pod.owner and job_id not in self.groups
 
     def top_owner(self, pod: Pod) -> Json | None:
         return self.owners.get(self._chain(pod.owner)[-1].uid) if pod.owner else None

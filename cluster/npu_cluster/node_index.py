@@ -129,7 +129,8 @@ class NodeIndex:
         name, health = machine.name, self.health(machine.name)
         devices = health.devices or Devices()
         pods = [pod for pod in self._jobs.pods_on(name) if not pod.finished]
-        tenants = [self._tenant(pod) for pod in pods]
+        known = {t.key: t for t in self._views[name].tenants} if name in self._views else {}
+        tenants = [self._tenant(pod, known.get(pod.uid)) for pod in pods]
         used = 0
         for tenant in tenants:
             used |= tenant.chips
@@ -165,10 +166,14 @@ class NodeIndex:
         tenants += self._claims_on.get(name, {}).values()
         return occupy(node, tenants) if tenants else node
 
-    def _tenant(self, pod: Pod) -> Tenant:
+    def _tenant(self, pod: Pod, known: Tenant | None) -> Tenant:
+        job = self._jobs.job_of[pod.uid]
+        # Each version of a pod has annotations of its own.
+        if known and known.annotations is pod.annotations and known.job == job:
+            return known
         return Tenant(
             key=pod.uid,
-            job=self._jobs.job_of[pod.uid],
+            job=job,
             shape=pod.shape,
             chips=pod.chips,
             template=pod.template,

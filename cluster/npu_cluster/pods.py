@@ -33,7 +33,7 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
     }
     node, phase = spec.get("nodeName") or "", status.get("phase") or "Pending"
     chips, template = 0, ""
-    if node and before and before.node:
+    if node and before and not before.gated:
         shape = before.shape  # fixed once bound
     else:
         shape, problem = read_shape(spec, namespace, labels, npu_resources)

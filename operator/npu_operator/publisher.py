@@ -69,6 +69,9 @@ class Publisher:
         if _put(self._histories, job_id, history):
             self._records.touch()
 
+    def lists(self, job_id: str) -> bool:
+        return job_id in self._budgets or job_id in self._histories
+
     def saw(self, name: str, version: str | None) -> None:
         """One of the ConfigMaps changed or, without a version, was deleted."""
         for config_map in self.config_maps:

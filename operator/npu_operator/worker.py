@@ -30,6 +30,8 @@ BLIND_SECONDS = 0.5
 RECHECK_SECONDS = 5.0
 # Each of a large gang's pods changes it, so it rests for a multiple of the time it took to judge.
 REST_FACTOR = 10
+# For a job that is still starting or wants no recovery, and has nothing under way.
+IDLE_REST_FACTOR = 50
 
 
 class Worker:
@@ -64,8 +66,9 @@ class Worker:
             self._queue.add(job_id)
 
     def _job_changed(self, job_id: str) -> None:
-        self._queue.add(job_id)
         state, before = self._store.get(job_id), self._evicting.pop(job_id, None)
+        if state or self._publisher.lists(job_id) or not self._mirror.jobs.is_plain_pod(job_id):
+            self._queue.add(job_id)
         if state and state.hold and state.hold.victims:
             self._evicting[job_id] = state.hold
             for victim in state.hold.victims if state.hold != before else ():
@@ -90,7 +93,9 @@ class Worker:
                     self._context.recorder.emit(job, "StateUnreadable", message)
                 return time.time() + RECHECK_SECONDS, 0.0
             decision = step(state, self._situation(job, state, owner), time.time(), self._rules)
-            rest = REST_FACTOR * (time.monotonic() - started)
+            calm = job.options.fault_scheduling == "off" or job_id in self._mirror.jobs.waiting
+            calm = calm and not (decision.state.incident or decision.state.hold)
+            rest = (IDLE_REST_FACTOR if calm else REST_FACTOR) * (time.monotonic() - started)
             self._reporter.warn(job, owner)
             if self._context.dry_run:
                 self._reporter.report(job, state, decision)

@@ -1,8 +1,9 @@
 """The measures that need no cluster, as rows."""
 
+import sys
 from collections.abc import Iterator
 
-from bench import planning
+from bench import packing, planning
 from bench.rows import Row
 
 
@@ -14,4 +15,13 @@ def planning_rows() -> Iterator[Row]:
 
 
 def packing_rows() -> Iterator[Row]:
-    yield from ()
+    found = packing.measure()
+    if "skipped" in found:
+        print(f"packing was skipped: {found['skipped']}", file=sys.stderr)
+        return
+    nodes, wait = found["nodes"], found["multi_node_wait_ratio"]
+    name = "packing: multi-node waiting against the reference's rules"
+    yield Row(name, nodes, wait, found["target"], detail=found["strategies"])
+    for rival, checks in found["no_worse_than"].items():
+        worse = [measure for measure, held in checks.items() if not held]
+        yield Row(f"packing: measures worse than {rival}", nodes, len(worse), 0, ", ".join(worse))

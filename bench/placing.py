@@ -38,6 +38,8 @@ def against_plain(rig: Rig, forms: Sequence[str], runs: int) -> Iterator[Row]:
             for form in forms:
                 start = rig.start(*_workload(form, rig.nodes, scheduler)[1:])
                 starts[form, scheduler].append(start)
+                if form == forms[-1]:
+                    rig.use()  # clearing is quicker with nobody watching
                 rig.clear(start.namespace)
     for form in forms:
         ours, plain = starts[form, OURS], starts[form, PLAIN]

@@ -20,6 +20,7 @@ ENDGAME_SECONDS = 600
 def main(
     seed: int = 1,
     seconds: Annotated[int, typer.Option(min=1, help="How long the trouble lasts.")] = 600,
+    nominate: Annotated[bool, typer.Option(help="Nominate nodes, as on a large cluster.")] = False,
     logs: Annotated[Path, typer.Option(help="Keep the processes' logs here.")] = Path(
         "build/chaos"
     ),
@@ -30,7 +31,7 @@ def main(
     try:
         with session(logs) as (sandbox, timeline), closing(Monitor(sandbox.api.endpoint)) as judge:
             chaos = Chaos(sandbox, timeline, judge, lambda line: print(line, file=sys.stderr))
-            outcome = chaos.run(seed, seconds)
+            outcome = chaos.run(seed, seconds, nominate)
     except SandboxError as error:
         sys.exit(str(error))
     print(json.dumps({"seed": seed, "seconds": seconds, **vars(outcome)}, indent=2))

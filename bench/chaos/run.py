@@ -50,8 +50,11 @@ class Chaos:
         logs = {name: sandbox.product.daemons[name].log for name in ("extender", "operator")}
         self._log_starts = {log: log.stat().st_size if log.exists() else 0 for log in logs.values()}
 
-    def run(self, seed: int, seconds: float) -> Outcome:
+    def run(self, seed: int, seconds: float, nominate: bool = False) -> Outcome:
+        """With `nominate`, the extender works as it does on a large cluster."""
+        setup = Setup(SETTINGS | {"claims": {"nominateFromNodes": int(nominate)}})
         self._prepare()
+        self._sandbox.product.run(setup)
         nodes = [node for pool in self._pools.values() for node in pool]
         began = time.monotonic()
         for step in script(seed, seconds, nodes):
@@ -60,7 +63,7 @@ class Chaos:
             self._play(step)
         self._note_deaths()
         self._sandbox.nodes.heal()
-        self._sandbox.product.run(Setup(SETTINGS))
+        self._sandbox.product.run(setup)
         self._outcome.jobs_at_end = len(self._jobs)
         self._drain()
         self._judge()
@@ -75,7 +78,6 @@ class Chaos:
         for name, value in PRIORITIES.items():
             kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
             self._sandbox.api.ensure({**kind, "metadata": {"name": name}, "value": value})
-        self._sandbox.product.run(Setup(SETTINGS))
 
     def _play(self, step: Step) -> None:
         processes, nodes = self._sandbox.processes.all, self._sandbox.nodes

@@ -10,7 +10,7 @@ from bench.chaos import jobs
 DAEMONS = ("extender", "operator", "kube-scheduler")
 FAULTS = ("chip", "chip", "chip", "chip-network", "node", "switch", "not-ready", "dead")
 # Mean seconds between two of a kind.
-ARRIVALS, FAULT_GAP, KILL_GAP, OUTAGE_GAP = 3.0, 5.0, 12.0, 75.0
+ARRIVALS, FAULT_GAP, KILL_GAP, OUTAGE_GAP = 2.0, 3.0, 10.0, 75.0
 
 
 @dataclass(frozen=True)

@@ -198,12 +198,14 @@ class Checker:
         old, self._states[meta["uid"]] = self._states.get(meta["uid"], state), state
         self._totals[job] = max(state["total"], self._totals.get(job, 0))
         incidents, retries = (state[key] - old[key] for key in ("total", "charged"))
-        if incidents not in (0, 1) or retries not in (0, 1) or state["charged"] > state["total"]:
+        # A crash that turns out to be a hardware fault gets its retry back.
+        allowed = (0, 1) if incidents else (-1, 0, 1)
+        if incidents not in (0, 1) or retries not in allowed or state["charged"] > state["total"]:
             counts = [
                 f"{each['charged']} retries for {each['total']} incidents" for each in (old, state)
             ]
             self._flag(3, f"{job} went from {counts[0]} to {counts[1]}")
-        if retries or (old is state and state["charged"]):
+        if retries > 0 or (old is state and state["charged"]):
             self._charges[job].append(int(meta["resourceVersion"]))
 
     def _check_records(self, jobs: Json) -> None:

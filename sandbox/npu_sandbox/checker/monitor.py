@@ -14,6 +14,7 @@ from npu_sandbox.errors import SandboxError
 from npu_sandbox.kubeconfig import Endpoint
 
 _MARKER = "sandbox-checker"
+_OUTAGE_SECONDS = 30.0
 
 
 class Monitor:
@@ -71,11 +72,15 @@ class Monitor:
 
     def _lookup(self, api_version: str, kind: str, namespace: str, name: str) -> Json | None:
         path = path_of(api_version, kind, namespace, name)
-        if time.time() > self._owners.get(path, (0, None))[0]:
+        # A pod's job is judged once, so an outage must not pass for a job without an owner.
+        give_up = time.time() + _OUTAGE_SECONDS
+        while time.time() > self._owners.get(path, (0, None))[0]:
             try:
                 self._owners[path] = (time.time() + 0.5, self._api.find(path))
             except (OSError, SandboxError):
-                self._owners.setdefault(path, (0, None))
+                if path in self._owners or time.time() > give_up:
+                    return self._owners.get(path, (0, None))[1]
+                time.sleep(0.1)
         return self._owners[path][1]
 
     async def _follow(self) -> None:

@@ -4,8 +4,13 @@ from collections.abc import Sequence
 
 from npu_core.jobs import Job
 from npu_core.recovery.situation import Notice
-from npu_core.recovery.state import Incident, JobState, Member
+from npu_core.recovery.state import PREEMPTED, REBALANCED, ROLLED_BACK, Incident, JobState, Member
 
+_EVICTIONS = {
+    PREEMPTED: "A job of higher priority needs its NPUs",
+    REBALANCED: "It is moving, to free whole rings or nodes",
+    ROLLED_BACK: "Only part of the gang could be bound",
+}
 _SCOPES = {"pods": "the affected pods", "block": "the affected blocks", "job": "the whole job"}
 
 BRAKED = Notice(
@@ -22,7 +27,7 @@ def describe(faulty: Sequence[Member]) -> str:
 
 def opened(job: Job, state: JobState, incident: Incident) -> Notice:
     manner = "by force" if incident.force else "gracefully"
-    why = describe(incident.faulty) if incident.is_fault else incident.cause
+    why = describe(incident.faulty) if incident.is_fault else _EVICTIONS[incident.cause]
     text = f"{why}. Stopping {_SCOPES[incident.scope]} {manner}."
     if incident.charged:
         text += f" Retries left: {state.remaining(job.options.retry_times)}."

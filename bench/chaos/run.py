@@ -63,6 +63,8 @@ class Chaos:
             self._play(step)
         self._note_deaths()
         self._sandbox.nodes.heal()
+        # A controller whose watch missed a pod's whole life waits five minutes to replace it.
+        self._sandbox.processes.all["kube-controller-manager"].restart()
         self._sandbox.product.run(setup)
         self._outcome.jobs_at_end = len(self._jobs)
         self._drain()

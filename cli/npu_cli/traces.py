@@ -33,9 +33,13 @@ def read_jobs(path: Path) -> list[TraceJob]:
     return jobs
 
 
+def _refuse_sum(row: Row, column: str) -> None:
+    if row.cells.get(column, "").lower().rstrip(":") in ("total", "totals", "sum"):
+        raise row.error(column, "looks like a sum of the other rows: remove the row")
+
+
 def _job(row: Row) -> TraceJob:
-    if row.cells.get("job_id", "").lower().rstrip(":") in ("total", "totals", "sum"):
-        raise row.error("job_id", "looks like a sum, not a job: remove the row")
+    _refuse_sum(row, "job_id")
     priority = row.whole("priority") if row.cells.get("priority") else 0
     npus = row.whole("num_npu", least=0)
     return TraceJob(row.moment("submission_time"), row.length("duration"), npus, priority)
@@ -49,6 +53,7 @@ def read_outages(path: Path) -> list[Outage]:
 
 
 def _outage(row: Row) -> Outage:
+    _refuse_sum(row, "node")
     start, end = row.moment("start"), row.moment("end")
     scope = row.cells.get("scope", "").lower() or "node"
     if not row.cells.get("node"):

@@ -96,3 +96,8 @@ def test_errors_are_one_line(saved):
     assert (result.exit_code, result.output.count("\n")) == (1, 1)
     assert "--nodes 2" in result.output
     assert "No such file" in invoke("absent.csv").output
+
+
+def test_a_row_of_totals_is_no_outage(saved):
+    with pytest.raises(TraceError, match="looks like a sum"):
+        read_outages(saved("node,start,end\nn1,10,20\nTotal,10,20\n"))

@@ -208,3 +208,10 @@ def test_a_replacement_waits_while_doomed_pods_of_its_gang_still_run():
     assert being_stopped(only_job(owner, pods=[old, new]), state)
     old["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
     assert not being_stopped(only_job(owner, pods=[old, new]), state)
+
+
+def test_an_old_pod_does_not_make_a_bare_gang_older():
+    old, new = (pod(name, labels={"npusched.io/gang": "g"}) for name in ("old", "new"))
+    old["metadata"]["creationTimestamp"] = "1970-01-01T00:00:10Z"
+    new["metadata"]["creationTimestamp"] = "1970-01-01T00:00:50Z"
+    assert only_job(pods=[old, new]).created == 50

@@ -40,7 +40,8 @@ def assemble(parts: Parts, npu_resources: Set[str], max_gang: int) -> Job:
         owner=ref,
         pod_group=dig(parts.group, "metadata", "name") or "",
         priority=max((pod.priority for pod in pods), default=0),
-        created=created or min((pod.created for pod in pods), default=0.0),
+        # By its newest pod, or relabelling an old one would move a gang ahead of others' holds.
+        created=created or max((pod.created for pod in pods), default=0.0),
     )
     try:
         return _fill(job, parts, npu_resources, max_gang)

@@ -73,6 +73,8 @@ def test_an_api_server_outage_is_survived(cluster):
     cluster.wait(lambda: not any(ready(cluster, each) for each in daemons), "/readyz to fail")
     assert all(Client(cluster.url(each)).get("/healthz") for each in daemons)
     cluster.plane.apiserver.start()
+    # Left alone, the controllers would spend up to a minute reconnecting, also in later tests.
+    cluster.sandbox.processes.all["kube-controller-manager"].restart()
     cluster.wait(lambda: all(ready(cluster, each) for each in daemons), "/readyz to pass")
     assert cluster.layout("train") == before
     cluster.nodes.fault(before[0].node, "chip", 3)

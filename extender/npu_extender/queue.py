@@ -64,6 +64,7 @@ class Queue:
         if not self._waiting.in_order(skip=self._claims.__contains__):
             self._retry.clear()
             return False
+        self._retry = {job_id for job_id in self._retry if job_id in self._waiting}
         return bool(self._retry) or self._served_at != self._placer.openings.count()
 
     def serve(self) -> None:

@@ -10,7 +10,7 @@ from prometheus_client import Gauge
 from npu_cluster.disruption import rivals_below, running_pods
 from npu_cluster.requests import obstacle, releasing, shortfall
 from npu_cluster.waiting import Waiter, WaitingList
-from npu_core.jobs import Job
+from npu_core.jobs import Job, Pod
 from npu_core.nodes import Hold
 from npu_core.queueing import Candidate, Verdict, review
 from npu_operator.context import Context
@@ -33,12 +33,18 @@ class Usher:
         self._hold_ends: dict[str, float] = {}
         self._gauge = Gauge("npusched_waiting_jobs", "Jobs that wait", registry=context.registry)
         context.mirror.job_listeners.append(self._job_changed)
+        context.mirror.pod_listeners.append(self._pod_changed)
 
     async def run(self) -> None:
         await in_rounds(self._mirror, self._round, self._stirred, ROUND_SECONDS)
 
     def _job_changed(self, job_id: str) -> None:
-        if job_id in self._mirror.jobs.waiting:
+        if job_id in self._list:
+            self._stirred.set()
+
+    def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
+        """A job that starts without being refused is worth no round."""
+        if after and after.unschedulable:
             self._stirred.set()
 
     async def _round(self) -> None:

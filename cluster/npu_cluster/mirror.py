@@ -22,7 +22,7 @@ from npu_cluster.settings import Settings
 from npu_cluster.shapes import uses_npus
 from npu_cluster.state_index import StateIndex
 from npu_cluster.watch import Handler, Watch
-from npu_cluster.workloads import ADAPTERS, adapter_for
+from npu_cluster.workloads import ADAPTERS, adapter_for, schedulers_of
 from npu_cluster.workloads.assemble import seat_of
 from npu_core.health import Health
 from npu_core.jobs import Job, Pod
@@ -129,10 +129,7 @@ class Mirror:
 
     def names_us(self, pods: Sequence[Pod], owner: Json | None) -> bool:
         """Whether the pods, or without any their owner, name a scheduler in the settings."""
-        named = {pod.scheduler for pod in pods} or set(_schedulers(dig(owner, "spec")))
-        if not named and owner:
-            volcanic = owner["apiVersion"].startswith(("batch.volcano.sh/", "mindxdl.gitee.com/"))
-            named = {"volcano" if volcanic else "default-scheduler"}
+        named = {pod.scheduler for pod in pods} or (schedulers_of(owner) if owner else set())
         return not named.isdisjoint(self._settings.scheduler_names)
 
     def expects_pods(self, owner: Json | None) -> bool:
@@ -291,13 +288,3 @@ class Mirror:
         self.inventory.touch(name)
         for listener in self.health_listeners:
             listener(name)
-
-
-def _schedulers(value: object) -> Iterator[str]:
-    """Every scheduler that a workload names, at whatever depth its kind keeps that."""
-    if isinstance(value, dict):
-        if name := value.get("schedulerName"):
-            yield str(name)
-        value = list(value.values())
-    for part in value if isinstance(value, list) else ():
-        yield from _schedulers(part)

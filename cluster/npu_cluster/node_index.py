@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
-from npu_cluster import annotations as keys
 from npu_cluster.health_index import HealthIndex
 from npu_cluster.job_index import JobIndex
 from npu_cluster.machines import Machine
@@ -181,7 +180,6 @@ class NodeIndex:
             labels=pod.labels,
             annotations=pod.annotations,
             terminating=pod.terminating,
-            admitted=keys.REAL in pod.annotations,
         )
 
 

@@ -41,7 +41,6 @@ class Tenant:
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)  # Huawei's and ours only
     terminating: bool = False
-    admitted: bool = True  # False until the device plugin has written `AscendReal`
 
 
 @dataclass(frozen=True, slots=True)

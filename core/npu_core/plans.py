@@ -64,7 +64,6 @@ class Request:
             self.namespace,
             member.labels,
             placement.annotations,
-            admitted=False,
         )
 
 

@@ -50,6 +50,8 @@ def against_plain(rig: Rig, forms: Sequence[str], runs: int) -> Iterator[Row]:
             LIMITS[form].get(rig.nodes),
             [start.seconds for start in ours],
             [start.seconds for start in plain],
+            running_ours=[round(start.until_running, 2) for start in ours],
+            running_baseline=[round(start.until_running, 2) for start in plain],
             cpu_ours=[start.cpu for start in ours],
             cpu_baseline=[start.cpu for start in plain],
         )

@@ -33,6 +33,7 @@ class Start:
 
     namespace: str
     seconds: float
+    until_running: float
     cpu: dict[str, float]  # seconds, by process
     writes: Counter[str]  # ours, by verb and resource
 
@@ -91,14 +92,16 @@ class Rig:
     def start(self, manifests: Sequence[Json], count: int) -> Start:
         self.settle()
         self.writes()
-        before = self._cpu()
+        before, machine = self._cpu(), usage.machine_cpu_seconds()
         pods = self.pods(namespace := self.submit(manifests))
         self.wait(lambda: len(pods.bound) >= count, f"{count} pods to be bound")
         cpu = {name: round(used - before[name], 2) for name, used in self._cpu().items()}
+        cpu["other work"] = round(usage.machine_cpu_seconds() - machine - sum(cpu.values()), 2)
         seconds = max(pods.bound.values()) - min(pods.created.values())
         self.wait(lambda: len(pods.running) >= count, f"{count} pods to run")
+        running = time.monotonic() - min(pods.created.values())
         self.settle()
-        return Start(namespace, seconds, cpu, self.writes())
+        return Start(namespace, seconds, running, cpu, self.writes())
 
     def clear(self, namespace: str) -> None:
         for kind in _OWNERS:

@@ -34,8 +34,9 @@ def rows_of(placements: Iterable["Placement"], nodes: Mapping[str, "Node"]) -> l
 
 
 def show_rows(rows: list[dict[str, Any]]) -> None:
-    from npu_core.text import printable
     from rich.table import Table
+
+    from npu_core.text import printable
 
     titles = {"rank": "rank", "node": "node", "superPod": "super-pod", "block": "block"}
     columns = [key for key in titles if any(row[key] is not None for row in rows)]

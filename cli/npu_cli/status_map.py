@@ -4,12 +4,12 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from npu_core.text import printable
 from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from npu_cluster.api import Json
+from npu_core.text import printable
 
 MARKS = {
     "free": (".", "green"),

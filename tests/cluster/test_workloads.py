@@ -215,3 +215,8 @@ def test_an_old_pod_does_not_make_a_bare_gang_older():
     old["metadata"]["creationTimestamp"] = "1970-01-01T00:00:10Z"
     new["metadata"]["creationTimestamp"] = "1970-01-01T00:00:50Z"
     assert only_job(pods=[old, new]).created == 50
+
+
+def test_counts_written_as_text_are_read():
+    spec = INDEXED | {"parallelism": "4", "completions": " 4 "}
+    assert only_job(workload("batch/v1/Job", "j", spec)).size == 4

@@ -1,6 +1,5 @@
 """`npusched explain JOB`."""
 
-import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +8,7 @@ import typer
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
 from npu_cli.placements import rows_of, show_rows
+from npu_core.text import utc
 
 if TYPE_CHECKING:
     from npu_cluster.mirror import Mirror
@@ -48,13 +48,12 @@ def explain(
 
 
 def _account(mirror: "Mirror", job: "Job", policy: "Policy") -> dict[str, Any]:
-    from npu_cluster.disruption import running_pods
     from npu_cluster.requests import placement_of
 
-    pods, stored = running_pods(job), mirror.states.by_job.get(job.id)
+    pods, stored = job.bound, mirror.states.by_job.get(job.id)
     hold, held = mirror.inventory.holds.get(job.id), ""
     if hold:
-        until = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(hold.until))
+        until = utc(hold.until)
         held = f"{hold.reason}, on {len(hold.chips)} node(s), until {until}"
     placements = (replace(placement_of(job, pod), shares=_shares(pod)) for pod in pods)
     state, reason, advice = _standing(mirror, job, policy)

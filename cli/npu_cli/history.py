@@ -1,13 +1,13 @@
 """`npusched history`: each incident's timeline."""
 
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
+from npu_core.text import utc
 
 if TYPE_CHECKING:
     from npu_cluster.mirror import Mirror
@@ -83,7 +83,7 @@ def _show(summary: dict[str, Any]) -> None:
     common.say(f"{name} ({counts})")
     for incident in summary["incidents"]:
         start = incident["detected"] or 0
-        when = datetime.fromtimestamp(start, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+        when = utc(start)
         stages = [f"{stage} +{incident[stage] - start:.1f}s" for stage in STAGES if incident[stage]]
         common.say(f"  {when}  {incident['cause']}: {incident['outcome']}")
         common.say(f"    {', '.join(['detected', *stages])}")

@@ -26,8 +26,7 @@ class Budgets:
             if dig(budget, "status", "observedGeneration") == budget["metadata"].get("generation"):
                 self.allowed[name] = dig(budget, "status", "disruptionsAllowed") or 0
         # The budgets' controller may not have seen yet what we have already condemned.
-        condemned = map(mirror.jobs.pods.get, condemned_pods(mirror))
-        self.allowed -= self.covering(pod for pod in condemned if pod and not pod.finished)
+        self.allowed -= self.covering(mirror.jobs.unfinished(condemned_pods(mirror)))
 
     def covering(self, pods: Iterable[Pod]) -> Counter[str]:
         return Counter(
@@ -42,12 +41,7 @@ class Budgets:
 
 
 def condemned_pods(mirror: Mirror) -> set[str]:
-    holds = mirror.inventory.holds.values()
-    return {uid for hold in holds for uids in hold.victims.values() for uid in uids}
-
-
-def running_pods(job: Job) -> list[Pod]:
-    return [pod for pod in job.pods if pod.node and pod.live]
+    return {uid for hold in mirror.inventory.holds.values() for uid in hold.victim_pods}
 
 
 def _undisturbed(mirror: Mirror, job_ids: Iterable[str]) -> Iterator[Job]:
@@ -69,7 +63,7 @@ def rivals_below(mirror: Mirror, priority: int) -> Rivals:
         return {}, {}
     budgets = Budgets(mirror)
     running = {
-        job.id: Running(job.id, job.priority, job.created, budgets.covering(running_pods(job)))
+        job.id: Running(job.id, job.priority, job.created, budgets.covering(job.bound))
         for job in _undisturbed(mirror, sorted(lower))
     }
     return running, budgets.allowed
@@ -97,5 +91,5 @@ def propose_moves(
 
 def _units(job: Job) -> list[Request]:
     """A gang moves whole, and replicas that stand alone move one by one."""
-    pods = running_pods(job)
+    pods = job.bound
     return [restart_request(job, unit) for unit in ([pods] if job.gang else [[p] for p in pods])]

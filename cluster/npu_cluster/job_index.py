@@ -1,7 +1,7 @@
 """Sorts pods into jobs, following their PodGroups and owners."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 
 import orjson
@@ -98,6 +98,13 @@ class JobIndex(Mapping[str, Job]):
         pod = self.pods[members[0]]
         unmarked = OPTION_KEYS.isdisjoint(pod.labels) and OPTION_KEYS.isdisjoint(pod.annotations)
         return unmarked and not pod.owner and job_id not in self.groups
+
+    def of(self, pod: Pod) -> Job:
+        return self[self.job_of[pod.uid]]
+
+    def unfinished(self, uids: Iterable[str]) -> list[Pod]:
+        """Those of these pods that still exist and have not ended."""
+        return [pod for pod in map(self.pods.get, uids) if pod and not pod.finished]
 
     def top_owner(self, pod: Pod) -> Json | None:
         return self.owners.get(self._chain(pod.owner)[-1].uid) if pod.owner else None

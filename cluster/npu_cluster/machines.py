@@ -9,6 +9,7 @@ from npu_cluster.annotations import read_chips
 from npu_cluster.api import Json
 from npu_cluster.objects import amount, conditions, dig, seconds
 from npu_cluster.reports import read_object
+from npu_core.placement.estimate import CORDON
 from npu_core.shapes import DYNAMIC_VNPU, Taint
 
 
@@ -40,7 +41,7 @@ def read_machine(item: Json, npu_resources: Set[str]) -> Machine:
         if taint["effect"] != "PreferNoSchedule"
     ]
     if spec.get("unschedulable"):
-        taints.append(Taint("node.kubernetes.io/unschedulable"))
+        taints.append(Taint(CORDON))
     condition = conditions(item).get("Ready")
     ready = condition is None or condition.get("status") == "True"
     addresses = (a["address"] for a in status.get("addresses") or () if a["type"] == "InternalIP")

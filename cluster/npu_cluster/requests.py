@@ -13,7 +13,7 @@ from npu_core.recovery.state import JobState
 
 def missing(job: Job) -> int:
     """How many more pods must be bound, all at once, for the gang to be whole."""
-    return job.size - sum(bool(pod.node) and pod.live for pod in job.pods)
+    return job.size - len(job.bound)
 
 
 def shortfall(job: Job) -> str:
@@ -80,10 +80,9 @@ def vacant_seats(job: Job, first: Pod | None, claimed: Mapping[str, Placement]) 
 
 def _bound_beside(job: Job, first: Pod | None) -> list[Pod]:
     """A rollout's new pods are ranked afresh, so that they end as ranks 0 to n-1."""
-    bound = [pod for pod in job.pods if pod.node and pod.live]
     if first and job.owner and job.owner.kind == "Deployment":
-        return [pod for pod in bound if pod.owner == first.owner]
-    return bound
+        return [pod for pod in job.bound if pod.owner == first.owner]
+    return job.bound
 
 
 def restart_request(job: Job, pods: Sequence[Pod]) -> Request:

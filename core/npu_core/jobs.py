@@ -87,3 +87,8 @@ class Job:
     suspended: bool = False  # by its spec, whoever set it
     finished: bool = False  # completed, failed for good, or being deleted
     problem: str = ""  # why it can never be placed, with the fix
+
+    @property
+    def bound(self) -> list[Pod]:
+        """Its pods that have a node, and are neither finished nor leaving."""
+        return [pod for pod in self.pods if pod.node and pod.live]

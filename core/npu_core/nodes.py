@@ -24,6 +24,10 @@ class Hold:
     victims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job -> pod UIDs
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # node -> movers' groups
 
+    @property
+    def victim_pods(self) -> list[str]:
+        return [uid for uids in self.victims.values() for uid in uids]
+
     def bars(self, job: str, priority: int, created: float) -> bool:
         return job != self.job and (-priority, created) >= (-self.priority, self.created)
 

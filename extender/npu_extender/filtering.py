@@ -10,7 +10,7 @@ from npu_cluster.objects import dig
 from npu_cluster.settings import Settings
 from npu_cluster.shapes import uses_npus
 from npu_cluster.workloads.assemble import MALFORMED
-from npu_core.jobs import Job, Pod
+from npu_core.jobs import Pod
 from npu_core.placement.planner import Ranking
 from npu_core.plans import Plan, Refusal, Request
 from npu_extender.claims import Claim, Claims, Slot
@@ -56,21 +56,22 @@ class Filter:
 
     def filter(self, pod: Pod, offered: list[str], *, whole_offer: bool = True) -> Verdict:
         """A nominated pod is first offered one node, which says nothing about the others."""
-        self._queue.note(pod, refused=False)
+        self._queue.schedulers.add(pod.scheduler)
         verdict = self._decide(pod, offered, whole_offer)
-        self._queue.note(pod, refused=not verdict.nodes)
+        if not verdict.nodes:
+            self._queue.note_refusal(pod)
         return verdict
 
     def prioritize(self, pod: Pod, offered: list[str]) -> Mapping[str, int]:
         """The ranking that `filter` made, as scores. Only equal nodes share the top one."""
         if self._last_scores[0] == pod.uid:
             return self._last_scores[1]
-        if (slot := self._claims.by_pod.get(pod.uid)) and slot.claim.planned:
+        if slot := self._claims.by_pod.get(pod.uid):
             return {slot.placement.node: TOP_SCORE}
-        request = self._placer.request(pod, calling=True) if not slot else None
+        request = self._placer.request(pod, calling=True)
         if isinstance(request, Request) and stands_alone(request):
             return _scores(self._placer.rank(request, pod, offered))
-        return {slot.placement.node: TOP_SCORE} if slot else {}
+        return {}
 
     def claim_on(self, pod: Pod, node: str) -> Slot:
         """Claim the node that kube-scheduler chose for a lone pod."""
@@ -90,7 +91,7 @@ class Filter:
         """Whether nothing of ours applies to the pod."""
         if uses_npus(pod.shape) or pod.shape.group or pod.problem:
             return False
-        job = self._job_of(pod)
+        job = self._mirror.jobs.of(pod)
         return not (self._mirror.ours(job) or job.options.gang_size > 1)
 
     def _known(self, item: Json) -> Pod:
@@ -114,9 +115,6 @@ class Filter:
     def _forget_unbound(self, uid: str) -> None:
         if (pod := self._mirror.jobs.pods.get(uid)) and not pod.node:
             self._mirror.forget_pod(uid)
-
-    def _job_of(self, pod: Pod) -> Job:
-        return self._mirror.jobs[self._mirror.jobs.job_of[pod.uid]]
 
     def _decide(self, pod: Pod, offered: list[str], whole_offer: bool) -> Verdict:
         job_id = self._mirror.jobs.job_of[pod.uid]

@@ -45,7 +45,7 @@ class Placer:
         """What to plan for the pod, or why nothing should be planned now."""
         if request := self._replicas.request(pod):
             return self.setbacks.informed(request)
-        job = self._mirror.jobs[self._mirror.jobs.job_of[pod.uid]]
+        job = self._mirror.jobs.of(pod)
         hold, claimed = self._mirror.inventory.holds.get(job.id), self._claims.placements(job.id)
         request = request_for(job, pod, hold, claimed)
         pods = self._mirror.jobs.pods

@@ -49,10 +49,8 @@ class Queue:
         mirror.pod_listeners.append(self._pod_changed)
         claims.ended.append(lambda claim: self._job_changed(claim.request.job))
 
-    def note(self, pod: Pod, *, refused: bool) -> None:
-        """Remember our answer to the pod."""
-        self.schedulers.add(pod.scheduler)
-        if refused and pod.uid not in self._refused:
+    def note_refusal(self, pod: Pod) -> None:
+        if pod.uid not in self._refused:
             self._refused.add(pod.uid)
             self._waiting.touch(self._mirror.jobs.job_of[pod.uid])
 

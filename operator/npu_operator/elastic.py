@@ -13,7 +13,7 @@ from npu_operator.context import Context
 
 def largest_fit(context: Context, job: Job) -> int:
     """The most pods that could start, in whole blocks; 0 if too few could."""
-    if not job.seats or any(pod.node and pod.live for pod in job.pods):
+    if not job.seats or job.bound:
         return job.size  # it is being bound
     nodes = {name: settled(node) for name, node in context.mirror.nodes().items()}
     hold = context.mirror.inventory.holds.get(job.id)

@@ -116,15 +116,12 @@ class Worker:
     def _situation(self, job: Job, state: JobState, owner: Json | None) -> Situation:
         watched = job.options.fault_scheduling != "off"
         nodes = {pod.node for pod in job.pods if pod.node and watched}
-        victims = (
-            (uid for uids in state.hold.victims.values() for uid in uids) if state.hold else ()
-        )
         return Situation(
             job,
             {node: self._fleet.view(node) for node in nodes},
             restarts.describe(job, owner),
             evictions(self._evicting.values(), job.id, time.time()),
-            any(pod and not pod.finished for pod in map(self._mirror.jobs.pods.get, victims)),
+            bool(state.hold and self._mirror.jobs.unfinished(state.hold.victim_pods)),
             watched and self._fleet.braked(),
             partial(largest_fit, self._context, job),
         )

@@ -14,7 +14,7 @@ HARDWARE = (NODE_UNHEALTHY, CARD_UNHEALTHY)
 def is_whole(job: Job, at_most: int | None = None) -> bool:
     """Whether as many pods are bound as the job needs. A finished rank keeps its seat."""
     seats = {seat.key for seat in job.seats}
-    bound = sum(bool(pod.node) and pod.live for pod in job.pods)
+    bound = len(job.bound)
     done = sum(pod.phase == "Succeeded" and job.seat_of.get(pod.uid) in seats for pod in job.pods)
     wanted = len(seats) or job.replicas
     if job.gang:

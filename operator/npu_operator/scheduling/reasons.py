@@ -7,6 +7,7 @@ from npu_core.jobs import Job, Pod
 from npu_core.nodes import Hold
 from npu_core.placement.verdicts import counted
 from npu_core.plans import Refusal
+from npu_core.text import utc
 from npu_operator.context import Context
 
 # On a busy cluster the figures in every reason change all the time.
@@ -30,7 +31,7 @@ class Reasons:
         if refusal.permanent:
             self.cannot_fit(job, message)
         elif hold and hold.chips:
-            until = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(hold.until))
+            until = utc(hold.until)
             held = f"NPUs on {counted(len(hold.chips), 'node')} are held for it until {until}."
             self.waiting(job, f"{refusal.code} held", f"{message} {held}")
         else:

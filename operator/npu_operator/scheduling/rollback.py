@@ -5,7 +5,6 @@ import time
 from collections import Counter
 
 from npu_cluster import annotations as keys
-from npu_cluster.disruption import running_pods
 from npu_cluster.objects import whole_number
 from npu_cluster.requests import missing
 from npu_core.jobs import Job
@@ -20,7 +19,7 @@ def half_bound_since(job: Job) -> float | None:
     A gang that once ran whole and now waits for a replacement is not half-bound.
     """
     bound = Counter(pod.annotations.get(keys.GANG_BIND, "") for pod in job.pods if pod.node)
-    if len(bound) != 1 or missing(job) <= 0 or not running_pods(job):
+    if len(bound) != 1 or missing(job) <= 0 or not job.bound:
         return None
     ((batch, count),) = bound.items()
     began, size = (whole_number(part, digits=12) for part in batch.partition("/")[::2])
@@ -42,7 +41,7 @@ class Rollback:
             began, hold = half_bound_since(job), self._mirror.inventory.holds.get(job.id)
             overdue = began is not None and now - began > self._limit
             if overdue and self._mirror.ours(job) and not (hold and job.id in hold.victims):
-                victims = {job.id: tuple(pod.uid for pod in running_pods(job))}
+                victims = {job.id: tuple(pod.uid for pod in job.bound)}
                 await self._context.store.set_hold(
                     job, Hold(job.id, "waiting", now, victims=victims)
                 )

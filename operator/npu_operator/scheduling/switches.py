@@ -4,11 +4,10 @@ import orjson
 
 from npu_cluster.api import Json
 from npu_core.placement.switch_map import switch_map
+from npu_core.recovery.published.records import MAX_BYTES
 from npu_operator.config_maps import SharedMap
 from npu_operator.context import Context
 from npu_operator.publisher import FAULTS_NAMESPACE
-
-MAX_BYTES = 950 * 1024
 
 
 class SwitchMap:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from prometheus_client import Gauge
 
-from npu_cluster.disruption import rivals_below, running_pods
+from npu_cluster.disruption import rivals_below
 from npu_cluster.requests import obstacle, releasing, shortfall
 from npu_cluster.waiting import Waiter, WaitingList
 from npu_core.jobs import Job, Pod
@@ -99,8 +99,7 @@ class Usher:
                 )
 
     def _evicting(self, hold: Hold | None) -> bool:
-        uids = (uid for uids in (hold.victims.values() if hold else ()) for uid in uids)
-        return any(pod and not pod.finished for pod in map(self._mirror.jobs.pods.get, uids))
+        return bool(hold and self._mirror.jobs.unfinished(hold.victim_pods))
 
     async def _carry_out(self, waiter: Waiter, verdict: Verdict, now: float) -> None:
         job, request, hold = waiter.job, waiter.request, verdict.candidate.hold
@@ -125,7 +124,7 @@ class Usher:
 
     async def _preempt(self, job: Job, hold: Hold, verdict: Verdict) -> None:
         jobs = [self._mirror.jobs[name] for name in verdict.victims if name in self._mirror.jobs]
-        victims = {victim.id: tuple(pod.uid for pod in running_pods(victim)) for victim in jobs}
+        victims = {victim.id: tuple(pod.uid for pod in victim.bound) for victim in jobs}
         hold = replace(hold, reason="preemption", layout=verdict.layout or {}, victims=victims)
         await self._store.set_hold(job, hold)
         self._reasons.preempting(job, jobs)

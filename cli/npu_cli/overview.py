@@ -7,7 +7,7 @@ from npu_cluster.mirror import Mirror
 from npu_cluster.requests import obstacle, releasing, shortfall
 from npu_cluster.waiting import Waiter, WaitingList
 from npu_core.masks import ids_of
-from npu_core.nodes import Node
+from npu_core.nodes import Node, chips_of
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import Policy
 from npu_core.plans import Refusal
@@ -73,15 +73,13 @@ def why_waiting(mirror: Mirror, waiter: Waiter, policy: Policy) -> str:
 
 
 def _node(node: Node) -> Json:
-    used = held = 0
-    for tenant in node.tenants:
-        used |= tenant.chips
+    held = 0
     for hold in node.holds:
         held |= hold.chips[node.name]
     closed = bool(node.withheld or any(t.key.endswith("/unschedulable") for t in node.taints))
     masks = {
         "faulty": node.unhealthy,
-        "used": used,
+        "used": chips_of(node.tenants),
         "withheld": node.chips if closed else 0,
         "held": held & (node.free | node.draining),
         "free": node.free,

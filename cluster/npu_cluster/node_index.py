@@ -10,7 +10,7 @@ from npu_cluster.machines import Machine
 from npu_core.health import Barred, Devices, Health
 from npu_core.jobs import Pod
 from npu_core.masks import mask_of
-from npu_core.nodes import Hold, Node, Switch, Tenant, occupy
+from npu_core.nodes import Hold, Node, Switch, Tenant, chips_of, occupy
 from npu_core.shapes import DYNAMIC_VNPU
 
 # After this long, a released chip that is still not listed free is taken to be in other use.
@@ -130,9 +130,7 @@ class NodeIndex:
         pods = [pod for pod in self._jobs.pods_on(name) if not pod.finished]
         known = {t.key: t for t in self._views[name].tenants} if name in self._views else {}
         tenants = [self._tenant(pod, known.get(pod.uid)) for pod in pods]
-        used = 0
-        for tenant in tenants:
-            used |= tenant.chips
+        used = chips_of(tenants)
         barred = self._barred.get(name) or Barred()
         quarantined = mask_of(chip for chip, until in barred.chips_until.items() if until > now)
         unhealthy = devices.unhealthy | devices.recovering | quarantined

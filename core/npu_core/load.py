@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from npu_core.nodes import Node
+from npu_core.nodes import Node, chips_of
 
 CLEARS_BELOW_BY = 10.0
 
@@ -27,10 +27,7 @@ def node_load(readings: Iterable[Reading]) -> float | None:
 
 def pressure_levels(node: Node, readings: Mapping[int, Reading]) -> dict[str, float | None]:
     """The worst reading of each kind. A chip that one pod owns may fill its memory."""
-    owned = 0
-    for tenant in node.tenants:
-        if tenant.shape.resource and not tenant.template:
-            owned |= tenant.chips
+    owned = chips_of(t for t in node.tenants if t.shape.resource and not t.template)
     memory = (r.memory for chip, r in readings.items() if not owned >> chip & 1)
     heat = (r.celsius for r in readings.values())
     return {

@@ -88,6 +88,13 @@ class Node:
         return any(label.startswith("npusched.io/pressure-") for label in self.labels)
 
 
+def chips_of(tenants: Iterable[Tenant]) -> int:
+    chips = 0
+    for tenant in tenants:
+        chips |= tenant.chips
+    return chips
+
+
 def occupy(node: Node, tenants: Iterable[Tenant]) -> Node:
     added = tuple(tenants)
     room, free = dict(node.room), node.free
@@ -108,8 +115,7 @@ def vacate(node: Node, tenants: Iterable[Tenant]) -> Node:
             freed |= tenant.chips
             for resource, amount in tenant.shape.requests:
                 room[resource] = room.get(resource, 0) + amount
-    for tenant in staying:
-        freed &= ~tenant.chips
+    freed &= ~chips_of(staying)
     return replace(node, free=node.free | freed & ~node.unhealthy, room=room, tenants=staying)
 
 

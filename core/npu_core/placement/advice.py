@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from npu_core.masks import chip_names
-from npu_core.nodes import Node, settled, vacate
+from npu_core.nodes import Node, chips_of, settled, vacate
 from npu_core.options import quoted
 from npu_core.placement.affinity import HOSTNAME
 from npu_core.placement.clearing import Clearing, fewest
@@ -68,9 +68,7 @@ def _uncordon(node: Node, request: Request) -> _Change:
 
 
 def _heal_chips(node: Node, request: Request) -> _Change:
-    healed = node.unhealthy
-    for tenant in node.tenants:
-        healed &= ~tenant.chips
+    healed = node.unhealthy & ~chips_of(node.tenants)
     room = dict(node.room)
     room[node.resource] = room.get(node.resource, 0) + node.unhealthy.bit_count()
     names = ", ".join(chip_names(node.resource, node.unhealthy))

@@ -1,9 +1,9 @@
 """What would have to leave for a job to fit. Preemption and accumulation both ask this."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from npu_core.nodes import Node, Tenant, vacate
+from npu_core.nodes import Node, Tenant, chips_of, vacate
 from npu_core.placement.chips import groups_of
 from npu_core.placement.cohorts import Cohort, cohorts_of
 from npu_core.placement.policy import Policy
@@ -67,7 +67,7 @@ class Clearing:
         kind, pools = self._kinds.get(fit.kind), [list(units)]
         if kind and kind.layout != "any" and cohort.shape.count <= kind.group_size:
             rings = (ring for ring in groups_of(kind) if ring & self._nodes[name].chips)
-            pools += [[u for u in units if _chips(units[u]) & ring] for ring in rings]
+            pools += [[u for u in units if chips_of(units[u]) & ring] for ring in rings]
         found = (self._spare(cohort, name, pool, cost) for pool in pools)
         return min(filter(None, found), key=lambda s: sum(map(cost, s)), default=frozenset())
 
@@ -76,7 +76,7 @@ class Clearing:
         needed = 0 if shape.resource == DYNAMIC_VNPU else shape.count
 
         def enough(leaving: frozenset[str]) -> bool:
-            free = node.free | _chips(tenant for unit in leaving for tenant in units[unit])
+            free = node.free | chips_of(tenant for unit in leaving for tenant in units[unit])
             if free.bit_count() < needed:
                 return False
             return isinstance(cohort.judge(self.without(name, leaving)), Fit)
@@ -88,13 +88,6 @@ class Clearing:
             if enough(leaving - {unit}):
                 leaving -= {unit}
         return leaving
-
-
-def _chips(tenants: Iterable[Tenant]) -> int:
-    chips = 0
-    for tenant in tenants:
-        chips |= tenant.chips
-    return chips
 
 
 def fewest(most: int, works: Callable[[int], bool]) -> int | None:

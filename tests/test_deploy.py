@@ -76,7 +76,7 @@ def test_the_scheduler_config_is_what_the_command_prints(chart, tmp_path, values
     assert yaml.safe_load(files["kube-scheduler.yaml"]) == yaml.safe_load(printed)
 
 
-def test_the_snippet_claims_only_npu_pods():
+def test_the_snippet_assumed_only_npu_pods():
     [extender] = yaml.safe_load((render.FOLDER / "extender-snippet.yaml").read_text())["extenders"]
     assert {each["name"] for each in extender["managedResources"]} == Settings().npu_resources()
 

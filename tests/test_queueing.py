@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from npu_core.jobs import Job, Pod
-from npu_core.placement.preemption import Running
-from npu_core.queueing import Candidate, review
+from npu_core.scheduling.queueing import Candidate, review
+from npu_core.scheduling.victims import Running
 from npu_core.shapes import Shape
-from npu_operator.scheduling.rollback import half_bound_since
+from npu_core.workloads import Gang, Pod
+from npu_operator.recovery.rollback import half_bound_since
 from tests.placement.builders import DEFAULT, cluster, job, node, run
 
 HALF_FULL = run(cluster(node("a"), node("b")), "ns/old", {"a": range(8)})
@@ -60,4 +60,4 @@ GANGS = {
 
 @pytest.mark.parametrize(("pods", "since"), GANGS.values(), ids=list(GANGS))
 def test_half_bound(pods, since):
-    assert half_bound_since(Job("ns/j", "ns", "j", "u", tuple(pods), size=2)) == since
+    assert half_bound_since(Gang("ns/j", "ns", "j", "u", tuple(pods), size=2)) == since

@@ -14,7 +14,7 @@ from npu_core.text import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from npu_cluster.mirror import Mirror
+    from npu_cluster.cache.mirror import Mirror
     from npu_cluster.settings import Settings
 
 T = TypeVar("T")
@@ -70,8 +70,8 @@ def settings_from(config: Path | None) -> "Settings":
 
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Run to the end, turning the errors that a user can mend into one line."""
-    from npu_cluster.api import ApiError
-    from npu_cluster.probes import ListenError
+    from npu_cluster.kube.api import ApiError
+    from npu_cluster.kube.probes import ListenError
 
     try:
         return asyncio.run(work)
@@ -81,8 +81,8 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 def look(kubeconfig: str | None, settings: "Settings", view: Callable[["Mirror"], T]) -> T:
     """Read the cluster once, and return what `view` makes of it."""
-    from npu_cluster.api import connect
-    from npu_cluster.mirror import Mirror
+    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.kube.api import connect
     from npu_cluster.prometheus import fetch_readings, loads_of
 
     async def work() -> T:

@@ -1,22 +1,13 @@
 """The `npusched` command, also installed as `kubectl npusched`."""
 
+from importlib import import_module
 from importlib.metadata import version as installed_version
+from pkgutil import iter_modules
 from typing import Annotated
 
 import typer
 
-from npu_cli import (
-    config,
-    daemons,
-    demo,
-    explain,
-    history,
-    plan,
-    rebalance,
-    sandbox,
-    simulate,
-    status,
-)
+from npu_cli import commands
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -40,14 +31,8 @@ def _about(
     """Gang scheduling and fault recovery for Huawei Ascend NPUs, on the stock kube-scheduler."""
 
 
-for command in (daemons.extender, daemons.operator, daemons.scheduler_config):
-    app.command(rich_help_panel="Run")(command)
-for view in (status.status, explain.explain, history.history, plan.plan, rebalance.rebalance):
-    app.command(rich_help_panel="Look")(view)
-app.add_typer(config.app, name="config", rich_help_panel="Look")
-app.command(rich_help_panel="Try")(demo.demo)
-app.command(rich_help_panel="Try")(simulate.simulate)
-app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Try")
+for module in iter_modules(commands.__path__):
+    import_module(f"{commands.__name__}.{module.name}").register(app)
 
 
 def main() -> None:

@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from npu_cluster.api import Json
-from npu_cluster.mirror import Mirror
-from npu_cluster.requests import obstacle, releasing, shortfall
-from npu_cluster.waiting import Waiter, WaitingList
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.waiting import Waiter, WaitingList
+from npu_cluster.kube.api import Json
 from npu_core.masks import ids_of
 from npu_core.nodes import Node, chips_of
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import Policy
 from npu_core.plans import Refusal
+from npu_core.scheduling.requests import obstacle, releasing, shortfall
 
 CHIP_STATES = ("free", "used", "held", "faulty", "withheld")
 

@@ -8,7 +8,7 @@ from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from npu_cluster.api import Json
+from npu_cluster.kube.api import Json
 from npu_core.text import printable
 
 MARKS = {

@@ -4,14 +4,14 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from npu_cluster.api import Json
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.decode.objects import dig, key_of, strings, timestamp
+from npu_cluster.decode.shapes import read_shape
 from npu_cluster.files import FileError, read_documents
-from npu_cluster.mirror import Mirror
-from npu_cluster.objects import dig, key_of, strings, timestamp
-from npu_cluster.shapes import read_shape
+from npu_cluster.kube.api import Json
 from npu_cluster.workloads import ADAPTERS, adapter_for
 from npu_cluster.workloads.assemble import MALFORMED
-from npu_core.jobs import Job
+from npu_core.workloads import Gang
 
 # Younger than every job there is, as a new one would be.
 _NEVER = timestamp(2**32)
@@ -35,8 +35,8 @@ def read_workloads(path: Path, namespace: str) -> list[Json]:
     return found
 
 
-def imagine(mirror: Mirror, path: Path, workloads: list[Json]) -> list[Job]:
-    before, problems = set(mirror.jobs), {}
+def imagine(mirror: Mirror, path: Path, workloads: list[Json]) -> list[Gang]:
+    before, problems = set(mirror.gangs), {}
     for item in workloads:
         try:
             problems[item["metadata"]["uid"]] = _add(mirror, item)
@@ -45,7 +45,7 @@ def imagine(mirror: Mirror, path: Path, workloads: list[Json]) -> list[Job]:
             raise FileError(f"{path}: {what} is malformed ({error!r}). Correct it.") from None
     jobs = [
         replace(job, problem=job.problem or problems.get(job.uid, ""))
-        for job in mirror.jobs.values()
+        for job in mirror.gangs.values()
         if job.id not in before or any(pod.uid in problems for pod in job.pods)
     ]
     if not jobs:
@@ -75,13 +75,13 @@ def _as_created(path: Path, item: Json, namespace: str) -> Json:
 def _add(mirror: Mirror, item: Json) -> str:
     """Returns what is wrong with the pods that it would make, if anything."""
     if item["kind"] == "PodGroup":
-        mirror.jobs.set_group(key_of(item), item)
+        mirror.gangs.set_group(key_of(item), item)
     elif item["kind"] == "Pod":
         item["spec"].pop("nodeName", None)
         mirror.learn_pod(item)
     elif adapter := adapter_for(item["apiVersion"], item["kind"]):
         templates = [role.template for role in adapter.outline(item, ()).roles]
-        mirror.jobs.set_owner(item)
+        mirror.gangs.set_owner(item)
         for template in templates:
             labels, spec = strings(template, "metadata", "labels"), dig(template, "spec") or {}
             if problem := read_shape(spec, "", labels, mirror.npu_resources)[1]:

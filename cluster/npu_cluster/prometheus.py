@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Mapping
 import aiohttp
 from pydantic import BaseModel, ValidationError
 
-from npu_cluster.annotations import MAX_CHIP_ID
-from npu_cluster.api import NETWORK_ERRORS
-from npu_cluster.objects import whole_number
+from npu_cluster.decode.annotations import MAX_CHIP_ID
+from npu_cluster.decode.objects import whole_number
+from npu_cluster.kube.api import NETWORK_ERRORS
 from npu_cluster.settings.runtime import Metrics
 from npu_core.load import Reading, node_load
 

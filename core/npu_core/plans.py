@@ -81,3 +81,4 @@ class Refusal:
     reason: str
     permanent: bool = False  # no amount of free hardware would help
     nodes: Mapping[str, str] = field(default_factory=dict)  # few and alike, so that they aggregate
+    gave_up: bool = False  # the search ran out of steps, so a placement may exist

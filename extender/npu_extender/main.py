@@ -6,15 +6,15 @@ import signal
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from npu_cluster.api import connect
-from npu_cluster.leases import Follower
-from npu_cluster.mirror import Mirror
-from npu_cluster.probes import new_registry, probe_routes, serve
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.kube.api import connect
+from npu_cluster.kube.leases import Follower
+from npu_cluster.kube.probes import new_registry, probe_routes, serve
 from npu_cluster.prometheus import loads_of, poll_readings
 from npu_cluster.settings import Settings
+from npu_extender.http.server import MutualTls, verb_routes
+from npu_extender.http.verbs import Service
 from npu_extender.metrics import Metrics
-from npu_extender.server import MutualTls, verb_routes
-from npu_extender.service import Service
 
 log = logging.getLogger(__name__)
 

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from npu_cluster.mirror import Mirror
-from npu_cluster.requests import being_stopped, obstacle, releasing, request_for
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.waiting import Openings, likeness
 from npu_cluster.settings import Settings
-from npu_cluster.waiting import Openings, likeness
-from npu_core.jobs import Pod
 from npu_core.placement.planner import Ranking, plan, rank_nodes
 from npu_core.plans import Plan, Refusal, Request
+from npu_core.scheduling.requests import being_stopped, obstacle, releasing, request_for
 from npu_core.shapes import DYNAMIC_VNPU
-from npu_extender.claims import Claim, Claims, same_needs
+from npu_core.workloads import Pod
+from npu_extender.binding.assumptions import Assumption, Assumptions, same_needs
 from npu_extender.metrics import Metrics
 from npu_extender.replicas import Replicas
 from npu_extender.setbacks import Setbacks
@@ -32,7 +32,7 @@ def stands_alone(request: Request) -> bool:
 
 class Placer:
     def __init__(
-        self, mirror: Mirror, settings: Settings, claims: Claims, metrics: Metrics
+        self, mirror: Mirror, settings: Settings, claims: Assumptions, metrics: Metrics
     ) -> None:
         self._mirror, self._settings, self._claims = mirror, settings, claims
         self._metrics, self._policy = metrics, settings.policy()
@@ -45,10 +45,10 @@ class Placer:
         """What to plan for the pod, or why nothing should be planned now."""
         if request := self._replicas.request(pod):
             return self.setbacks.informed(request)
-        job = self._mirror.jobs.of(pod)
+        job = self._mirror.gangs.of(pod)
         hold, claimed = self._mirror.inventory.holds.get(job.id), self._claims.placements(job.id)
         request = request_for(job, pod, hold, claimed)
-        pods = self._mirror.jobs.pods
+        pods = self._mirror.gangs.pods
         if problem := obstacle(job, [pods[m.key] for m in request.members if m.key in pods]):
             return Refusal("invalid", problem, permanent=True)
         if job.suspended or job.finished:
@@ -71,7 +71,7 @@ class Placer:
             self._report(answer.warnings)
         return answer
 
-    def claim(self, request: Request, answer: Plan) -> Claim:
+    def claim(self, request: Request, answer: Plan) -> Assumption:
         alone, settings = stands_alone(request), self._settings
         seconds = settings.claims.ttl_seconds if alone else settings.barrier.timeout_seconds
         return self._claims.open(request, answer.placements, seconds, planned=not alone)

@@ -4,15 +4,15 @@ import asyncio
 import logging
 import time
 
-from npu_cluster import annotations as keys
-from npu_cluster.api import PODS, Api, ApiError
-from npu_cluster.mirror import Mirror
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.waiting import Waiter, WaitingList, likeness
+from npu_cluster.decode import annotations as keys
+from npu_cluster.kube.api import PODS, Api, ApiError
 from npu_cluster.settings import Settings
-from npu_cluster.waiting import Waiter, WaitingList, likeness
-from npu_core.jobs import Pod
 from npu_core.plans import Refusal
-from npu_extender.claims import Claim, Claims
-from npu_extender.nominations import Nominator
+from npu_core.workloads import Pod
+from npu_extender.binding.assumptions import Assumption, Assumptions
+from npu_extender.hints.nominations import Nominator
 from npu_extender.placer import Placer
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Queue:
         api: Api,
         mirror: Mirror,
         settings: Settings,
-        claims: Claims,
+        claims: Assumptions,
         placer: Placer,
         nominator: Nominator,
     ) -> None:
@@ -40,23 +40,23 @@ class Queue:
         self._waiting = WaitingList(mirror, self._is_refused)
         self._served_at = -1
         self._nudged: set[str] = set()
-        self._retry: set[str] = set(mirror.jobs.waiting)
+        self._retry: set[str] = set(mirror.gangs.waiting)
         self._wakes: dict[str, asyncio.Task[None]] = {}
         self._turn = asyncio.Semaphore(32)
-        self.stirred = asyncio.Event()
+        self.wakeup = asyncio.Event()
         mirror.job_listeners.append(self._job_changed)
-        mirror.node_listeners.append(lambda _: self.stirred.set())
+        mirror.node_listeners.append(lambda _: self.wakeup.set())
         mirror.pod_listeners.append(self._pod_changed)
         claims.ended.append(lambda claim: self._job_changed(claim.request.job))
 
     def note_refusal(self, pod: Pod) -> None:
         if pod.uid not in self._refused:
             self._refused.add(pod.uid)
-            self._waiting.touch(self._mirror.jobs.job_of[pod.uid])
+            self._waiting.touch(self._mirror.gangs.job_of[pod.uid])
 
     def try_all_again(self) -> None:
         self._served_at = -1
-        self.stirred.set()
+        self.wakeup.set()
 
     def due(self) -> bool:
         if not self._waiting.in_order(skip=self._claims.__contains__):
@@ -78,10 +78,10 @@ class Queue:
                 hopeless.add(waiter.likeness)
         self._served_at = self._placer.openings.count()
 
-    def wake_absent(self, claim: Claim) -> None:
+    def wake_absent(self, claim: Assumption) -> None:
         now = time.time()
         for slot in claim.slots.values():
-            pod = self._mirror.jobs.pods.get(slot.pod)
+            pod = self._mirror.gangs.pods.get(slot.pod)
             if pod and claim.planned and self._nominator.nominate(slot):
                 slot.next_wake = now + WAKE_AGAIN_SECONDS
             if pod and not slot.answered and now >= slot.next_wake and self._is_refused(pod):
@@ -91,7 +91,7 @@ class Queue:
 
     def _start(self, waiter: Waiter) -> Refusal | None:
         """Claim for the job's refused pods. A refusal that is returned holds for its like too."""
-        jobs = self._mirror.jobs
+        jobs = self._mirror.gangs
         pods = (jobs.pods[uid] for uid in jobs.waiting[waiter.job.id])
         for pod in sorted(filter(self._is_refused, pods), key=lambda pod: (pod.created, pod.name)):
             if self._claims.gang_of(waiter.job.id):
@@ -116,9 +116,9 @@ class Queue:
         return bool(pod.unschedulable) or pod.uid in self._refused
 
     def _job_changed(self, job_id: str) -> None:
-        if job_id in self._mirror.jobs.waiting:
+        if job_id in self._mirror.gangs.waiting:
             self._retry.add(job_id)
-        self.stirred.set()
+        self.wakeup.set()
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
         if before and not (after and after.waiting):

@@ -3,13 +3,13 @@
 import time
 from dataclasses import dataclass, field, replace
 
-from npu_cluster import annotations as keys
-from npu_cluster.mirror import Mirror
-from npu_cluster.objects import dig
-from npu_cluster.requests import vacant_seats
-from npu_core.jobs import Job, Pod
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.decode import annotations as keys
+from npu_cluster.decode.objects import dig
 from npu_core.options import OPTION_KEYS
 from npu_core.plans import Member, Placement, Request
+from npu_core.scheduling.requests import vacant_seats
+from npu_core.workloads import Gang, Pod
 
 LARGE = 32  # pods; a smaller job is cheap to rebuild
 # Ranks are always exact. The rest of a request may lag by this much, as if the watch were slow.
@@ -33,7 +33,7 @@ class Replicas:
         self._mirror = mirror
         self._series: dict[str, _Series] = {}
 
-    def follow(self, job: Job, pod: Pod, request: Request, claimed: dict[str, Placement]) -> None:
+    def follow(self, job: Gang, pod: Pod, request: Request, claimed: dict[str, Placement]) -> None:
         """Call with every request made from the whole job, since each may take a rank."""
         now = time.monotonic()
         self._series = {k: s for k, s in self._series.items() if k != job.id and s.until > now}
@@ -50,12 +50,12 @@ class Replicas:
 
     def request(self, pod: Pod) -> Request | None:
         """None if the pod needs a look at its whole job."""
-        series = self._series.get(self._mirror.jobs.job_of[pod.uid])
+        series = self._series.get(self._mirror.gangs.job_of[pod.uid])
         if not series or time.monotonic() > series.until:
             return None
         if not self._is_plain(pod) or self._traits(pod) != series.traits:
             return None
-        if seat := self._mirror.seat_of(pod):
+        if seat := self._mirror.workloads.seat_of(pod):
             rank = series.seats.get(seat)
         else:
             if pod.uid not in series.given and series.vacant:
@@ -67,7 +67,7 @@ class Replicas:
         return replace(series.request, members=(member,), created=pod.created)
 
     def _is_plain(self, pod: Pod) -> bool:
-        held = self._mirror.jobs.job_of[pod.uid] in self._mirror.inventory.holds
+        held = self._mirror.gangs.job_of[pod.uid] in self._mirror.inventory.holds
         return not (held or pod.problem or keys.RANK in pod.annotations)
 
     def _traits(self, pod: Pod) -> tuple[object, ...]:
@@ -75,5 +75,5 @@ class Replicas:
             {key: source[key] for key in OPTION_KEYS.intersection(source)}
             for source in (pod.labels, pod.annotations)
         ]
-        generation = dig(self._mirror.jobs.top_owner(pod), "metadata", "generation")
+        generation = dig(self._mirror.gangs.top_owner(pod), "metadata", "generation")
         return pod.owner, generation, pod.shape, pod.priority, marks

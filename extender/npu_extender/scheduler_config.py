@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from npu_cluster.api import Json
+from npu_cluster.kube.api import Json
 from npu_cluster.settings import Settings
 
 

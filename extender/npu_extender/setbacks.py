@@ -3,10 +3,10 @@
 import time
 from dataclasses import dataclass, replace
 
-from npu_cluster.mirror import Mirror
-from npu_cluster.requests import shortfall
-from npu_core.jobs import Job, Pod
+from npu_cluster.cache.mirror import Mirror
 from npu_core.plans import Request
+from npu_core.scheduling.requests import shortfall
+from npu_core.workloads import Gang, Pod
 
 FIRST_PAUSE_SECONDS = 5.0
 LONGEST_PAUSE_SECONDS = 300.0
@@ -38,7 +38,7 @@ class Setbacks:
     def succeeded(self, job_id: str) -> None:
         self._timeouts.pop(job_id, None)
 
-    def bar(self, job: Job, caller: Pod | None) -> str:
+    def bar(self, job: Gang, caller: Pod | None) -> str:
         """Why a gang that timed out may claim nothing yet, or nothing."""
         if not (timeout := self._timeouts.get(job.id)) or (caller and job.size == 1):
             return ""
@@ -76,7 +76,7 @@ class Setbacks:
         for uid in lapsed:
             del self._unoffered[uid]
         for job_id, timeout in list(self._timeouts.items()):
-            if job_id not in self._mirror.jobs.waiting:
+            if job_id not in self._mirror.gangs.waiting:
                 del self._timeouts[job_id]
             elif 0 < timeout.until <= now:
                 self._timeouts[job_id] = replace(timeout, until=0)

@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Set
 from itertools import islice
 
-from npu_cluster.mirror import Mirror
+from npu_cluster.cache.mirror import Mirror
 from npu_core.nodes import Node
-from npu_core.placement.planner import likeness
+from npu_core.placement.planner import node_signature
 
 PER_CLASS = 4
 
@@ -32,5 +32,5 @@ class Shortlist:
             if not self._classes[key]:
                 del self._classes[key]
         if node and node.free and not node.withheld:
-            key = self._class_of[name] = likeness(node)
+            key = self._class_of[name] = node_signature(node)
             self._classes.setdefault(key, {})[name] = None

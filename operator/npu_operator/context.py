@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry
 
-from npu_cluster.api import Api
-from npu_cluster.events import Recorder
-from npu_cluster.mirror import Mirror
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.kube.api import Api
+from npu_cluster.kube.events import Recorder
 from npu_cluster.settings import Settings
 from npu_core.placement.policy import Policy
-from npu_operator.store import Store
+from npu_operator.recovery.store import Store
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any
 
 import kopf
 
-from npu_cluster.api import Api
+from npu_cluster.kube.api import Api
 from npu_operator.leader import Replica
-from npu_operator.publisher import PUBLISHED_LABEL
+from npu_operator.publishing.publisher import PUBLISHED_LABEL
 
 registry = kopf.OperatorRegistry()
 

@@ -8,22 +8,22 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry
 
-from npu_cluster.api import Api, ApiError
-from npu_cluster.events import Recorder
-from npu_cluster.leases import Election
-from npu_cluster.mirror import Mirror
-from npu_cluster.probes import new_registry
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.kube.api import Api, ApiError
+from npu_cluster.kube.config_maps import ensure_namespace
+from npu_cluster.kube.events import Recorder
+from npu_cluster.kube.leases import Election
+from npu_cluster.kube.probes import new_registry
 from npu_cluster.settings import Settings
-from npu_core.recovery.published.adoption import Legacy
+from npu_core.huawei.adoption import Legacy
 from npu_operator import scheduling
-from npu_operator.config_maps import ensure_namespace
 from npu_operator.context import Context
-from npu_operator.fleet import Fleet
-from npu_operator.publisher import Publisher, read_published
-from npu_operator.quarantines import Quarantines
-from npu_operator.reporting import DryRecorder
-from npu_operator.store import Store
-from npu_operator.worker import Worker
+from npu_operator.nodes.fleet import Fleet
+from npu_operator.nodes.quarantines import Quarantines
+from npu_operator.publishing.publisher import Publisher, read_published
+from npu_operator.recovery.reporting import DryRecorder
+from npu_operator.recovery.store import Store
+from npu_operator.recovery.worker import Worker
 
 log = logging.getLogger(__name__)
 

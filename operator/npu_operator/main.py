@@ -4,12 +4,12 @@ import logging
 
 import kopf
 
-from npu_cluster.api import connect
-from npu_cluster.probes import probe_routes, serve
+from npu_cluster.kube.api import connect
+from npu_cluster.kube.probes import probe_routes, serve
 from npu_cluster.settings import Settings
 from npu_operator import handlers
 from npu_operator.leader import Replica
-from npu_operator.publisher import FAULTS_NAMESPACE, RECORDS_NAMESPACE
+from npu_operator.publishing.publisher import FAULTS_NAMESPACE, RECORDS_NAMESPACE
 
 
 async def run(

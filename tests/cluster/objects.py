@@ -2,7 +2,7 @@
 
 import uuid
 
-from npu_cluster.mirror import Mirror
+from npu_cluster.cache.mirror import Mirror
 from npu_cluster.settings import Settings
 
 NPU = "huawei.com/Ascend910"

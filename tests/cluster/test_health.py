@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_cluster.health_index import RESHUFFLE_SECONDS, HealthIndex
+from npu_cluster.cache.health import RESHUFFLE_SECONDS, HealthIndex
 from npu_cluster.settings import HealthSettings
 from tests.cluster.objects import NPU
 

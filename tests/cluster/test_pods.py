@@ -1,6 +1,6 @@
 import pytest
 
-from npu_cluster.pods import read_pod
+from npu_cluster.decode.pods import read_pod
 from npu_core.options import Options, read_options
 from tests.cluster.objects import NPU, pod
 

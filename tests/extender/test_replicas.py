@@ -3,10 +3,10 @@
 import pytest
 from prometheus_client import CollectorRegistry
 
-from npu_cluster.requests import request_for
 from npu_cluster.settings import Settings
 from npu_core.plans import Refusal
-from npu_extender.claims import Claims
+from npu_core.scheduling.requests import request_for
+from npu_extender.binding.assumptions import Assumptions
 from npu_extender.metrics import Metrics
 from npu_extender.placer import Placer
 from tests.cluster.objects import NPU, new_mirror, pod, template, uid_of, workload
@@ -17,9 +17,9 @@ COUNT = 50
 class Replicated:
     def __init__(self, kind, **spec):
         self.mirror = mirror = new_mirror()
-        self.placer = Placer(mirror, Settings(), Claims(mirror), Metrics(CollectorRegistry()))
+        self.placer = Placer(mirror, Settings(), Assumptions(mirror), Metrics(CollectorRegistry()))
         self.owner = workload(kind, "serve", {"template": template(1), **spec})
-        mirror.jobs.set_owner(self.owner)
+        mirror.gangs.set_owner(self.owner)
         for index in range(COUNT):
             self.learn(index)
 
@@ -27,7 +27,7 @@ class Replicated:
         self.mirror.learn_pod(pod(f"serve-{index}", 1, owner=self.owner, **fields))
 
     def request(self, index):
-        return self.placer.request(self.mirror.jobs.pods[uid_of(f"serve-{index}")], calling=True)
+        return self.placer.request(self.mirror.gangs.pods[uid_of(f"serve-{index}")], calling=True)
 
     def place(self, index):
         rank = self.request(index).members[0].rank
@@ -47,8 +47,8 @@ KINDS = {
 def test_requests_match_those_of_the_whole_job(kind):
     job = Replicated(kind, **KINDS[kind])
     for index in reversed(range(COUNT)):
-        (whole,) = job.mirror.jobs.values()
-        wanted = request_for(whole, job.mirror.jobs.pods[uid_of(f"serve-{index}")])
+        (whole,) = job.mirror.gangs.values()
+        wanted = request_for(whole, job.mirror.gangs.pods[uid_of(f"serve-{index}")])
         assert job.request(index) == job.request(index) == wanted
         job.place(index)
 
@@ -68,5 +68,5 @@ def test_a_changed_owner_counts_at_once():
     job = Replicated("batch/v1/Job", parallelism=COUNT)
     job.place(0)
     meta, spec = job.owner["metadata"] | {"generation": 2}, job.owner["spec"] | {"suspend": True}
-    job.mirror.jobs.set_owner(job.owner | {"metadata": meta, "spec": spec})
+    job.mirror.gangs.set_owner(job.owner | {"metadata": meta, "spec": spec})
     assert job.request(1) == Refusal("stopped", "its job is suspended")

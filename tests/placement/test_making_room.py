@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from npu_core.nodes import Hold, Taint, vacate
 from npu_core.options import Options
-from npu_core.placement import preemption
-from npu_core.placement.accumulate import accumulate
-from npu_core.placement.advice import smallest_change
+from npu_core.placement.explain.advice import smallest_change
 from npu_core.placement.planner import plan
-from npu_core.placement.preemption import Running, choose_victims
 from npu_core.plans import Plan
+from npu_core.scheduling import victims as preemption
+from npu_core.scheduling.reservations import accumulate
+from npu_core.scheduling.victims import Running, choose_victims
 from tests.placement.builders import DEFAULT, bound, cluster, job, node, run, super_pods
 
 ALL = range(8)

@@ -4,7 +4,7 @@ import pytest
 
 from npu_core.nodes import Hold, Taint
 from npu_core.options import Options
-from npu_core.placement.planner import likeness, rank_nodes
+from npu_core.placement.planner import node_signature, rank_nodes
 from npu_core.shapes import PodTerm, Requirement, Toleration
 from tests.placement.builders import (
     DEFAULT,
@@ -141,6 +141,6 @@ def test_ranking_agrees_with_the_plan_and_explains_the_rest():
 
 
 def test_likeness_ignores_names_and_noise():
-    assert likeness(node("a", load=0.5)) == likeness(node("b", load=0.51))
+    assert node_signature(node("a", load=0.5)) == node_signature(node("b", load=0.51))
     others = [node("b", [0]), node("b", kind="card"), node("a", holds=hold()), node("b", load=0.9)]
-    assert likeness(node("a")) not in map(likeness, others)
+    assert node_signature(node("a")) not in map(node_signature, others)

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from npu_core.nodes import Taint, vacate
 from npu_core.placement.planner import plan
-from npu_core.placement.rebalance import RebalancePolicy, fragmentation, propose
 from npu_core.plans import Plan
+from npu_core.scheduling.rebalance import RebalancePolicy, fragmentation, propose
 from tests.placement.builders import DEFAULT, bound, cluster, hosts, job, node, started
 
 HOT = {"npusched.io/pressure-thermal": "true"}

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from npu_cluster.cache.mirror import Mirror
 from npu_cluster.manifests import imagine, read_workloads
-from npu_cluster.mirror import Mirror
-from npu_cluster.requests import whole_job_requests
 from npu_cluster.settings import Settings
+from npu_core.scheduling.requests import whole_job_requests
 from tests.placement.builders import SHARED, cluster, node, planned
 
 FILES = sorted((SHARED / "samples" / "jobs").glob("*.yaml"))

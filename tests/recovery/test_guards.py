@@ -3,7 +3,7 @@
 import pytest
 
 from npu_core.recovery import brake
-from npu_core.recovery.quarantine import Dossier, blame, forgiven, may_bar_another, observe
+from npu_core.recovery.quarantine import QuarantineRecord, blame, forgiven, may_bar_another, observe
 from npu_core.recovery.rules import Rules
 
 RULES = Rules()
@@ -24,11 +24,11 @@ def test_brake(onsets, nodes, now, want):
 
 def flap(times):
     """How long chip 3 is barred after each recovery."""
-    dossier, barred = Dossier(), []
+    record, barred = QuarantineRecord(), []
     for now in times:
         for unhealthy in (8, 8, 0, 0):
-            dossier = observe(forgiven(dossier, now, RULES), unhealthy, now, RULES)
-        barred.append(max(dossier.barred.chips_until.get(3, 0) - now, 0))
+            record = observe(forgiven(record, now, RULES), unhealthy, now, RULES)
+        barred.append(max(record.barred.chips_until.get(3, 0) - now, 0))
     return barred
 
 
@@ -45,12 +45,12 @@ def test_rare_faults_and_old_quarantines_are_forgiven():
     ("jobs", "may_bar", "until"), [("abc", True, 700), ("aaab", True, 0), ("abc", False, 0)]
 )
 def test_a_node_is_barred_only_when_different_jobs_crash_on_it(jobs, may_bar, until):
-    dossier = Dossier()
+    record = QuarantineRecord()
     for job in jobs:
-        dossier = blame(dossier, job, 100, RULES, may_bar=may_bar)
-    assert dossier.until == until
+        record = blame(record, job, 100, RULES, may_bar=may_bar)
+    assert record.until == until
 
 
 @pytest.mark.parametrize(("nodes", "want"), [(1, False), (19, False), (20, True)])
 def test_crashing_jobs_close_only_a_share_of_the_cluster(nodes, want):
-    assert may_bar_another({"n0": Dossier(until=700)}, nodes, 100, RULES) == want
+    assert may_bar_another({"n0": QuarantineRecord(until=700)}, nodes, 100, RULES) == want

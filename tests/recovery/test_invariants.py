@@ -4,7 +4,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from npu_cluster.job_state import read_state, state_config_map
+from npu_cluster.store.job_state import read_state, state_config_map
 from npu_core.recovery import situation as do
 from npu_core.recovery.rules import Rules
 from npu_core.recovery.state import JobState

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from npu_cluster import job_state
-from npu_cluster.job_state import StateError, read_quarantine, read_state, state_config_map
+from npu_cluster.store import job_state
+from npu_cluster.store.job_state import StateError, read_quarantine, read_state, state_config_map
 from npu_core.health import Barred
-from npu_core.recovery.published.wire import MAX_CONFIG_MAP_BYTES, size_of
-from npu_core.recovery.quarantine import Chip, Dossier
+from npu_core.huawei.wire import MAX_CONFIG_MAP_BYTES, size_of
+from npu_core.recovery.quarantine import Chip, QuarantineRecord
 from tests.recovery.world import START, World, broken
 
 
@@ -57,8 +57,8 @@ def test_the_incident_of_a_huge_gang_fits():
 
 
 def test_an_overfull_quarantine_keeps_what_is_barred():
-    suspect = Dossier(dict.fromkeys(range(16), Chip((START,), down=True)))
-    dossiers = {f"n{number}": suspect for number in range(2000)}
-    data = job_state.quarantine_data(dossiers | {"z": Dossier({3: Chip(until=START)})})
+    suspect = QuarantineRecord(dict.fromkeys(range(16), Chip((START,), down=True)))
+    records = {f"n{number}": suspect for number in range(2000)}
+    data = job_state.quarantine_data(records | {"z": QuarantineRecord({3: Chip(until=START)})})
     assert size_of(data) < MAX_CONFIG_MAP_BYTES
     assert read_quarantine({"data": data}) == {"z": Barred(0, {3: START})}

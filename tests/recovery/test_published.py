@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 from npu_core.health import Devices, Health
-from npu_core.recovery.published import agent, jobs
-from npu_core.recovery.published.adoption import adopt, read_legacy
-from npu_core.recovery.published.faults import Budget, FaultJob, render_faults
-from npu_core.recovery.published.nodes import eviction_message, fault_node
-from npu_core.recovery.published.records import MAX_BYTES, render_records
-from npu_core.recovery.published.wire import MAX_CONFIG_MAP_BYTES, compact, size_of
+from npu_core.huawei import agent, jobs
+from npu_core.huawei.adoption import adopt, read_legacy
+from npu_core.huawei.faults import Budget, FaultJob, render_faults
+from npu_core.huawei.nodes import eviction_message, fault_node
+from npu_core.huawei.records import MAX_BYTES, render_records
+from npu_core.huawei.wire import MAX_CONFIG_MAP_BYTES, compact, size_of
 from npu_core.recovery.situation import NodeView
 from npu_core.recovery.state import Culprit, JobState, Record
 from tests.recovery.world import HEALTHY, NPU, START, World, broken, not_ready, sub_healthy

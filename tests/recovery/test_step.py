@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from npu_core.huawei.jobs import retries_to_publish
 from npu_core.nodes import Hold
 from npu_core.recovery import situation as do
 from npu_core.recovery.holds import evictions, with_hold
-from npu_core.recovery.published.jobs import retries_to_publish
 from npu_core.recovery.state import JobState
 from npu_core.recovery.step import after_job
 from tests.recovery.world import HEALTHY, START, World, broken, not_ready, sub_healthy

@@ -4,14 +4,14 @@ from dataclasses import replace
 from itertools import count
 
 from npu_core.health import ChipFault, Devices, Health
-from npu_core.jobs import Job, Pod, Ref, Seat
 from npu_core.options import read_options
 from npu_core.recovery import situation as do
 from npu_core.recovery.rules import Rules
-from npu_core.recovery.situation import NodeView, Situation, Workload
+from npu_core.recovery.situation import NodeView, OwnerStatus, Situation
 from npu_core.recovery.state import JobState
 from npu_core.recovery.step import step
 from npu_core.shapes import Shape
+from npu_core.workloads import Gang, Pod, Ref, Seat
 
 NPU = "huawei.com/Ascend910"
 SHAPE = Shape(NPU, 8)
@@ -57,7 +57,7 @@ class World:
 
     @property
     def job(self):
-        return Job(
+        return Gang(
             "ml/bert",
             "ml",
             "bert",
@@ -78,7 +78,7 @@ class World:
     def situation(self):
         nodes = {n: NodeView(h, self.heartbeats.get(n, 0), START) for n, h in self.health.items()}
         paused = self.marked and self.suspended
-        workload = Workload(self.suspends, self.marked, paused, self.stopped, self.halted, True)
+        workload = OwnerStatus(self.suspends, self.marked, paused, self.stopped, self.halted, True)
         return Situation(
             self.job, nodes, workload, self.evicted, self.victims_remain, self.braked, self._fits
         )

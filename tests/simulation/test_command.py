@@ -5,7 +5,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from npu_cli.simulate import simulate
+from npu_cli.commands.simulate import simulate
 from npu_cli.tables import TraceError
 from npu_cli.traces import read_jobs, read_outages
 from npu_core.simulation.traces import Outage, TraceJob

@@ -7,7 +7,13 @@ from pydantic import Field, field_validator, model_validator
 
 from npu_cluster.settings.base import Section, SettingsError
 from npu_cluster.settings.weighers import load_weigher
-from npu_core.placement.hardware import ASCEND_910, BUILT_IN, Kind, Layout, up_to
+from npu_core.placement.hardware.profiles import (
+    ASCEND_910,
+    BUILT_IN,
+    HardwareProfile,
+    Layout,
+    up_to,
+)
 from npu_core.placement.policy import DEFAULT_WEIGHERS, Policy, RebalancePolicy, Weigher
 
 _POLICY, _REBALANCE = Policy(), RebalancePolicy()
@@ -63,12 +69,12 @@ class HardwareKind(Section):
         rings = self.chips // self.group_size if self.layout == "ring" else 1
         return tuple(n for n in up_to(self.chips) if n <= self.group_size or n % rings == 0)
 
-    def kind(self) -> Kind:
+    def kind(self) -> HardwareProfile:
         derived: dict[str, Any] = {
             "sizes": self.sizes or self._possible(),
             "schedule_policy": self.schedule_policy.lower(),
         }
-        return Kind(**dict(self) | derived)
+        return HardwareProfile(**dict(self) | derived)
 
 
 class WeigherSettings(Section):

@@ -35,7 +35,7 @@ class Barrier(Section):
     """How long a half-bound gang may take to complete before its bound pods are stopped."""
 
 
-class Claims(Section):
+class Assumptions(Section):
     ttl_seconds: float = Field(60, ge=1)
     """How long a pod keeps the chips that `filter` chose for it when no `bind` follows."""
 
@@ -99,7 +99,7 @@ class RuntimeSettings(Section):
 
     health: HealthSettings = Field(default_factory=HealthSettings)
     barrier: Barrier = Field(default_factory=Barrier)
-    claims: Claims = Field(default_factory=Claims)
+    claims: Assumptions = Field(default_factory=Assumptions)
     queue: Queue = Field(default_factory=Queue)
     limits: Limits = Field(default_factory=Limits)
     metrics: Metrics = Field(default_factory=Metrics)

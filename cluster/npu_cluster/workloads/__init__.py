@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from npu_cluster.api import Json
+from npu_cluster.kube.api import Json
 from npu_cluster.workloads import builtin, sets, training
 from npu_cluster.workloads.base import Adapter
 

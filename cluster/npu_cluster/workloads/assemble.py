@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
-from npu_cluster import annotations as keys
-from npu_cluster.api import Json
-from npu_cluster.objects import dig, seconds, strings, whole_number
-from npu_cluster.shapes import read_shape
+from npu_cluster.decode import annotations as keys
+from npu_cluster.decode.objects import dig, seconds, strings, whole_number
+from npu_cluster.decode.shapes import read_shape
+from npu_cluster.kube.api import Json
 from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.base import Outline, Place, Role, count
-from npu_core.jobs import Job, Pod, Ref, Seat
 from npu_core.options import OPTION_KEYS, Options, read_options
 from npu_core.shapes import Shape
+from npu_core.workloads import Gang, Pod, Ref, Seat
 
 # What a workload's author can get wrong in a CRD that has no strict schema.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -27,11 +27,11 @@ class Parts:
     group: Json | None = None
 
 
-def assemble(parts: Parts, npu_resources: Set[str], max_gang: int) -> Job:
+def assemble(parts: Parts, npu_resources: Set[str], max_gang: int) -> Gang:
     pods, ref, source = parts.pods, parts.ref, parts.owner or parts.group
     namespace, _, name = parts.id.partition("/")
     created = seconds(dig(source, "metadata", "creationTimestamp"))
-    job = Job(
+    job = Gang(
         id=parts.id,
         namespace=namespace,
         name=ref.name if ref else name,
@@ -57,7 +57,7 @@ def seat_of(owner: Json | None, pod: Pod) -> str:
     return f"{role}/{index}" if index >= 0 else ""
 
 
-def _fill(job: Job, parts: Parts, npu_resources: Set[str], max_gang: int) -> Job:
+def _fill(job: Gang, parts: Parts, npu_resources: Set[str], max_gang: int) -> Gang:
     owner = parts.owner
     adapter = owner and adapter_for(owner["apiVersion"], owner["kind"])
     if owner and adapter:
@@ -99,7 +99,7 @@ def _size(outline: Outline, options: Options, minimum: int, replicas: int) -> in
     return replicas if options.ring_controller else max(minimum, 1)
 
 
-def _problem(job: Job, options: Options, outline: Outline, size: int, max_gang: int) -> str:
+def _problem(job: Gang, options: Options, outline: Outline, size: int, max_gang: int) -> str:
     if options.errors:
         return "; ".join(options.errors)
     if size > max_gang:
@@ -143,7 +143,9 @@ def _merge(sources: Iterable[Mapping[str, str]]) -> dict[str, str]:
     return {key: "|".join(sorted(values.values())) for key, values in found.items()}
 
 
-def _seat(job: Job, outline: Outline, places: Mapping[str, Place], npu_resources: Set[str]) -> Job:
+def _seat(
+    job: Gang, outline: Outline, places: Mapping[str, Place], npu_resources: Set[str]
+) -> Gang:
     """Number the seats, role by role, and find each pod's."""
     by_role: dict[str, list[Pod]] = defaultdict(list)
     for pod in job.pods:
@@ -152,7 +154,7 @@ def _seat(job: Job, outline: Outline, places: Mapping[str, Place], npu_resources
     seat_of, ranks, first_rank = {}, {}, 0
     for role in outline.roles:
         pods = by_role[role.name]
-        shape, labels = _likeness(job, role, pods, npu_resources)
+        shape, labels = _role_template(job, role, pods, npu_resources)
         for pod in pods:
             index, rank = places[pod.uid][1], whole_number(pod.annotations.get(keys.RANK))
             if index < 0 <= rank and pod.shape.resource:
@@ -182,8 +184,8 @@ def _seat(job: Job, outline: Outline, places: Mapping[str, Place], npu_resources
     return replace(job, seats=tuple(seats), seat_of=seat_of, ranks=ranks, npu_pods=npu_pods)
 
 
-def _likeness(
-    job: Job, role: Role, pods: Sequence[Pod], npu_resources: Set[str]
+def _role_template(
+    job: Gang, role: Role, pods: Sequence[Pod], npu_resources: Set[str]
 ) -> tuple[Shape, Mapping[str, str]]:
     """What the role's unseen pods will be like. A real pod shows what admission adds."""
     if pods:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from npu_cluster.api import Json, Resource
-from npu_cluster.objects import whole_number
-from npu_core.jobs import Pod
+from npu_cluster.decode.objects import whole_number
+from npu_cluster.kube.api import Json, Resource
+from npu_core.workloads import Pod
 
 
 @dataclass(frozen=True)

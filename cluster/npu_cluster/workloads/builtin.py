@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from npu_cluster.api import Json, Resource
-from npu_cluster.objects import dig, holds_true
+from npu_cluster.decode.objects import dig, holds_true
+from npu_cluster.kube.api import Json, Resource
 from npu_cluster.workloads.base import (
     Adapter,
     Outline,
@@ -14,7 +14,7 @@ from npu_cluster.workloads.base import (
     count,
     ordinal,
 )
-from npu_core.jobs import Pod
+from npu_core.workloads import Pod
 
 
 def width_of(spec: Json) -> int:

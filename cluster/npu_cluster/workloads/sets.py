@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from npu_cluster.api import Json, Resource
-from npu_cluster.objects import dig, holds_true, whole_number
+from npu_cluster.decode.objects import dig, holds_true, whole_number
+from npu_cluster.kube.api import Json, Resource
 from npu_cluster.workloads.base import Adapter, Outline, Place, Role, completion_index, count
 from npu_cluster.workloads.builtin import width_of
-from npu_core.jobs import Pod
+from npu_core.workloads import Pod
 
 _JOB_SET = "jobset.sigs.k8s.io/"
 _LWS = "leaderworkerset.sigs.k8s.io/"

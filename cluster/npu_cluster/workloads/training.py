@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
-from npu_cluster.api import Json, Resource
-from npu_cluster.objects import dig, holds_true, whole_number
+from npu_cluster.decode.objects import dig, holds_true, whole_number
+from npu_cluster.kube.api import Json, Resource
 from npu_cluster.workloads.base import Adapter, Outline, Place, Role, count, ordinal
-from npu_core.jobs import Pod
+from npu_core.workloads import Pod
 
 _KUBEFLOW = "training.kubeflow.org/"
 

@@ -4,20 +4,22 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from npu_core.nodes import Node
-from npu_core.placement import refusals, vnpu
-from npu_core.placement.affinity import disagreement
-from npu_core.placement.cohorts import Cohort
-from npu_core.placement.kinds import build_of
-from npu_core.placement.nslb1 import Nslb1
-from npu_core.placement.nslb2 import Nslb2
+from npu_core.placement.explain import refusals
+from npu_core.placement.filters.affinity import disagreement
+from npu_core.placement.filters.kubernetes import mismatch
+from npu_core.placement.filters.member_classes import MemberClass
+from npu_core.placement.filters.validity import invalid
+from npu_core.placement.filters.verdicts import NodeRejection
+from npu_core.placement.hardware import vnpu
+from npu_core.placement.hardware.selection import build_of, kind_on, named_kind
 from npu_core.placement.policy import Policy
-from npu_core.placement.search import hopeless, solve
-from npu_core.placement.seating import NOT_OFFERED, SEARCH_STEPS, Seating, Want
-from npu_core.placement.superpods import SuperPods
-from npu_core.placement.switches import Switches
-from npu_core.placement.topology import Arrangement
-from npu_core.placement.validity import invalid
-from npu_core.placement.verdicts import Bar
+from npu_core.placement.search.seating import NOT_OFFERED, MemberCandidates, Seating
+from npu_core.placement.search.solver import hopeless, solve
+from npu_core.placement.topology.nslb1 import Nslb1
+from npu_core.placement.topology.nslb2 import Nslb2
+from npu_core.placement.topology.superpods import SuperPods
+from npu_core.placement.topology.switches import Switches
+from npu_core.placement.topology.tree import Arrangement
 from npu_core.plans import Placement, Plan, Refusal, Request
 from npu_core.shapes import DYNAMIC_VNPU
 
@@ -38,23 +40,27 @@ def plan(request: Request, nodes: Mapping[str, Node], policy: Policy) -> Plan | 
         return refusal
     seating = Seating(request, nodes, policy, list(nodes.values()))
     rule = _topology_rule(seating)
-    loose = [cohort for cohort in seating.cohorts if not (rule and cohort.shape.resource)]
-    others = [want for cohort in loose for want in _anywhere(seating, cohort)]
+    loose = [
+        member_class
+        for member_class in seating.classes
+        if not (rule and member_class.shape.resource)
+    ]
+    others = [want for member_class in loose for want in _anywhere(seating, member_class)]
     for tried, arrangement in enumerate(rule.arrangements() if rule else [Arrangement(())]):
         if solve(seating, [*arrangement.wants, *others]):
             return _finish(seating, arrangement)
         if (
             rule
             and not tried
-            and any(hopeless(seating, _anywhere(seating, c)) for c in seating.cohorts)
+            and any(hopeless(seating, _anywhere(seating, c)) for c in seating.classes)
         ):
             break  # no other arrangement can help
         # Members outside the rule look at every node again.
         seating.steps -= len(nodes) // 10 if rule and others else 0
     refusal = _explain(seating, rule, others)
     if seating.steps <= 0:
-        gave_up = f"{refusal.reason} The search stopped after {SEARCH_STEPS} steps."
-        return replace(refusal, reason=gave_up)
+        gave_up = f"{refusal.reason} The search stopped after {policy.search_steps} steps."
+        return replace(refusal, reason=gave_up, gave_up=True)
     return refusal
 
 
@@ -70,18 +76,22 @@ def rank_nodes(
     if refusal := (refusal and invalid(request, nodes, policy)) or disagreement([member], nodes):
         return Ranking((), refusal, dict.fromkeys(names, refusal.reason))
     seating = Seating(request, nodes, policy, known)
-    (cohort,) = seating.cohorts
-    want = Want(member, cohort, (), block=0 if cohort.block_nodes else -1)
-    bars = {name: Bar("unknown", "node is not known yet") for name in names if name not in nodes}
-    bars |= cohort.bars
+    (member_class,) = seating.classes
+    want = MemberCandidates(member, member_class, (), block=0 if member_class.block_nodes else -1)
+    bars = {
+        name: NodeRejection("unknown", "node is not known yet")
+        for name in names
+        if name not in nodes
+    }
+    bars |= member_class.bars
     placements = []
-    for name in cohort.fits:
+    for name in member_class.fits:
         verdict = NOT_OFFERED if name in member.refused else seating.judge(want, name)
-        if isinstance(verdict, Bar):
+        if isinstance(verdict, NodeRejection):
             bars[name] = verdict
         else:
             placements.append(seating.placement(want, name, verdict))
-    home, avoid = seating.home(member, cohort), request.avoid
+    home, avoid = seating.home(member, member_class), request.avoid
     placements.sort(
         key=lambda p: (p.node != home, p.node in avoid, nodes[p.node].sub_healthy, -p.score, p.node)
     )
@@ -91,7 +101,25 @@ def rank_nodes(
     return Ranking(tuple(placements), refusal, refused, tuple(seating.scale.warnings))
 
 
-def likeness(node: Node) -> Hashable:
+def suitable_nodes(request: Request, nodes: Mapping[str, Node], policy: Policy) -> frozenset[str]:
+    """The nodes whose hardware and labels suit some NPU member, however full or ill they are."""
+    found: set[str] = set()
+    for shape in {member.shape for member in request.members if member.shape.resource}:
+        named = named_kind(request.options, shape, policy.kinds)
+        named = None if isinstance(named, Refusal) else named
+        for node in nodes.values():
+            if node.resource != shape.resource or mismatch(shape, node):
+                continue
+            kind = kind_on(build_of(node), named, bool(request.options.sp_block), policy.kinds)
+            if shape.resource == DYNAMIC_VNPU or (
+                not isinstance(kind, NodeRejection)
+                and shape.count in kind.valid_sizes(request.npu_pods > 1)
+            ):
+                found.add(node.name)
+    return frozenset(found)
+
+
+def node_signature(node: Node) -> Hashable:
     """Equal for nodes that give an ungrouped pod the same chips and the same built-in score."""
     slices: Hashable = None
     if node.resource == DYNAMIC_VNPU:
@@ -117,19 +145,24 @@ def likeness(node: Node) -> Hashable:
 
 def _topology_rule(seating: Seating) -> SuperPods | Switches | None:
     request = seating.request
-    cohort = next((cohort for cohort in seating.cohorts if cohort.shape.resource), None)
-    if cohort and cohort.block_nodes and request.npu_pods > 1:
+    member_class = next(
+        (member_class for member_class in seating.classes if member_class.shape.resource), None
+    )
+    if member_class and member_class.block_nodes and request.npu_pods > 1:
         seating.apart = True
-        return SuperPods(seating, cohort.block_nodes)
-    if cohort and request.options.tor_affinity:
+        return SuperPods(seating, member_class.block_nodes)
+    if member_class and request.options.tor_affinity:
         seating.apart = True
         return Nslb2(seating) if seating.policy.nslb_version == "2.0" else Nslb1(seating)
     return None
 
 
-def _anywhere(seating: Seating, cohort: Cohort) -> list[Want]:
-    names, block = seating.ranked(cohort), 0 if cohort.block_nodes else -1
-    return [Want(m, cohort, names, seating.home(m, cohort), block) for m in cohort.members]
+def _anywhere(seating: Seating, member_class: MemberClass) -> list[MemberCandidates]:
+    names, block = seating.ranked(member_class), 0 if member_class.block_nodes else -1
+    return [
+        MemberCandidates(m, member_class, names, seating.home(m, member_class), block)
+        for m in member_class.members
+    ]
 
 
 def _finish(seating: Seating, arrangement: Arrangement) -> Plan:
@@ -143,7 +176,9 @@ def _finish(seating: Seating, arrangement: Arrangement) -> Plan:
     return Plan(ordered, tuple(seating.scale.warnings))
 
 
-def _explain(seating: Seating, rule: SuperPods | Switches | None, wants: list[Want]) -> Refusal:
+def _explain(
+    seating: Seating, rule: SuperPods | Switches | None, wants: list[MemberCandidates]
+) -> Refusal:
     if rule is None:
         return refusals.shortfall(seating) or refusals.crowded(seating, wants)
     refusal = rule.refusal()

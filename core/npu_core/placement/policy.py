@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from npu_core.nodes import Node
-from npu_core.placement.hardware import BUILT_IN, Kind
+from npu_core.placement.hardware.profiles import BUILT_IN, HardwareProfile
 from npu_core.plans import Request
 
 WeighFunction = Callable[[Node, Request], float]
@@ -30,13 +30,15 @@ DEFAULT_WEIGHERS = (
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    kinds: tuple[Kind, ...] = BUILT_IN  # where several match, the first wins
+    kinds: tuple[HardwareProfile, ...] = BUILT_IN  # where several match, the first wins
     weighers: tuple[Weigher, ...] = DEFAULT_WEIGHERS
     super_pod_size: int = 48
     reserve_nodes: int = 2
     nslb_version: str = "1.0"
     shared_tor_num: int = 2
     reserved_npus: int = 0
+    # Seats that backtracking may try in one decision. Greedy passes and matching are not counted.
+    search_steps: int = 20_000
 
     @property
     def has_custom_weighers(self) -> bool:

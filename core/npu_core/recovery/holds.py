@@ -3,19 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from npu_core.jobs import Job
 from npu_core.nodes import Hold
 from npu_core.recovery.rules import GIVE_UP_SECONDS, Rules
-from npu_core.recovery.state import (
-    PREEMPTED,
-    REBALANCED,
-    ROLLED_BACK,
-    Incident,
-    JobState,
-)
+from npu_core.recovery.state import PREEMPTED, REBALANCED, ROLLED_BACK, Incident, JobState
+from npu_core.workloads import Gang
 
 
-def recovery_hold(job: Job, incident: Incident, rules: Rules) -> Hold:
+def recovery_hold(job: Gang, incident: Incident, rules: Rules) -> Hold:
     """Keep the job's chips. What failed comes last, but is kept too in case it is repaired.
 
     The healthy neighbours of a broken chip are let go: smaller jobs can use them meanwhile.

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from npu_core.jobs import Job
 from npu_core.recovery.holds import recovery_hold, released
 from npu_core.recovery.judging import HARDWARE, is_whole, member_of
 from npu_core.recovery.rules import Rules, doubled
@@ -16,27 +15,28 @@ from npu_core.recovery.state import (
     SUB_HEALTH,
     Culprit,
     Incident,
+    IncidentPod,
     JobState,
-    Member,
     Record,
     Scope,
 )
+from npu_core.workloads import Gang
 
 FAILED_AGAIN = "stopped again before it ran"
 
 
-def was_rejected(member: Member) -> bool:
+def was_rejected(member: IncidentPod) -> bool:
     """The kubelet refused the pod, so its program never ran."""
     return member.detail == "UnexpectedAdmissionError" or member.detail.startswith("OutOf")
 
 
-def is_chargeable(faulty: Collection[Member]) -> bool:
+def is_chargeable(faulty: Collection[IncidentPod]) -> bool:
     crashed = all(member.reason == POD_FAILED for member in faulty)
     return crashed and not all(map(was_rejected, faulty))
 
 
 def open_fault(
-    state: JobState, job: Job, faulty: Mapping[str, Member], now: float, rules: Rules
+    state: JobState, job: Gang, faulty: Mapping[str, IncidentPod], now: float, rules: Rules
 ) -> JobState:
     cause, options = _gravest(faulty.values()), job.options
     force = options.fault_scheduling == "force"
@@ -68,7 +68,7 @@ def open_fault(
 
 
 def open_eviction(
-    state: JobState, job: Job, evicted: Mapping[str, str], now: float, rules: Rules
+    state: JobState, job: Gang, evicted: Mapping[str, str], now: float, rules: Rules
 ) -> JobState:
     cause = min(evicted.values())
     scope: Scope = "job" if job.gang else "pods"
@@ -81,7 +81,7 @@ def open_eviction(
     return _opened(state, job, _enlist(incident, job, {}, evicted), rules)
 
 
-def refuse(state: JobState, faulty: Mapping[str, Member], now: float) -> JobState:
+def refuse(state: JobState, faulty: Mapping[str, IncidentPod], now: float) -> JobState:
     """The budget is spent. The failed pods stay, for their logs and for Ascend Operator."""
     record = Record(POD_FAILED, now, restarted=False, outcome="stopped: no retries left")
     record = _naming(record, tuple(faulty.values()))
@@ -91,11 +91,11 @@ def refuse(state: JobState, faulty: Mapping[str, Member], now: float) -> JobStat
 
 def widen(
     state: JobState,
-    job: Job,
+    job: Gang,
     now: float,
     rules: Rules,
     *,
-    faulty: Mapping[str, Member] | None = None,
+    faulty: Mapping[str, IncidentPod] | None = None,
     evicted: Collection[str] = (),
     scope: Scope = "pods",
 ) -> JobState:
@@ -138,20 +138,20 @@ def suspect_node(before: JobState, after: JobState) -> str:
     return nodes.pop() if len(nodes) == 1 else ""
 
 
-def is_replaced(job: Job, incident: Incident) -> bool:
+def is_replaced(job: Gang, incident: Incident) -> bool:
     return is_whole(job, incident.expected)
 
 
-def _gravest(faulty: Collection[Member]) -> str:
+def _gravest(faulty: Collection[IncidentPod]) -> str:
     return min((member.reason for member in faulty), key=FAULTS.index)
 
 
-def _opened(state: JobState, job: Job, incident: Incident, rules: Rules) -> JobState:
+def _opened(state: JobState, job: Gang, incident: Incident, rules: Rules) -> JobState:
     state = state.amended(outcome=FAILED_AGAIN).recorded(_record_of(incident))
     return _stored(replace(state, incidents=incident.number), job, incident, rules)
 
 
-def _stored(state: JobState, job: Job, incident: Incident, rules: Rules) -> JobState:
+def _stored(state: JobState, job: Gang, incident: Incident, rules: Rules) -> JobState:
     state = replace(state, incident=incident)
     others_wait = state.hold is not None and bool(state.hold.victims)
     if incident.is_fault and not others_wait:
@@ -160,7 +160,7 @@ def _stored(state: JobState, job: Job, incident: Incident, rules: Rules) -> JobS
 
 
 def _enlist(
-    incident: Incident, job: Job, faulty: Mapping[str, Member], evicted: Collection[str]
+    incident: Incident, job: Gang, faulty: Mapping[str, IncidentPod], evicted: Collection[str]
 ) -> Incident:
     """Bring the members up to date, and mark as targets all that the scope covers."""
     bound = [pod for pod in job.pods if pod.node and pod.phase != "Succeeded"]
@@ -172,7 +172,7 @@ def _enlist(
             members[pod.uid] = member_of(pod, job)
     blocks = {block_of(member, job) for member in members.values() if member.reason} - {-1}
 
-    def covered(member: Member) -> bool:
+    def covered(member: IncidentPod) -> bool:
         if member.target or member.reason or member.uid in evicted or incident.scope == "job":
             return True
         return incident.scope == "block" and block_of(member, job) in blocks
@@ -192,7 +192,7 @@ def _record_of(incident: Incident) -> Record:
     return _naming(record, incident.faulty)
 
 
-def _naming(record: Record, faulty: tuple[Member, ...]) -> Record:
+def _naming(record: Record, faulty: tuple[IncidentPod, ...]) -> Record:
     gravest = sorted(faulty, key=lambda member: FAULTS.index(member.reason))[:MAX_CULPRITS]
     culprits = tuple(Culprit(m.reason, m.name, m.node, m.rank, m.detail) for m in gravest)
     return replace(record, culprits=culprits, omitted=len(faulty) - len(culprits))

@@ -2,16 +2,22 @@
 
 from dataclasses import replace
 
-from npu_core.jobs import Job, Pod
 from npu_core.masks import chip_names
 from npu_core.recovery.rules import Rules
 from npu_core.recovery.situation import NodeView, Situation
-from npu_core.recovery.state import CARD_UNHEALTHY, NODE_UNHEALTHY, POD_FAILED, SUB_HEALTH, Member
+from npu_core.recovery.state import (
+    CARD_UNHEALTHY,
+    NODE_UNHEALTHY,
+    POD_FAILED,
+    SUB_HEALTH,
+    IncidentPod,
+)
+from npu_core.workloads import Gang, Pod
 
 HARDWARE = (NODE_UNHEALTHY, CARD_UNHEALTHY)
 
 
-def is_whole(job: Job, at_most: int | None = None) -> bool:
+def is_whole(job: Gang, at_most: int | None = None) -> bool:
     """Whether as many pods are bound as the job needs. A finished rank keeps its seat."""
     seats = {seat.key for seat in job.seats}
     bound = len(job.bound)
@@ -51,8 +57,8 @@ def unhealthy_chips(view: NodeView) -> int:
     return health.devices.unhealthy if health.devices and not health.problem else 0
 
 
-def member_of(pod: Pod, job: Job) -> Member:
-    return Member(
+def member_of(pod: Pod, job: Gang) -> IncidentPod:
+    return IncidentPod(
         pod.uid,
         pod.name,
         pod.node,
@@ -64,7 +70,7 @@ def member_of(pod: Pod, job: Job) -> Member:
     )
 
 
-def judge(pod: Pod, situation: Situation, now: float, rules: Rules) -> Member:
+def judge(pod: Pod, situation: Situation, now: float, rules: Rules) -> IncidentPod:
     """The pod as a member of an incident, with the gravest reason that applies to it."""
     job, view = situation.job, situation.nodes[pod.node]
     member = _judge_hardware(member_of(pod, job), view, now, rules)
@@ -83,7 +89,7 @@ def judge(pod: Pod, situation: Situation, now: float, rules: Rules) -> Member:
     return member
 
 
-def _judge_hardware(member: Member, view: NodeView, now: float, rules: Rules) -> Member:
+def _judge_hardware(member: IncidentPod, view: NodeView, now: float, rules: Rules) -> IncidentPod:
     found = outages(view, rules, needs_npus=bool(member.resource))
     outage = next((symptom for symptom, since in found.items() if since <= now), "")
     # A node that has only lost its device plugin can still stop its pods.
@@ -96,7 +102,7 @@ def _judge_hardware(member: Member, view: NodeView, now: float, rules: Rules) ->
     return replace(member, reason=NODE_UNHEALTHY, detail=outage) if outage else member
 
 
-def _judge_sub_health(member: Member, view: NodeView) -> Member:
+def _judge_sub_health(member: IncidentPod, view: NodeView) -> IncidentPod:
     health = view.health
     if health.problem:
         return member
@@ -115,7 +121,7 @@ def _describe(view: NodeView, chips: int) -> str:
     return (f"{text} ({','.join(codes)})" if codes else text)[:200]
 
 
-def faulty_members(situation: Situation, now: float, rules: Rules) -> dict[str, Member]:
+def faulty_members(situation: Situation, now: float, rules: Rules) -> dict[str, IncidentPod]:
     job, found = situation.job, {}
     # Without a budget, failed pods are the controller's to replace, and it leaves them lying.
     ignored = {"Succeeded"}

@@ -2,9 +2,16 @@
 
 from collections.abc import Sequence
 
-from npu_core.jobs import Job
 from npu_core.recovery.situation import Notice
-from npu_core.recovery.state import PREEMPTED, REBALANCED, ROLLED_BACK, Incident, JobState, Member
+from npu_core.recovery.state import (
+    PREEMPTED,
+    REBALANCED,
+    ROLLED_BACK,
+    Incident,
+    IncidentPod,
+    JobState,
+)
+from npu_core.workloads import Gang
 
 _EVICTIONS = {
     PREEMPTED: "A job of higher priority needs its NPUs",
@@ -18,14 +25,14 @@ BRAKED = Notice(
 )
 
 
-def describe(faulty: Sequence[Member]) -> str:
+def describe(faulty: Sequence[IncidentPod]) -> str:
     first = faulty[0]
     text = f"{first.reason}: pod {first.name} on {first.node}"
     text += f", {first.detail}" if first.detail else ""
     return text + (f" (and {len(faulty) - 1} more)" if len(faulty) > 1 else "")
 
 
-def opened(job: Job, state: JobState, incident: Incident) -> Notice:
+def opened(job: Gang, state: JobState, incident: Incident) -> Notice:
     manner = "by force" if incident.force else "gracefully"
     why = describe(incident.faulty) if incident.is_fault else _EVICTIONS[incident.cause]
     text = f"{why}. Stopping {_SCOPES[incident.scope]} {manner}."
@@ -43,7 +50,7 @@ def widened(incident: Incident) -> Notice:
     return Notice("RestartWidened", text)
 
 
-def spent(faulty: Sequence[Member]) -> Notice:
+def spent(faulty: Sequence[IncidentPod]) -> Notice:
     text = "fault-retry-times is spent, so the job is stopped and its chips are released."
     return Notice("RetriesExhausted", f"{describe(faulty)}. {text}")
 

@@ -17,7 +17,7 @@ class Chip:
 
 
 @dataclass(frozen=True, slots=True)
-class Dossier:
+class QuarantineRecord:
     """One node's recent offences."""
 
     chips: Mapping[int, Chip] = field(default_factory=dict)
@@ -30,16 +30,16 @@ class Dossier:
         return Barred(self.until, {n: chip.until for n, chip in self.chips.items() if chip.until})
 
 
-def observe(dossier: Dossier, unhealthy: int, now: float, rules: Rules) -> Dossier:
+def observe(record: QuarantineRecord, unhealthy: int, now: float, rules: Rules) -> QuarantineRecord:
     """Follow the node's list of unhealthy chips. Seeing the same list again changes nothing."""
     if not rules.chip_faults:
-        return replace(dossier, chips={})
-    chips = dict(dossier.chips)
+        return replace(record, chips={})
+    chips = dict(record.chips)
     for number in {*chips, *ids_of(unhealthy)}:
         chip, down = chips.get(number, Chip()), bool(unhealthy >> number & 1)
         if down != chip.down:
             chips[number] = (_failed if down else _recovered)(chip, now, rules)
-    return replace(dossier, chips=chips)
+    return replace(record, chips=chips)
 
 
 def _failed(chip: Chip, now: float, rules: Rules) -> Chip:
@@ -60,33 +60,37 @@ def _cool_down(level: int, rules: Rules) -> float:
     return doubled(rules.cool_down, level, rules.max_cool_down)
 
 
-def blame(dossier: Dossier, job: str, now: float, rules: Rules, *, may_bar: bool) -> Dossier:
+def blame(
+    record: QuarantineRecord, job: str, now: float, rules: Rules, *, may_bar: bool
+) -> QuarantineRecord:
     """Count jobs, not crashes: one faulty program says nothing about the node."""
-    if not rules.node_crashes or dossier.until > now:
-        return dossier
-    recent = {j: time for j, time in dossier.crashes.items() if time > now - rules.strike_window}
+    if not rules.node_crashes or record.until > now:
+        return record
+    recent = {j: time for j, time in record.crashes.items() if time > now - rules.strike_window}
     crashes = dict(list((recent | {job: now}).items())[-rules.node_crashes :])
     if len(crashes) < rules.node_crashes or not may_bar:
-        return replace(dossier, crashes=crashes)
-    until = now + _cool_down(dossier.level, rules)
-    return replace(dossier, crashes={}, level=dossier.level + 1, until=until)
+        return replace(record, crashes=crashes)
+    until = now + _cool_down(record.level, rules)
+    return replace(record, crashes={}, level=record.level + 1, until=until)
 
 
-def may_bar_another(dossiers: Mapping[str, Dossier], nodes: int, now: float, rules: Rules) -> bool:
+def may_bar_another(
+    records: Mapping[str, QuarantineRecord], nodes: int, now: float, rules: Rules
+) -> bool:
     """Anyone can submit crashing jobs, so they may close only a small share of the cluster."""
-    barred = sum(dossier.until > now for dossier in dossiers.values())
+    barred = sum(record.until > now for record in records.values())
     return nodes > 1 and barred < max(1, int(nodes * rules.max_barred_share))
 
 
-def forgiven(dossier: Dossier, now: float, rules: Rules) -> Dossier:
+def forgiven(record: QuarantineRecord, now: float, rules: Rules) -> QuarantineRecord:
     """Forget whatever has behaved for a whole window since its last offence or quarantine."""
     since = now - rules.strike_window
     chips = {
         number: chip
-        for number, chip in dossier.chips.items()
+        for number, chip in record.chips.items()
         if chip.down or max((chip.until, *chip.faults)) > since
     }
-    crashes = {job: time for job, time in dossier.crashes.items() if time > since}
-    if dossier.until > since:
-        return Dossier(chips, crashes, dossier.level, dossier.until)
-    return Dossier(chips, crashes)
+    crashes = {job: time for job, time in record.crashes.items() if time > since}
+    if record.until > since:
+        return QuarantineRecord(chips, crashes, record.level, record.until)
+    return QuarantineRecord(chips, crashes)

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from npu_core.jobs import Job
 from npu_core.recovery.judging import is_whole
 from npu_core.recovery.rules import Rules
-from npu_core.recovery.state import Incident, Member, Scope
+from npu_core.recovery.state import Incident, IncidentPod, Scope
+from npu_core.workloads import Gang
 
 _WIDTH: tuple[Scope, ...] = ("pods", "block", "job")
 
@@ -14,7 +14,7 @@ def wider(one: Scope, other: Scope) -> Scope:
     return max(one, other, key=_WIDTH.index)
 
 
-def scope_for(job: Job, faulty: Collection[Member]) -> Scope:
+def scope_for(job: Gang, faulty: Collection[IncidentPod]) -> Scope:
     if not job.gang:
         return "pods"
     leaving = {pod.uid for pod in job.pods if pod.terminating}
@@ -25,7 +25,7 @@ def scope_for(job: Job, faulty: Collection[Member]) -> Scope:
     return "pods" if partial and all(member.rank > 0 for member in faulty) else "job"
 
 
-def fall_backs(job: Job, incident: Incident, rules: Rules) -> list[tuple[float, Scope]]:
+def fall_backs(job: Gang, incident: Incident, rules: Rules) -> list[tuple[float, Scope]]:
     """The wider scopes still to come, each with its time.
 
     The clock starts once a replacement exists: a controller's back-off is not a lack of room.
@@ -45,7 +45,7 @@ def fall_backs(job: Job, incident: Incident, rules: Rules) -> list[tuple[float, 
     return steps
 
 
-def block_of(member: Member, job: Job) -> int:
+def block_of(member: IncidentPod, job: Gang) -> int:
     """Its logical super-pod, or -1."""
     if member.rank < 0 or not member.chips or not job.options.sp_block:
         return -1

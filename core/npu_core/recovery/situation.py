@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from npu_core.health import Health
-from npu_core.jobs import Job
 from npu_core.recovery.state import JobState
+from npu_core.workloads import Gang
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +16,7 @@ class NodeView:
 
 
 @dataclass(frozen=True, slots=True)
-class Workload:
+class OwnerStatus:
     """The job's owner, as far as restarting goes."""
 
     suspends: bool = False  # a whole restart is a suspension, then a resumption
@@ -29,9 +29,9 @@ class Workload:
 
 @dataclass(frozen=True, slots=True)
 class Situation:
-    job: Job
+    job: Gang
     nodes: Mapping[str, NodeView]  # every node that a pod of the job is bound to
-    workload: Workload = field(default_factory=Workload)
+    workload: OwnerStatus = field(default_factory=OwnerStatus)
     evicted: Mapping[str, str] = field(default_factory=dict)  # pod UID -> cause, from live holds
     victims_remain: bool = False  # of the job's own hold
     braked: bool = False

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from npu_core.jobs import Job, Ref
 from npu_core.nodes import Hold
+from npu_core.workloads import Gang, Ref
 
 NODE_UNHEALTHY = "NodeUnhealthy"
 CARD_UNHEALTHY = "CardUnhealthy"
@@ -22,7 +22,7 @@ Scope = Literal["pods", "block", "job"]
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class IncidentPod:
     """A bound pod, as it was when it became part of an incident."""
 
     uid: str
@@ -45,7 +45,7 @@ class Incident:
     number: int
     cause: str
     detected: float
-    members: tuple[Member, ...] = ()
+    members: tuple[IncidentPod, ...] = ()
     scope: Scope = "job"
     force: bool = False
     graceful_exit: bool = False  # the training agent is told before its pod is deleted
@@ -61,11 +61,11 @@ class Incident:
         return self.cause in FAULTS
 
     @property
-    def targets(self) -> dict[str, Member]:
+    def targets(self) -> dict[str, IncidentPod]:
         return {member.uid: member for member in self.members if member.target}
 
     @property
-    def faulty(self) -> tuple[Member, ...]:
+    def faulty(self) -> tuple[IncidentPod, ...]:
         return tuple(member for member in self.members if member.reason)
 
 
@@ -121,7 +121,7 @@ class JobState:
     last_move: float = 0.0
 
     @classmethod
-    def of(cls, job: Job) -> "JobState":
+    def of(cls, job: Gang) -> "JobState":
         return cls(job.id, job.name, job.uid, job.owner)
 
     def remaining(self, label: int) -> int:

@@ -22,7 +22,7 @@ from npu_core.recovery.situation import (
     Resume,
     Situation,
 )
-from npu_core.recovery.state import Incident, JobState, Member
+from npu_core.recovery.state import Incident, IncidentPod, JobState
 from npu_core.recovery.stopping import name_ranks, stop_actions
 
 BRAKE_POLL_SECONDS = 2.0
@@ -171,12 +171,12 @@ class _Step:
     def _retries_left(self) -> int:
         return self.state.remaining(self.job.options.retry_times)
 
-    def _new_faults(self) -> dict[str, Member]:
+    def _new_faults(self) -> dict[str, IncidentPod]:
         """A target that dies while we stop it is no news, unless its hardware is to blame."""
         targets = self.state.incident.targets if self.state.incident else {}
         handled = set(self.state.handled)
 
-        def is_news(member: Member) -> bool:
+        def is_news(member: IncidentPod) -> bool:
             known = targets.get(member.uid)
             return not known or (member.reason in HARDWARE and known.reason not in HARDWARE)
 

@@ -3,14 +3,7 @@
 from npu_core.masks import ids_of
 from npu_core.recovery.incidents import is_replaced
 from npu_core.recovery.judging import HARDWARE
-from npu_core.recovery.situation import (
-    Action,
-    Delete,
-    GracefulExit,
-    NameRanks,
-    Situation,
-    Suspend,
-)
+from npu_core.recovery.situation import Action, Delete, GracefulExit, NameRanks, Situation, Suspend
 from npu_core.recovery.state import Incident
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from npu_core.nodes import Hold, Node, occupy, vacate
-from npu_core.placement.hardware import ASCEND_910
+from npu_core.placement.hardware.profiles import ASCEND_910
 from npu_core.plans import Plan, Request
 from npu_core.simulation.traces import NODE_CHIPS, Fault
 

@@ -8,9 +8,9 @@ from functools import partial
 from itertools import count
 
 from npu_core.nodes import Hold
-from npu_core.placement.accumulate import accumulate, held_chips
-from npu_core.placement.hardware import ASCEND_910
+from npu_core.placement.hardware.profiles import ASCEND_910
 from npu_core.plans import Member, Plan, Request
+from npu_core.scheduling.reservations import accumulate, held_chips
 from npu_core.shapes import Shape
 from npu_core.simulation.cluster import ALL_CHIPS, Cluster
 from npu_core.simulation.strategies import Strategy

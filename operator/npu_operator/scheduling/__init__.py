@@ -3,11 +3,11 @@
 import asyncio
 
 from npu_operator.context import Context
-from npu_operator.scheduling.pod_groups import PodGroups
-from npu_operator.scheduling.pressure import PressureLabels
-from npu_operator.scheduling.rebalancing import Rebalancer
-from npu_operator.scheduling.rollback import Rollback
-from npu_operator.scheduling.switches import SwitchMap
+from npu_operator.nodes.pressure import PressureLabels
+from npu_operator.publishing.pod_groups import PodGroups
+from npu_operator.publishing.switches import SwitchMap
+from npu_operator.recovery.rebalancing import Rebalancer
+from npu_operator.recovery.rollback import Rollback
 from npu_operator.scheduling.waiting import Usher
 
 

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Sequence, Set
 
-from npu_core.jobs import Job, Pod
 from npu_core.nodes import Hold
-from npu_core.placement.verdicts import counted
+from npu_core.placement.filters.verdicts import counted
 from npu_core.plans import Refusal
 from npu_core.text import utc
+from npu_core.workloads import Gang, Pod
 from npu_operator.context import Context
 
 # On a busy cluster the figures in every reason change all the time.
@@ -24,10 +24,10 @@ class Reasons:
         for job_id in self._said.keys() - waiting:
             del self._said[job_id]
 
-    def refused(self, job: Job, refusal: Refusal, hold: Hold | None) -> None:
+    def refused(self, job: Gang, refusal: Refusal, hold: Hold | None) -> None:
         message = refusal.reason
-        if job.options.tor_affinity and self._mirror.switch_problem:
-            message += f" {self._mirror.switch_problem}."
+        if job.options.tor_affinity and self._mirror.inventory.switch_problem:
+            message += f" {self._mirror.inventory.switch_problem}."
         if refusal.permanent:
             self.cannot_fit(job, message)
         elif hold and hold.chips:
@@ -37,23 +37,23 @@ class Reasons:
         else:
             self.waiting(job, refusal.code, message)
 
-    def cannot_fit(self, job: Job, message: str) -> None:
+    def cannot_fit(self, job: Gang, message: str) -> None:
         self._say(job, "CannotFit", "", message)
 
-    def waiting(self, job: Job, code: str, message: str) -> None:
+    def waiting(self, job: Gang, code: str, message: str) -> None:
         self._say(job, "Waiting", code, message)
 
-    def stuck(self, job: Job, pod: Pod) -> None:
+    def stuck(self, job: Gang, pod: Pod) -> None:
         refusal = f"kube-scheduler refuses pod {pod.name}: {pod.unschedulable}"
         self.waiting(job, "stuck", f"There are NPUs for it, but {refusal}")
 
-    def preempting(self, job: Job, victims: Sequence[Job]) -> None:
+    def preempting(self, job: Gang, victims: Sequence[Gang]) -> None:
         names = [f"{victim.namespace}/{victim.name}" for victim in victims[:NAMED_VICTIMS]]
         more = ", ..." if len(victims) > NAMED_VICTIMS else ""
         message = f"Stopping {counted(len(victims), 'job')} of lower priority: {', '.join(names)}"
         self._recorder.emit(job, "Preempting", message + more, warning=False)
 
-    def _say(self, job: Job, reason: str, code: str, message: str) -> None:
+    def _say(self, job: Gang, reason: str, code: str, message: str) -> None:
         said, when = self._said.get(job.id, ("", 0.0))
         now = time.monotonic()
         if said != reason + code or now - when >= len(self._said) / UPDATES_PER_SECOND:

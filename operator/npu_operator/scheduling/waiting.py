@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from prometheus_client import Gauge
 
-from npu_cluster.disruption import rivals_below
-from npu_cluster.requests import obstacle, releasing, shortfall
-from npu_cluster.waiting import Waiter, WaitingList
-from npu_core.jobs import Job, Pod
+from npu_cluster.cache.disruption import rivals_below
+from npu_cluster.cache.waiting import Waiter, WaitingList
 from npu_core.nodes import Hold
-from npu_core.queueing import Candidate, Verdict, review
+from npu_core.scheduling.queueing import Candidate, Verdict, review
+from npu_core.scheduling.requests import obstacle, releasing, shortfall
+from npu_core.workloads import Gang, Pod
 from npu_operator.context import Context
+from npu_operator.rounds import in_rounds
 from npu_operator.scheduling.reasons import Reasons
-from npu_operator.scheduling.rounds import in_rounds
 
 ROUND_SECONDS = 1.0
 # A job that has seemed to fit for this long is refused for a reason that we do not model.
@@ -27,7 +27,7 @@ class Usher:
         self._context, self._mirror, self._store = context, context.mirror, context.store
         self._list = WaitingList(context.mirror, lambda pod: bool(pod.unschedulable))
         self._reasons = Reasons(context)
-        self._stirred = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._refused_since: dict[str, float] = {}
         self._fitting_since: dict[str, float] = {}
         self._hold_ends: dict[str, float] = {}
@@ -36,16 +36,16 @@ class Usher:
         context.mirror.pod_listeners.append(self._pod_changed)
 
     async def run(self) -> None:
-        await in_rounds(self._mirror, self._round, self._stirred, ROUND_SECONDS)
+        await in_rounds(self._mirror, self._round, self._wakeup, ROUND_SECONDS)
 
     def _job_changed(self, job_id: str) -> None:
         if job_id in self._list:
-            self._stirred.set()
+            self._wakeup.set()
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
         """A job that starts without being refused is worth no round."""
         if after and after.unschedulable:
-            self._stirred.set()
+            self._wakeup.set()
 
     async def _round(self) -> None:
         now, waiters = time.time(), {w.job.id: w for w in self._list.in_order()}
@@ -60,11 +60,11 @@ class Usher:
             waiter = waiters[verdict.candidate.request.job]
             if verdict.refusal and not verdict.chips:
                 entitled.discard(waiter.job.id)
-            if waiter.pod.uid in self._mirror.jobs.waiting[waiter.job.id]:
+            if waiter.pod.uid in self._mirror.gangs.waiting[waiter.job.id]:
                 await self._carry_out(waiter, verdict, now)
         for job_id, hold in list(self._mirror.inventory.holds.items()):
             lapsed = hold.reason == "waiting" and not hold.victims and job_id not in entitled
-            if lapsed and (job := self._mirror.jobs.get(job_id)):
+            if lapsed and (job := self._mirror.gangs.get(job_id)):
                 await self._store.set_hold(job, None)
 
     async def _review(self, candidates: list[Candidate]) -> list[Verdict]:
@@ -99,7 +99,7 @@ class Usher:
                 )
 
     def _evicting(self, hold: Hold | None) -> bool:
-        return bool(hold and self._mirror.jobs.unfinished(hold.victim_pods))
+        return bool(hold and self._mirror.gangs.unfinished(hold.victim_pods))
 
     async def _carry_out(self, waiter: Waiter, verdict: Verdict, now: float) -> None:
         job, request, hold = waiter.job, waiter.request, verdict.candidate.hold
@@ -122,8 +122,8 @@ class Usher:
             self._hold_ends[job.id] = hold.until
         return self._reasons.refused(job, verdict.refusal, hold)
 
-    async def _preempt(self, job: Job, hold: Hold, verdict: Verdict) -> None:
-        jobs = [self._mirror.jobs[name] for name in verdict.victims if name in self._mirror.jobs]
+    async def _preempt(self, job: Gang, hold: Hold, verdict: Verdict) -> None:
+        jobs = [self._mirror.gangs[name] for name in verdict.victims if name in self._mirror.gangs]
         victims = {victim.id: tuple(pod.uid for pod in victim.bound) for victim in jobs}
         hold = replace(hold, reason="preemption", layout=verdict.layout or {}, victims=victims)
         await self._store.set_hold(job, hold)

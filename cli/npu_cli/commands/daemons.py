@@ -1,0 +1,178 @@
+"""The commands that start the two daemons, and the one that points kube-scheduler at them."""
+
+import gc
+import ipaddress
+import re
+import socket
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from npu_cli.common import Config, Kubeconfig, fail, run, settings_from
+from npu_cli.logs import log_as_json
+
+
+class Level(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+
+
+Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="The address to serve on.")]
+LogLevel = Annotated[Level, typer.Option(case_sensitive=False, help="How much to log.")]
+LeaderElect = Annotated[bool, typer.Option(help="Work only while holding a Lease.")]
+TlsCert = Annotated[Path | None, typer.Option(metavar="FILE", help="Own certificate, in PEM.")]
+TlsKey = Annotated[Path | None, typer.Option(metavar="FILE", help="Its key.")]
+
+
+def extender(
+    listen: Listen = "127.0.0.1:8888",
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_client_ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The CA of kube-scheduler's certificate.")
+    ] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="Serve a non-loopback address without mutual TLS.")
+    ] = False,
+    probes_listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Also serve only the probes and /metrics here."),
+    ] = None,
+    scheduler_lease: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMESPACE/NAME", help="Place pods only while our kube-scheduler holds this."
+        ),
+    ] = None,
+    scheduler_host: Annotated[
+        str | None, typer.Option(help="That kube-scheduler's host name. Defaults to our own.")
+    ] = None,
+    log_level: LogLevel = Level.INFO,
+) -> None:
+    """Answer kube-scheduler's filter, prioritize and bind calls."""
+    from npu_extender import main
+    from npu_extender.http.server import MutualTls
+
+    address, settings = _address(listen), settings_from(config)
+    tls = (
+        MutualTls(tls_cert, tls_key, tls_client_ca)
+        if tls_cert and tls_key and tls_client_ca
+        else None
+    )
+    if not tls and (tls_cert or tls_key or tls_client_ca):
+        fail("mutual TLS needs all of --tls-cert, --tls-key and --tls-client-ca.")
+    if not (tls or insecure or _is_loopback(address[0])):
+        fail(
+            f"--listen {listen} is not loopback, and whoever reaches /bind can place pods. "
+            "Pass --tls-cert, --tls-key and --tls-client-ca, or accept the risk with --insecure."
+        )
+    lease = None
+    if scheduler_lease:
+        lease = main.SchedulerLease(
+            *_lease(scheduler_lease), scheduler_host or socket.gethostname()
+        )
+    probes = _address(probes_listen) if probes_listen else None
+    _prepare(log_level)
+    run(main.run(settings, kubeconfig, address, tls=tls, lease=lease, probes=probes))
+
+
+def operator(
+    listen: Listen = "127.0.0.1:8889",
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Log what would be done, and change nothing.")
+    ] = False,
+    leader_elect: LeaderElect = True,
+    log_level: LogLevel = Level.INFO,
+) -> None:
+    """Restart jobs after faults, hold nodes for them, preempt, rebalance and publish why."""
+    address, settings = _address(listen), settings_from(config)
+    from npu_operator import main
+
+    _prepare(log_level)
+    run(main.run(settings, kubeconfig, address, dry_run=dry_run, leader_elect=leader_elect))
+
+
+def scheduler_config(
+    extender_url: Annotated[str, typer.Option(metavar="URL", help="Where the extender listens.")],
+    scheduler_name: Annotated[
+        list[str] | None,
+        typer.Option(help="A schedulerName to serve; repeatable. Defaults to npu-scheduler."),
+    ] = None,
+    kubeconfig: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Copied into clientConnection.")
+    ] = None,
+    config: Config = None,
+    leader_elect: LeaderElect = True,
+    lease: Annotated[
+        str, typer.Option(metavar="NAMESPACE/NAME", help="kube-scheduler's Lease.")
+    ] = "kube-system/npusched-scheduler",
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The CA of the extender's certificate.")
+    ] = None,
+    snippet: Annotated[
+        bool, typer.Option("--snippet", help="Print only what to add to an existing scheduler.")
+    ] = False,
+) -> None:
+    """Print the KubeSchedulerConfiguration that calls the extender."""
+    import yaml
+
+    from npu_extender import scheduler_config as printed
+
+    settings, url = settings_from(config), extender_url.strip()
+    if not re.fullmatch(r"https?://[^/\s]+(/\S*)?", url):
+        fail(f"--extender-url {url!r} is not a URL. Write it like http://127.0.0.1:8888.")
+    files = {"certFile": tls_cert, "keyFile": tls_key, "caFile": tls_ca}
+    tls = {key: str(path) for key, path in files.items() if path}
+    if len(tls) != (len(files) if urlsplit(url).scheme == "https" else 0):
+        fail("an https --extender-url goes with all of --tls-cert, --tls-key and --tls-ca.")
+    entry = printed.extender_entry(settings, url, tls)
+    names = scheduler_name or sorted(settings.scheduler_names) or ["npu-scheduler"]
+    document = printed.scheduler_config(
+        entry, list(dict.fromkeys(names)), kubeconfig, _lease(lease) if leader_elect else None
+    )
+    document = printed.snippet(settings, entry) if snippet else document
+    typer.echo(yaml.safe_dump(document, sort_keys=False), nl=False)
+
+
+def _prepare(level: Level) -> None:
+    log_as_json(level)
+    # The mirror is large, long-lived and nearly free of cycles: collecting often only adds pauses.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
+def _address(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(.*):([0-9]{1,5})", text.strip())
+    if not match or int(match[2]) > 65535:
+        fail(f"{text!r} is not an address. Write HOST:PORT, like 127.0.0.1:8888.")
+    return match[1].strip("[]") or "0.0.0.0", int(match[2])
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _lease(text: str) -> tuple[str, str]:
+    namespace, _, name = text.partition("/")
+    if not (namespace and name):
+        fail(f"{text!r} does not name a Lease. Write NAMESPACE/NAME.")
+    return namespace, name
+
+
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Run")(extender)
+    app.command(rich_help_panel="Run")(operator)
+    app.command(rich_help_panel="Run")(scheduler_config)

@@ -1,0 +1,69 @@
+"""`npusched status`."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from npu_cli import common
+from npu_cli.common import Config, Format, Kubeconfig, Output
+
+if TYPE_CHECKING:
+    from npu_cluster.settings import Settings
+
+REDRAW_SECONDS = 1.0
+
+
+def status(
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it live.")] = False,
+    chips: Annotated[
+        bool, typer.Option("--chips", help="Draw every chip, however large the cluster.")
+    ] = False,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+) -> None:
+    """Map super-pods, nodes and chips, with waiting jobs and open incidents."""
+    from npu_cli.overview import overview
+    from npu_cli.status_map import draw
+
+    settings = common.settings_from(config)
+    if watch:
+        with suppress(KeyboardInterrupt):
+            common.run(_follow(kubeconfig, settings, output, chips))
+        return
+    view = common.look(kubeconfig, settings, lambda mirror: overview(mirror, settings.policy()))
+    if output is Format.JSON:
+        common.print_json(view)
+    else:
+        common.console().print(draw(view, every_chip=chips))
+
+
+async def _follow(
+    kubeconfig: str | None, settings: "Settings", output: Format, chips: bool
+) -> None:
+    from npu_cli.overview import overview
+    from npu_cli.status_map import draw
+    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.kube.api import connect
+
+    console, policy, shown = common.console(), settings.policy(), None
+    async with connect(kubeconfig) as api:
+        mirror = Mirror(api, settings)
+        await mirror.load()
+        following = asyncio.create_task(mirror.run())
+        while not following.done():
+            if (view := overview(mirror, policy)) != shown:
+                shown = view
+                if output is Format.JSON:
+                    common.print_json(view)
+                else:
+                    console.clear()
+                    console.print(draw(view, every_chip=chips))
+            await asyncio.sleep(REDRAW_SECONDS)
+        following.result()
+
+
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Look")(status)

@@ -1,0 +1,1 @@
+"""The in-memory copy of the cluster, and the snapshots that decisions take of it."""

@@ -1,0 +1,95 @@
+"""Which running jobs may be stopped for another's sake, and what disruption budgets allow."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.decode.objects import dig, label_selector
+from npu_core.placement.policy import Policy, RebalancePolicy
+from npu_core.plans import Request
+from npu_core.scheduling.queueing import Rivals
+from npu_core.scheduling.rebalance import Move, propose
+from npu_core.scheduling.requests import missing, restart_request
+from npu_core.scheduling.victims import Running
+from npu_core.workloads import Gang, Pod
+
+
+class Budgets:
+    def __init__(self, mirror: Mirror) -> None:
+        self._selectors = {
+            name: label_selector(selector)
+            for name, budget in mirror.budgets.items()
+            if (selector := dig(budget, "spec", "selector")) is not None
+        }
+        self.allowed: Counter[str] = Counter()
+        for name, budget in mirror.budgets.items():
+            if dig(budget, "status", "observedGeneration") == budget["metadata"].get("generation"):
+                self.allowed[name] = dig(budget, "status", "disruptionsAllowed") or 0
+        # The budgets' controller may not have seen yet what we have already condemned.
+        self.allowed -= self.covering(mirror.gangs.unfinished(condemned_pods(mirror)))
+
+    def covering(self, pods: Iterable[Pod]) -> Counter[str]:
+        return Counter(
+            name
+            for pod in pods
+            for name, selector in self._selectors.items()
+            if name.startswith(pod.namespace + "/") and all(r.matches(pod.labels) for r in selector)
+        )
+
+    def permit(self, pods: Iterable[Pod]) -> bool:
+        return self.covering(pods) <= self.allowed
+
+
+def condemned_pods(mirror: Mirror) -> set[str]:
+    return {uid for hold in mirror.inventory.holds.values() for uid in hold.victim_pods}
+
+
+def _undisturbed(mirror: Mirror, job_ids: Iterable[str]) -> Iterator[Gang]:
+    """Those of our jobs that nothing is stopping or bringing back already."""
+    condemned = condemned_pods(mirror)
+    for job_id in job_ids:
+        job, state = mirror.gangs[job_id], mirror.states.by_job.get(job_id)
+        busy = (state and state.incident) or any(pod.uid in condemned for pod in job.pods)
+        if not busy and mirror.workloads.ours(job):
+            yield job
+
+
+def rivals_below(mirror: Mirror, priority: int) -> Rivals:
+    jobs = mirror.gangs
+    lower = {
+        jobs.job_of[uid] for uid, pod in jobs.pods.items() if pod.chips and pod.priority < priority
+    }
+    if not lower:
+        return {}, {}
+    budgets = Budgets(mirror)
+    running = {
+        job.id: Running(job.id, job.priority, job.created, budgets.covering(job.bound))
+        for job in _undisturbed(mirror, sorted(lower))
+    }
+    return running, budgets.allowed
+
+
+def propose_moves(
+    mirror: Mirror, policy: Policy, rules: RebalancePolicy, now: float
+) -> tuple[Move, ...]:
+    """The moves worth making, of jobs that have opted in and are not cooling down."""
+    busy: set[str] = set()
+    for hold in mirror.inventory.holds.values():
+        if hold.reason != "waiting":
+            busy.update(hold.chips, hold.avoid)
+    busy.update(pod.node for pod in map(mirror.gangs.pods.get, condemned_pods(mirror)) if pod)
+    movable = [
+        request
+        for job in _undisturbed(mirror, mirror.gangs)
+        if job.options.movable and job.owner and not (job.suspended or job.finished)
+        if now - getattr(mirror.states.by_job.get(job.id), "last_move", 0) >= rules.cooldown_seconds
+        if missing(job) <= 0 and job.id not in mirror.inventory.holds
+        for request in _units(job)
+    ]
+    return propose(movable, mirror.nodes(), policy, rules, frozenset(busy))
+
+
+def _units(job: Gang) -> list[Request]:
+    """A gang moves whole, and replicas that stand alone move one by one."""
+    pods = job.bound
+    return [restart_request(job, unit) for unit in ([pods] if job.gang else [[p] for p in pods])]

@@ -1,0 +1,202 @@
+"""The in-memory copy of the cluster that both daemons and the CLI decide on."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from npu_cluster.cache.gangs import GangIndex
+from npu_cluster.cache.health import HealthIndex
+from npu_cluster.cache.nodes import NodeIndex
+from npu_cluster.cache.states import StateIndex
+from npu_cluster.cache.workloads import Workloads
+from npu_cluster.decode.objects import dig, key_of, seconds
+from npu_cluster.decode.pods import read_pod
+from npu_cluster.kube import api as k8s
+from npu_cluster.kube.api import Api, Json, Resource
+from npu_cluster.kube.watch import Handler, Watch
+from npu_cluster.settings import Settings
+from npu_cluster.store.job_state import HOLD_LABEL
+from npu_core.health import Health
+from npu_core.nodes import Node
+from npu_core.workloads import Pod
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.5
+
+
+class Mirror:
+    """Listeners run inside the watch, so they should only take note and return.
+
+    Node Leases and disruption budgets are mirrored only when `for_operator` is set.
+    """
+
+    def __init__(self, api: Api, settings: Settings, *, for_operator: bool = False) -> None:
+        self._api, self._settings = api, settings
+        self.npu_resources = settings.npu_resources()
+        self.job_listeners: list[Callable[[str], None]] = []
+        self.node_listeners: list[Callable[[str], None]] = []  # also its pods and holds
+        self.health_listeners: list[Callable[[str], None]] = []  # the Node or its reports
+        self.pod_listeners: list[Callable[[Pod | None, Pod | None], None]] = []  # before, after
+        self.gangs = GangIndex(self.npu_resources, settings.limits.gang_size, self._job_changed)
+        self.reports = HealthIndex(
+            settings.health, self.npu_resources, self._health_changed, self._use_changed
+        )
+        self.inventory = NodeIndex(
+            self.reports, self.gangs, self._node_changed, self._health_changed
+        )
+        self.states = StateIndex(self.inventory, self._job_changed)
+        self.leases: dict[str, float] = {}  # node -> last renewal, by its own clock
+        self.budgets: dict[str, Json] = {}  # namespace/name -> PodDisruptionBudget
+        self.releases = 0  # counts the NPU pods that gave up their chips
+        self._reloading = asyncio.Event()
+        self.workloads = Workloads(self.gangs, settings)
+        self.watches = [
+            *self._core_watches(),
+            *self.inventory.watches(self.watch),
+            *self.reports.watches(self.watch),
+            *self.workloads.watches(self.watch),
+        ]
+        if for_operator:
+            self.watches += self._operator_watches()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._tick())
+            while True:
+                self._reloading.clear()
+                running = [tasks.create_task(watch.run()) for watch in self.watches]
+                await self._reloading.wait()
+                for task in running:
+                    task.cancel()
+                await asyncio.wait(running)
+                for watch in self.watches:
+                    watch.forget_position()
+
+    def reload(self) -> None:
+        """List everything again. Until that is done, there is a `problem`."""
+        self._reloading.set()
+
+    async def load(self) -> None:
+        """List everything once, without watching."""
+        results = await asyncio.gather(*(w.relist() for w in self.watches), return_exceptions=True)
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+
+    def problem(self) -> str:
+        """Why the copy cannot be trusted now, or nothing."""
+        if self._reloading.is_set():
+            return "reloading"
+        return next((f"{w.name}: {w.problem}" for w in self.watches if w.problem), "")
+
+    async def until_ready(self) -> None:
+        while self.problem():
+            await asyncio.sleep(0.02)
+
+    def data_ages(self, now: float) -> dict[str, float]:
+        ages: dict[str, float] = {}
+        for watch in self.watches:
+            ages[watch.name] = max(ages.get(watch.name, 0), time.monotonic() - watch.heard)
+        return ages | {"devices": now - (self.reports.oldest_update() or now)}
+
+    def nodes(self) -> Mapping[str, Node]:
+        return self.inventory.views()
+
+    def health(self, node: str) -> Health:
+        return self.inventory.health(node)
+
+    def jobs_on(self, node: str) -> set[str]:
+        return {self.gangs.job_of[pod.uid] for pod in self.gangs.pods_on(node)}
+
+    def learn_pod(self, item: Json) -> None:
+        uid = item["metadata"]["uid"]
+        self._set_pod(uid, read_pod(item, self.npu_resources, self.gangs.pods.get(uid)))
+
+    def learn_state(self, item: Json) -> None:
+        """Take in a ConfigMap of our namespace that was just written or read."""
+        self._state_watch.offer(item)
+
+    def forget_pod(self, uid: str) -> None:
+        self._set_pod(uid, None)
+
+    async def refresh_holds(self) -> None:
+        """Read holds straight from the API server: their watch may lag behind that of pods."""
+        page = await self._api.request(
+            "GET",
+            k8s.CONFIG_MAPS.path(self._settings.namespace),
+            params={"labelSelector": f"{HOLD_LABEL}=true"},
+            timeout=3,
+            attempts=2,
+        )
+        for item in page["items"] or ():
+            self._state_watch.offer(item)
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            self.reports.tick(time.time())
+            self.inventory.tick(time.time())
+
+    def watch(
+        self, resource: Resource, changed: Handler, removed: Handler | None = None, **how: Any
+    ) -> Watch:
+        timeout = self._settings.watch_timeout_seconds
+        return Watch(self._api, resource, changed, removed or changed, timeout=timeout, **how)
+
+    def _core_watches(self) -> Iterator[Watch]:
+        self.pod_watch = self.watch(
+            k8s.PODS, self.learn_pod, lambda item: self.forget_pod(item["metadata"]["uid"])
+        )
+        self._state_watch = self.watch(
+            k8s.CONFIG_MAPS,
+            self.states.apply,
+            self.states.remove,
+            namespace=self._settings.namespace,
+        )
+        yield from (self.pod_watch, self._state_watch)
+
+    def _operator_watches(self) -> Iterator[Watch]:
+        def on_lease(item: Json) -> None:
+            self.leases.pop(item["metadata"]["name"], None)
+            if renewed := seconds(dig(item, "spec", "renewTime")):
+                self.leases[item["metadata"]["name"]] = renewed
+
+        def on_budget(item: Json) -> None:
+            self.budgets.pop(key_of(item), None)
+            if "spec" in item:
+                self.budgets[key_of(item)] = item
+
+        yield self.watch(k8s.LEASES, on_lease, namespace="kube-node-lease")
+        yield self.watch(k8s.DISRUPTION_BUDGETS, on_budget)
+
+    def _set_pod(self, uid: str, pod: Pod | None) -> None:
+        before = self.gangs.pods.get(uid)
+        if pod == before:
+            return
+        self.gangs.set_pod(uid, pod)
+        if before and before.chips and not before.finished and (not pod or pod.finished):
+            self.inventory.release(before)
+            self.releases += 1
+        for pod_listener in self.pod_listeners:
+            pod_listener(before, pod)
+        if (latest := pod or before) and latest.node:
+            self.inventory.touch(latest.node)
+
+    def _job_changed(self, job_id: str) -> None:
+        for listener in self.job_listeners:
+            listener(job_id)
+
+    def _node_changed(self, name: str) -> None:
+        for listener in self.node_listeners:
+            listener(name)
+
+    def _use_changed(self, name: str) -> None:
+        self.inventory.touch(name)
+
+    def _health_changed(self, name: str) -> None:
+        self.inventory.touch(name)
+        for listener in self.health_listeners:
+            listener(name)

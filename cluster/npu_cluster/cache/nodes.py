@@ -1,0 +1,255 @@
+"""Joins machines, health, pods, claims and holds into the planner's view of each node."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from npu_cluster.cache.gangs import GangIndex
+from npu_cluster.cache.health import HealthIndex
+from npu_cluster.decode.machines import Machine, read_machine
+from npu_cluster.decode.reports import read_switches
+from npu_cluster.kube.api import CONFIG_MAPS, NODES, Json
+from npu_cluster.kube.watch import NewWatch, Watch
+from npu_core.health import Barred, Devices, Health
+from npu_core.masks import mask_of
+from npu_core.nodes import Hold, Node, Switch, Tenant, chips_of, occupy
+from npu_core.shapes import DYNAMIC_VNPU
+from npu_core.workloads import Pod
+
+log = logging.getLogger(__name__)
+
+SWITCH_MAP = "basic-tor-node-cm"
+# After this long, a released chip that is still not listed free is taken to be in other use.
+DRAIN_SECONDS = 60.0
+
+T = TypeVar("T")
+
+
+class NodeIndex:
+    """Views are rebuilt on demand, and only for nodes that changed."""
+
+    def __init__(
+        self,
+        health: HealthIndex,
+        jobs: GangIndex,
+        changed: Callable[[str], None],
+        machine_changed: Callable[[str], None],
+    ) -> None:
+        self._machine_changed = machine_changed
+        self.switch_problem = ""
+        self._health, self._jobs, self._changed = health, jobs, changed
+        self.machines: dict[str, Machine] = {}
+        self.holds: dict[str, Hold] = {}  # the operator's, by gang
+        self.reservations: Mapping[str, Hold] = {}  # the scheduling cycle's, by gang
+        self.rebuilt: list[Callable[[str, Node | None], None]] = []
+        self._views: dict[str, Node] = {}
+        self._dirty: set[str] = set()
+        self._holds_on: dict[str, dict[str, Hold]] = {}
+        self._assumed_on: dict[str, dict[str, Tenant]] = {}
+        self._released: dict[str, tuple[int, float]] = {}
+        self._switches: Mapping[str, Switch] = {}
+        self._barred: Mapping[str, Barred] = {}
+        self._loads: Mapping[str, float] = {}
+        self._review: dict[str, float] = {}  # node -> when its view lapses
+
+    def watches(self, watch: NewWatch) -> Iterator[Watch]:
+        yield watch(NODES, self.learn_node)
+        selector = f"metadata.name={SWITCH_MAP}"
+        yield watch(CONFIG_MAPS, self._on_switches, namespace="kube-system", fieldSelector=selector)
+
+    def learn_node(self, item: Json) -> None:
+        name = item["metadata"]["name"]
+        machine = read_machine(item, self._jobs.npu_resources) if "status" in item else None
+        if machine != self.machines.get(name):
+            self.set_machine(name, machine)
+            self._machine_changed(name)
+
+    def _on_switches(self, item: Json) -> None:
+        switches, self.switch_problem = {}, ""
+        try:
+            switches = read_switches(item["data"]) if "data" in item else {}
+        except ValueError as error:
+            self.switch_problem = f"ConfigMap kube-system/{SWITCH_MAP} is unreadable: {error}"
+            log.warning("%s", self.switch_problem)
+        self.set_switches(switches)
+
+    def touch(self, name: str) -> None:
+        self._dirty.add(name)
+        self._changed(name)
+
+    def views(self) -> Mapping[str, Node]:
+        """Valid until the next `await`. Copy it to keep it."""
+        now = time.time()
+        while self._dirty:
+            name = self._dirty.pop()
+            if machine := self.machines.get(name):
+                self._views[name] = self._build(machine, now)
+            else:
+                self._views.pop(name, None)
+                self._released.pop(name, None)
+            for listener in self.rebuilt:
+                listener(name, self._views.get(name))
+        return self._views
+
+    def health(self, name: str) -> Health:
+        if not (machine := self.machines.get(name)):
+            return Health(exists=False, ready=False, has_capacity=False)
+        noded = machine.labels.get("nodeDEnable", "").lower() in ("on", "true")
+        return Health(
+            ready=machine.ready,
+            not_ready_since=machine.not_ready_since,
+            has_capacity=machine.advertises,
+            devices=self._health.devices(name),
+            noded_enabled=noded,
+            noded=self._health.status("node", name) if noded else "Healthy",
+            switch=self._health.status("switch", name),
+            problem=self._health.problem(name, noded) if machine.resource else "",
+        )
+
+    def set_machine(self, name: str, machine: Machine | None) -> None:
+        if machine != self.machines.get(name):
+            if machine:
+                self.machines[name] = machine
+            else:
+                del self.machines[name]
+            self.touch(name)
+
+    def set_hold(self, job: str, hold: Hold | None) -> None:
+        before = self.holds.pop(job, None)
+        if hold and hold.until > time.time():
+            self.holds[job] = hold
+        self._move_hold(job, before, self.holds.get(job))
+
+    def set_reservations(self, reservations: Mapping[str, Hold]) -> None:
+        before, self.reservations = self.reservations, reservations
+        for gang in {*before, *reservations}:
+            # A gang can have a hold and a reservation at once, so they need different keys.
+            self._move_hold(f"{gang} reserved", before.get(gang), reservations.get(gang))
+
+    def _move_hold(self, key: str, before: Hold | None, after: Hold | None) -> None:
+        if after != before:
+            for name in before.chips if before else ():
+                _put(self._holds_on, name, key, None)
+                self.touch(name)
+            for name in after.chips if after else ():
+                _put(self._holds_on, name, key, after)
+                self.touch(name)
+
+    def set_assumption(self, name: str, key: str, tenant: Tenant | None) -> None:
+        _put(self._assumed_on, name, key, tenant)
+        self._dirty.add(name)
+
+    def set_switches(self, switches: Mapping[str, Switch]) -> None:
+        if switches != self._switches:
+            self._switches = switches
+            self._touch_all(self.machines)
+
+    def set_barred(self, barred: Mapping[str, Barred]) -> None:
+        before, self._barred = self._barred, barred
+        self._touch_all(n for n in {*before, *barred} if before.get(n) != barred.get(n))
+
+    def set_loads(self, loads: Mapping[str, float]) -> None:
+        """Load only ranks nodes, so nobody needs to hear of it."""
+        before, self._loads = self._loads, loads
+        self._dirty.update(n for n in {*before, *loads} if before.get(n) != loads.get(n))
+
+    def release(self, pod: Pod) -> None:
+        chips, _ = self._released.get(pod.node, (0, 0.0))
+        self._released[pod.node] = (chips | pod.chips, time.time() + DRAIN_SECONDS)
+
+    def tick(self, now: float) -> None:
+        for job in [job for job, hold in self.holds.items() if hold.until <= now]:
+            self.set_hold(job, None)
+        for name in [name for name, when in self._review.items() if when <= now]:
+            del self._review[name]
+            self.touch(name)
+
+    def _touch_all(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.touch(name)
+
+    def _build(self, machine: Machine, now: float) -> Node:
+        name, health = machine.name, self.health(machine.name)
+        devices = health.devices or Devices()
+        pods = [pod for pod in self._jobs.pods_on(name) if not pod.finished]
+        known = {t.key: t for t in self._views[name].tenants} if name in self._views else {}
+        tenants = [self._tenant(pod, known.get(pod.uid)) for pod in pods]
+        used = chips_of(tenants)
+        barred = self._barred.get(name) or Barred()
+        quarantined = mask_of(chip for chip, until in barred.chips_until.items() if until > now)
+        unhealthy = devices.unhealthy | devices.recovering | quarantined
+        draining, until = self._released.pop(name, (0, 0.0))
+        draining = draining & ~(devices.free | used | unhealthy) if until > now else 0
+        if draining:
+            self._released[name] = (draining, until)
+        lapses = (until if draining else 0, barred.node_until, *barred.chips_until.values())
+        if future := [when for when in lapses if when > now]:
+            self._review[name] = min(future)
+        node = Node(
+            name=name,
+            resource=machine.resource,
+            chips=_inventory(machine, devices, used | draining),
+            free=devices.free & ~unhealthy if machine.resource else 0,
+            unhealthy=unhealthy,
+            network_unhealthy=devices.network_unhealthy,
+            draining=draining,
+            sub_healthy=health.sub_healthy,
+            withheld=health.withheld or _doubt(pods, barred, now),
+            ready=machine.ready,
+            labels=machine.labels,
+            taints=machine.taints,
+            room=machine.allocatable,
+            super_pod=devices.super_pod,
+            switch=self._switches.get(machine.address),
+            load=self._loads.get(name),
+            holds=tuple(self._holds_on.get(name, {}).values()),
+        )
+        tenants += self._assumed_on.get(name, {}).values()
+        return occupy(node, tenants) if tenants else node
+
+    def _tenant(self, pod: Pod, known: Tenant | None) -> Tenant:
+        job = self._jobs.job_of[pod.uid]
+        # Each version of a pod has annotations of its own.
+        if known and known.annotations is pod.annotations and known.job == job:
+            return known
+        return Tenant(
+            key=pod.uid,
+            job=job,
+            shape=pod.shape,
+            chips=pod.chips,
+            template=pod.template,
+            namespace=pod.namespace,
+            labels=pod.labels,
+            annotations=pod.annotations,
+            terminating=pod.terminating,
+        )
+
+
+def _put(table: dict[str, dict[str, T]], node: str, key: str, value: T | None) -> None:
+    entries = table.setdefault(node, {})
+    if value is None:
+        entries.pop(key, None)
+    else:
+        entries[key] = value
+    if not entries:
+        del table[node]
+
+
+def _doubt(pods: Iterable[Pod], barred: Barred, now: float) -> str:
+    if barred.node_until > now:
+        return "quarantined after repeated crashes"
+    for pod in pods:
+        if pod.problem:
+            return f"the chips of pod {pod.namespace}/{pod.name} are unknown: {pod.problem}"
+    return ""
+
+
+def _inventory(machine: Machine, devices: Devices, used: int) -> int:
+    if not machine.resource:
+        return 0
+    chips = machine.chips | devices.free | devices.unhealthy | devices.recovering | used
+    # Chips that unknown processes use are in no list, so the capacity says how many there are.
+    while machine.resource != DYNAMIC_VNPU and chips.bit_count() < min(machine.capacity, 1024):
+        chips |= chips + 1
+    return chips

@@ -1,0 +1,1 @@
+"""Turns the JSON of Kubernetes objects and health reports into typed values."""

@@ -1,0 +1,110 @@
+"""Turns a pod's JSON into the little that is kept of it."""
+
+from collections.abc import Mapping, Set
+
+from npu_cluster.decode import annotations as keys
+from npu_cluster.decode.objects import conditions, controller_of, dig, seconds, whole_number
+from npu_cluster.decode.refusals import read_obstruction
+from npu_cluster.decode.shapes import has_preferences, read_shape, uses_npus
+from npu_cluster.kube.api import Json
+from npu_core.options import OPTION_KEYS
+from npu_core.shapes import DYNAMIC_VNPU, Shape
+from npu_core.workloads import Obstruction, Pod
+
+_KEPT = OPTION_KEYS | {
+    keys.RANK,
+    keys.PREDICATE_TIME,
+    keys.POD_GROUP,
+    "batch.kubernetes.io/job-completion-index",
+    "volcano.sh/task-spec",
+    "volcano.sh/task-index",
+    "isSharedTor",
+    "isHealthy",
+    "sharedTorIp",
+}
+
+
+def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> Pod:
+    meta, spec, status = item["metadata"], item["spec"], item.get("status") or {}
+    namespace, labels = meta.get("namespace") or "default", meta.get("labels") or {}
+    annotations = {
+        key: value
+        for key, value in (meta.get("annotations") or {}).items()
+        if key in _KEPT or key in npu_resources or key.startswith(("npusched.io/", "huawei.com/"))
+    }
+    node, phase = spec.get("nodeName") or "", status.get("phase") or "Pending"
+    chips, template = 0, ""
+    if node and before and not before.gated:
+        shape = before.shape  # fixed once bound
+    else:
+        shape, problem = read_shape(spec, namespace, labels, npu_resources)
+    if node:
+        chips, template, problem = _held(shape, annotations, phase)
+        if before and before.node and (problem or keys.REAL in before.annotations):
+            chips |= before.chips  # editing an annotation does not give a chip back
+    elif shape.resource and keys.REAL in annotations:
+        problem = f"only the device plugin may set the annotation {keys.REAL}: remove it"
+    known = conditions(item)
+    scheduled = known.get("PodScheduled") or {}
+    return Pod(
+        uid=meta["uid"],
+        name=meta["name"],
+        namespace=namespace,
+        shape=shape,
+        node=node,
+        phase=phase,
+        reason=status.get("reason") or "",
+        created=seconds(meta.get("creationTimestamp")),
+        terminating=bool(meta.get("deletionTimestamp")),
+        disrupted=dig(known, "DisruptionTarget", "status") == "True",
+        chips=chips,
+        template=template,
+        problem=problem,
+        labels=labels,
+        annotations=annotations,
+        owner=controller_of(item),
+        task_index=before.task_index if before else _task_index(spec),
+        priority=spec.get("priority") or 0,
+        may_preempt=spec.get("preemptionPolicy") != "Never",
+        scheduler=spec.get("schedulerName") or "default-scheduler",
+        gated=bool(spec.get("schedulingGates")),
+        unschedulable=(scheduled.get("message") or "refused")
+        if not node and scheduled.get("status") == "False"
+        else "",
+        has_preferences=not node and has_preferences(spec),
+        obstruction=Obstruction.NONE if node else read_obstruction(scheduled),
+        block=whole_number(annotations.get(keys.BLOCK)),
+        hardware=annotations.get(keys.KIND, ""),
+        restart_policy=spec.get("restartPolicy") or "Always",
+        started=seconds(scheduled.get("lastTransitionTime")) if node else 0.0,
+    )
+
+
+def _held(shape: Shape, annotations: Mapping[str, str], phase: str) -> tuple[int, str, str]:
+    """A bound pod's chips and vNPU template, or why they cannot be told."""
+    sliced = shape.resource == DYNAMIC_VNPU
+    key = keys.REAL if annotations.get(keys.REAL) and not sliced else shape.resource
+    if key not in annotations:
+        # Another scheduler placed it. Once it runs, the device plugin's list leaves its chips out.
+        starting = shape.resource and phase == "Pending"
+        return 0, "", "it has no chip annotation yet" if starting else ""
+    try:
+        chips, template = (
+            keys.read_cores(annotations[key]) if sliced else (keys.read_chips(annotations[key]), "")
+        )
+    except ValueError as error:
+        return 0, "", f"its annotation {key} is unreadable: {error}" if shape.resource else ""
+    if not shape.resource:
+        # A static vNPU is cut from one chip. A pod that asked for no NPU holds none.
+        return chips if uses_npus(shape) and chips.bit_count() == 1 else 0, "", ""
+    if not sliced and chips.bit_count() != shape.count:
+        return 0, "", f"its annotation {key} lists {chips.bit_count()} chips, not {shape.count}"
+    return chips, template, ""
+
+
+def _task_index(spec: Json) -> int:
+    for container in spec.get("containers") or ():
+        for variable in container.get("env") or ():
+            if variable.get("name") == "VC_TASK_INDEX":
+                return whole_number(variable.get("value"))
+    return -1

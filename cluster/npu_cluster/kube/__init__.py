@@ -1,0 +1,1 @@
+"""Talking to the API server: requests, watches, Leases, Events and probes."""

@@ -1,0 +1,103 @@
+"""Events on jobs: one for each job and reason, updated in place."""
+
+import asyncio
+import logging
+import time
+from hashlib import sha256
+
+from npu_cluster.decode.objects import timestamp
+from npu_cluster.kube.api import EVENTS, Api, ApiError, Json
+from npu_core.text import printable
+from npu_core.workloads import Gang, Ref
+
+log = logging.getLogger(__name__)
+
+MAX_MESSAGE = 1000
+REMEMBERED = 20_000
+# The API server drops an Event after an hour, so one that still holds is written again.
+REFRESH_SECONDS = 1800.0
+
+
+def subject(job: Gang) -> Ref | None:
+    """The object that `kubectl describe` shows a job's Events on."""
+    if job.owner or not job.pods:
+        return job.owner
+    pod = min(job.pods, key=lambda pod: (not pod.waiting, pod.name))
+    return Ref("v1", "Pod", pod.name, pod.uid)
+
+
+class Recorder:
+    """Writes in the background, so that no decision waits on an Event."""
+
+    def __init__(self, api: Api, component: str) -> None:
+        self._api, self._component = api, component
+        self._sent: dict[str, tuple[str, float, int]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._latest: dict[str, Json] = {}
+        self._turn = asyncio.Semaphore(4)
+
+    def emit(self, job: Gang, reason: str, message: str, *, warning: bool = True) -> None:
+        if ref := subject(job):
+            self.emit_on(job.namespace, ref, reason, message, warning=warning)
+
+    def emit_on(
+        self, namespace: str, ref: Ref, reason: str, message: str, *, warning: bool = True
+    ) -> None:
+        message, now = printable(message)[:MAX_MESSAGE], time.time()
+        digest = sha256(f"{ref.uid}/{reason}".encode()).hexdigest()[:16]
+        name = f"{ref.name[:200].rstrip('.-')}.{digest}"
+        said, when, count = self._sent.get(name, ("", 0.0, 0))
+        if said == message and now - when < REFRESH_SECONDS:
+            return
+        self._sent.pop(name, None)
+        self._sent[name] = (message, now, count + 1)
+        if len(self._sent) > REMEMBERED:
+            del self._sent[next(iter(self._sent))]
+        queued = name in self._latest
+        self._latest[name] = {
+            "metadata": {"name": name, "namespace": namespace},
+            "involvedObject": {
+                "apiVersion": ref.api_version,
+                "kind": ref.kind,
+                "name": ref.name,
+                "namespace": namespace,
+                "uid": ref.uid,
+            },
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message,
+            "source": {"component": self._component},
+            "count": count + 1,
+            "firstTimestamp": timestamp(now),
+            "lastTimestamp": timestamp(now),
+        }
+        if not queued:
+            task = asyncio.create_task(self._deliver(name))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def flush(self, timeout: float = 2.0) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=timeout)
+
+    async def _deliver(self, name: str) -> None:
+        async with self._turn:
+            written = None
+            while (event := self._latest[name]) is not written:
+                try:
+                    await self._write(event)
+                except ApiError as error:
+                    self._sent.pop(name, None)  # so that saying it again tries again
+                    log.warning("could not write Event %s: %s", name, error)
+                written = event
+            del self._latest[name]
+
+    async def _write(self, event: Json) -> None:
+        meta = event["metadata"]
+        try:
+            await self._api.create(EVENTS, meta["namespace"], event)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            news = {key: event[key] for key in ("type", "message", "count", "lastTimestamp")}
+            await self._api.patch(EVENTS, meta["namespace"], meta["name"], news)

@@ -1,0 +1,83 @@
+"""/healthz, /readyz and /metrics, the same for both daemons."""
+
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from npu_cluster.cache.mirror import Mirror
+
+DRAIN_SECONDS = 10.0
+
+
+class ListenError(Exception):
+    """The message names the address, the cause and the fix."""
+
+
+class _DataAge(Collector):
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror = mirror
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        family = GaugeMetricFamily(
+            "npusched_data_age_seconds",
+            "Time since a watch last heard from the API server; for `devices`, the oldest report",
+            labels=["source"],
+        )
+        for source, age in self._mirror.data_ages(time.time()).items():
+            family.add_metric([source], age)
+        yield family
+
+
+def new_registry(mirror: Mirror) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_DataAge(mirror))
+    return registry
+
+
+def probe_routes(problem: Callable[[], str], registry: CollectorRegistry) -> list[web.RouteDef]:
+    """`problem` says why the daemon is not ready, or nothing."""
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        reason = problem()
+        return web.Response(text=f"{reason or 'ok'}\n", status=503 if reason else 200)
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), content_type="text/plain")
+
+    return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+
+
+@asynccontextmanager
+async def serve(
+    routes: list[web.RouteDef],
+    listen: tuple[str, int],
+    *,
+    tls: ssl.SSLContext | None = None,
+    max_body: int = 2**20,
+) -> AsyncIterator[None]:
+    """On leaving, calls under way get DRAIN_SECONDS to finish."""
+    app = web.Application(client_max_size=max_body)
+    app.add_routes(routes)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=DRAIN_SECONDS)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, *listen, ssl_context=tls, backlog=4096).start()
+        except OSError as error:
+            raise ListenError(
+                f"cannot listen on {listen[0]}:{listen[1]}: {error.strerror}. "
+                "Pass another address to --listen."
+            ) from error
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,1 @@
+"""The versioned formats in which npusched keeps its own state."""

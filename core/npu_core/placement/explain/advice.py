@@ -1,0 +1,193 @@
+"""The smallest change that would let a waiting job start, found by trying changes on a copy."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from npu_core.masks import chip_names
+from npu_core.nodes import Node, chips_of, settled, vacate
+from npu_core.options import quoted
+from npu_core.placement.filters.affinity import HOSTNAME
+from npu_core.placement.filters.kubernetes import CORDON
+from npu_core.placement.filters.verdicts import counted
+from npu_core.placement.planner import plan
+from npu_core.placement.policy import Policy
+from npu_core.placement.search.clearing import VictimSearch, fewest
+from npu_core.plans import Plan, Request
+from npu_core.scheduling.victims import Running, choose_victims
+
+SHOWN = 4
+
+
+class _Change(NamedTuple):
+    node: Node
+    advice: list[str]
+
+
+Remedy = Callable[[Node, Request], _Change]
+
+
+def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
+    result = plan(request, nodes, policy)
+    if isinstance(result, Plan):
+        return "Nothing: the job fits now."
+    if result.permanent or result.code == "group-conflict":
+        return f"More free NPUs would not help. {result.reason}"
+    request = replace(
+        request, members=tuple(replace(m, refused=frozenset()) for m in request.members)
+    )
+    if isinstance(plan(request, nodes, policy), Plan):
+        return "Satisfy kube-scheduler: it refuses the nodes that fit, as the pods' Events explain."
+    nodes = {name: settled(node) for name, node in nodes.items()}
+    if isinstance(plan(request, nodes, policy), Plan):
+        return "Wait for pods that are already stopping to release their NPUs."
+    advice = (
+        _repairs(request, nodes, policy)
+        or _departures(request, nodes, policy)
+        or _both(request, nodes, policy)
+        or _purchase(request, nodes, policy)
+    )
+    return (
+        f"{advice[0].upper()}{advice[1:]}."
+        if advice
+        else "Change the job, or add nodes that suit it."
+    )
+
+
+def _end_holds(node: Node, request: Request) -> _Change:
+    barring = [h for h in node.holds if h.bars(request.job, request.priority, request.created)]
+    advice = [f"wait for the {hold.reason} hold of {quoted(hold.job)} to end" for hold in barring]
+    return _Change(replace(node, holds=()), advice)
+
+
+def _uncordon(node: Node, request: Request) -> _Change:
+    taints = tuple(taint for taint in node.taints if taint.key != CORDON)
+    return _Change(
+        replace(node, taints=taints), [f"uncordon {node.name}"] * (taints != node.taints)
+    )
+
+
+def _heal_chips(node: Node, request: Request) -> _Change:
+    healed = node.unhealthy & ~chips_of(node.tenants)
+    room = dict(node.room)
+    room[node.resource] = room.get(node.resource, 0) + node.unhealthy.bit_count()
+    names = ", ".join(chip_names(node.resource, node.unhealthy))
+    after = replace(node, free=node.free | healed, unhealthy=0, room=room)
+    return _Change(after, [f"heal {names} on {node.name}"] if names else [])
+
+
+def _heal_links(node: Node, request: Request) -> _Change:
+    if node.network_unhealthy == 0 or request.npu_pods < 2:
+        return _Change(node, [])
+    names = ", ".join(chip_names(node.resource, node.network_unhealthy or 0))
+    what = f"repair the network of {names}" if names else "have NPU network health reported"
+    return _Change(replace(node, network_unhealthy=0), [f"{what} on {node.name}"])
+
+
+def _heal_node(node: Node, request: Request) -> _Change:
+    cause = node.withheld or ("" if node.ready else "node is not Ready")
+    advice = [f"bring back {node.name} ({cause})"] if cause else []
+    if node.sub_healthy and request.options.sub_healthy != "ignore":
+        advice.append(f"heal sub-healthy {node.name} or set subHealthyStrategy to ignore")
+    # The node controller takes its own taints off a node that recovers.
+    taints = tuple(t for t in node.taints if not t.key.endswith(("/not-ready", "/unreachable")))
+    return _Change(replace(node, ready=True, withheld="", sub_healthy=False, taints=taints), advice)
+
+
+def _tolerate(node: Node, request: Request) -> _Change:
+    advice = [
+        f"tolerate taint {quoted(taint.key)}"
+        for taint in node.taints
+        if taint.effect != "PreferNoSchedule"
+        and not all(any(t.tolerates(taint) for t in m.shape.tolerations) for m in request.members)
+    ]
+    return _Change(replace(node, taints=()), advice)
+
+
+_REMEDIES: tuple[Remedy, ...] = (
+    _end_holds,
+    _uncordon,
+    _heal_chips,
+    _heal_links,
+    _heal_node,
+    _tolerate,
+)
+
+
+def _apply(
+    remedies: Iterable[Remedy], request: Request, nodes: Mapping[str, Node]
+) -> tuple[dict[str, Node], dict[str, list[str]]]:
+    changed = dict(nodes)
+    advice: dict[str, list[str]] = {}
+    for remedy in remedies:
+        for name in nodes:
+            change = remedy(changed[name], request)
+            if change.advice:
+                changed[name] = change.node
+                advice.setdefault(name, []).extend(change.advice)
+    return changed, advice
+
+
+def _needed(result: Plan, advice: Mapping[str, list[str]]) -> list[str]:
+    return list(dict.fromkeys(a for each in result.placements for a in advice.get(each.node, ())))
+
+
+def _listed(items: list[str]) -> str:
+    if len(items) > SHOWN:
+        items = [*items[:SHOWN], f"{len(items) - SHOWN} more"]
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def _repairs(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
+    for remedies in (*((remedy,) for remedy in _REMEDIES), _REMEDIES):
+        changed, advice = _apply(remedies, request, nodes)
+        sparing = replace(request, avoid=frozenset(advice))
+        if advice and isinstance(result := plan(sparing, changed, policy), Plan):
+            return _listed(_needed(result, advice))
+    return ""
+
+
+def _in_the_way(
+    request: Request, nodes: Mapping[str, Node], policy: Policy
+) -> tuple[str, Plan] | None:
+    jobs = {t.job: Running(t.job, request.priority - 1) for n in nodes.values() for t in n.tenants}
+    found = choose_victims(request, nodes, jobs, {}, policy)
+    if found is None:
+        return None
+    return f"wait for {_listed([quoted(job) for job in found.victims])} to finish", found.plan
+
+
+def _departures(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
+    found = _in_the_way(request, nodes, policy)
+    return found[0] if found else ""
+
+
+def _both(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
+    changed, advice = _apply(_REMEDIES, request, nodes)
+    sparing = replace(request, avoid=frozenset(advice))
+    found = _in_the_way(sparing, changed, policy) if advice else None
+    return f"{_listed(_needed(found[1], advice))}, then {found[0]}" if found else ""
+
+
+def _purchase(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
+    mended, _ = _apply(_REMEDIES, request, nodes)
+    clearing = VictimSearch(request, mended, policy, lambda tenant: tenant.key)
+    model = next((name for name in sorted(nodes) if clearing.suits(name)), None)
+    if model is None:
+        return ""
+    blank = vacate(mended[model], mended[model].tenants)
+
+    def enough(count: int) -> bool:
+        copies = (_copy(blank, index) for index in range(count))
+        return isinstance(plan(request, {**nodes, **{n.name: n for n in copies}}, policy), Plan)
+
+    count = fewest(len(request.members), enough)
+    return f"add {counted(count, 'node')} like {model}" if count else ""
+
+
+def _copy(node: Node, index: int) -> Node:
+    name, switch = f"new node {index}", node.switch
+    if switch:
+        rack, position = divmod(index, max(1, switch.width))
+        switch = replace(switch, ip=f"new switch {rack}", position=position)
+    return replace(node, name=name, labels={**node.labels, HOSTNAME: name}, switch=switch)

@@ -1,0 +1,115 @@
+"""Which hardware kind's rules apply to a pod on a node."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from npu_core.nodes import Node
+from npu_core.options import Options, quoted
+from npu_core.placement.filters.verdicts import NodeRejection
+from npu_core.placement.hardware.profiles import ANY_NPU, HardwareProfile
+from npu_core.plans import Refusal
+from npu_core.shapes import Shape
+
+ACCELERATOR_TYPE = "accelerator-type"
+CARD_TYPE = "infer-card-type"
+
+
+class Build(NamedTuple):
+    """All that a node's kind depends on."""
+
+    resource: str
+    accelerator_type: str
+    card_type: str
+    width: int
+    in_super_pod: bool
+
+
+def build_of(node: Node) -> Build:
+    labels = node.labels
+    return Build(
+        node.resource,
+        labels.get(ACCELERATOR_TYPE, ""),
+        labels.get(CARD_TYPE, ""),
+        node.chips.bit_length(),
+        node.super_pod >= 0,
+    )
+
+
+def named_kind(
+    options: Options, shape: Shape, kinds: Iterable[HardwareProfile]
+) -> HardwareProfile | Refusal | None:
+    """The kind that the job asks for, or None if it leaves that to each node."""
+    if options.schedule_policy:
+        by_policy = {k.schedule_policy: k for k in reversed(tuple(kinds)) if k.schedule_policy}
+        return _pick("huawei.com/schedule_policy", options.schedule_policy, by_policy)
+    kinds = [kind for kind in kinds if kind.resource == shape.resource]
+    by_type = {k.accelerator_type: k for k in reversed(kinds) if k.accelerator_type}
+    selected = dict(shape.selector).get(ACCELERATOR_TYPE, "")
+    if shape.resource == ANY_NPU and not by_type:
+        return Refusal("invalid", f"{ANY_NPU} needs annotation huawei.com/schedule_policy.", True)
+    if options.sp_block:
+        fallback = Refusal("invalid", f"sp-block does not apply to {quoted(shape.resource)}.", True)
+        ordered = sorted(kinds, key=lambda k: not selected or k.accelerator_type != selected)
+        return next((kind for kind in ordered if kind.super_pod), fallback)
+    if selected and by_type:
+        return _pick(ACCELERATOR_TYPE, selected, by_type)
+    duo = "duo-whole" if options.duo_distributed else f"duo-{options.strategy_310}"
+    modes = (duo, options.strategy_310) if options.duo else (options.strategy_310,)
+    return next((kind for mode in modes for kind in kinds if kind.mode == mode), None)
+
+
+def _pick(key: str, value: str, known: dict[str, HardwareProfile]) -> HardwareProfile | Refusal:
+    valid = ", ".join(sorted(known))
+    return known.get(value) or Refusal(
+        "invalid", f"{key} {quoted(value)} is not known. Use one of: {valid}.", True
+    )
+
+
+@lru_cache(maxsize=1024)
+def own_kind(build: Build, kinds: tuple[HardwareProfile, ...]) -> HardwareProfile | None:
+    kinds = tuple(kind for kind in kinds if kind.resource == build.resource)
+    if build.accelerator_type and any(kind.accelerator_type for kind in kinds):
+        labelled = next((k for k in kinds if k.accelerator_type == build.accelerator_type), None)
+        if labelled or not build.in_super_pod:
+            return labelled
+        kinds = tuple(kind for kind in kinds if kind.super_pod)  # A3 leaves the label unused
+    possible = [
+        kind
+        for kind in kinds
+        if kind.unlabelled
+        and build.width <= kind.chips
+        and kind.card_type in ("", build.card_type)
+        and (build.in_super_pod or not kind.super_pod)
+    ]
+    return min(possible, key=lambda kind: (kind.chips, not kind.super_pod), default=None)
+
+
+@lru_cache(maxsize=1024)
+def kind_on(
+    build: Build, named: HardwareProfile | None, blocks: bool, kinds: tuple[HardwareProfile, ...]
+) -> HardwareProfile | NodeRejection:
+    """`blocks` is whether the job has an sp-block."""
+    own = own_kind(build, kinds)
+    if named is None:
+        label = quoted(build.accelerator_type)
+        return own or NodeRejection(
+            "kind", f"no hardware kind is known for accelerator-type {label}"
+        )
+    if named.card_type not in ("", build.card_type):
+        return NodeRejection("kind", f"node lacks label {CARD_TYPE}={named.card_type}")
+    in_blocks = blocks and named.super_pod
+    if in_blocks and not build.in_super_pod:
+        return NodeRejection("kind", "node is in no super-pod")
+    if named.mode or own is named:
+        return named
+    if own and build.accelerator_type and not in_blocks and _wiring(own) != _wiring(named):
+        return NodeRejection("kind", f"node is {own.name}, the job asks for {named.name}")
+    too_small = named.group_size and build.width <= named.chips // 2
+    if build.width > named.chips or too_small:
+        return NodeRejection("kind", f"node has {build.width} NPUs, {named.name} has {named.chips}")
+    return named
+
+
+def _wiring(kind: HardwareProfile) -> tuple[str, int]:
+    return kind.layout, kind.group_size

@@ -1,0 +1,1 @@
+"""Preferences among the nodes that fit."""

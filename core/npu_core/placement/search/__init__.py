@@ -1,0 +1,1 @@
+"""Finding a node for every member of a gang at once."""

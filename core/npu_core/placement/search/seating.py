@@ -1,0 +1,162 @@
+"""The scratch state of one decision: who sits where so far. Nothing outside it is changed."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from npu_core.nodes import Node, occupy
+from npu_core.placement.filters.affinity import domain, fellows
+from npu_core.placement.filters.member_classes import ANTI_AFFINITY, MemberClass, classes_of
+from npu_core.placement.filters.verdicts import Fit, NodeRejection
+from npu_core.placement.policy import Policy
+from npu_core.placement.scoring.weighers import ScoredNode, Scorer
+from npu_core.plans import Member, Placement, Request
+
+NOT_OFFERED = NodeRejection("not-offered", "kube-scheduler did not offer the node")
+ONE_PER_NODE = NodeRejection("one-per-node", "each NPU pod of a distributed job needs its own node")
+SAME_POSITION = NodeRejection(
+    "switch", "a neighbouring rank has the same position under its switch"
+)
+
+Order = tuple[bool, bool, float, str]
+
+
+class MemberCandidates(NamedTuple):
+    """A member and the nodes that topology leaves it, best first. Equals share one list."""
+
+    member: Member
+    member_class: MemberClass
+    nodes: Sequence[str]
+    home: str = ""  # tried before any other
+    block: int = -1
+    row: int = -1  # members of one row need different positions under their switches
+
+
+class _Seat(NamedTuple):
+    placement: Placement
+    before: Node | None
+    marks: list[Hashable]
+    crowds: dict[str, int]
+
+
+class Seating:
+    def __init__(
+        self, request: Request, nodes: Mapping[str, Node], policy: Policy, among: Sequence[Node]
+    ) -> None:
+        self.request, self.nodes, self.policy = request, nodes, policy
+        self.steps = policy.search_steps
+        self.apart = False  # set by topology rules that give every NPU pod its own node
+        self.touched: dict[str, Node] = {}
+        self.marks: Counter[Hashable] = Counter(
+            ("npu", placed.node) for placed in request.placed if placed.member.shape.resource
+        )
+        self._seats: list[_Seat] = []
+        repels = any(member.shape.anti_affinity for member in request.members)
+        self.classes = classes_of(request, policy, list(nodes.values()) if repels else among)
+        self.crowds: dict[str, int] = {}  # group -> the most members on any candidate
+        for member_class in self.classes:
+            member_class.screen(among)
+            if group := member_class.shape.group:
+                counts = [fellows(group, nodes[name], request.job) for name in member_class.fits]
+                self.crowds[group.name] = max([self.crowds.get(group.name, 0), *counts])
+        usable = dict.fromkeys(name for member_class in self.classes for name in member_class.fits)
+        self.scale = Scorer(request, [nodes[name] for name in usable], policy)
+        self._ranked: dict[MemberClass, list[str]] = {}
+
+    def __len__(self) -> int:
+        return len(self._seats)
+
+    @property
+    def placements(self) -> list[Placement]:
+        return [seat.placement for seat in self._seats]
+
+    def ranked(self, member_class: MemberClass) -> list[str]:
+        """The nodes that fit before anyone is seated, best first."""
+        if member_class not in self._ranked:
+            nodes = self.nodes
+            orders = [
+                self.order(member_class, nodes[name], fit)
+                for name, fit in member_class.fits.items()
+            ]
+            self._ranked[member_class] = [order[-1] for order in sorted(orders)]
+        return self._ranked[member_class]
+
+    def home(self, member: Member, member_class: MemberClass) -> str:
+        """Where the layout wants the member, if it can go there and has no cause to leave."""
+        name = self.request.layout.get(member.rank, "")
+        valid = name in member_class.fits and name not in member.refused
+        return name if valid and name not in self.request.avoid else ""
+
+    def shunned(self, name: str) -> bool:
+        node = self.nodes[name]
+        if name in self.request.avoid or node.sub_healthy:
+            return True
+        return node.pressured and self.policy.multiplier("pressure") > 0
+
+    def node(self, name: str) -> Node:
+        return self.touched.get(name) or self.nodes[name]
+
+    def order(self, member_class: MemberClass, node: Node, fit: Fit) -> Order:
+        score = self.scale.score(self._candidate(member_class, node, fit))
+        return node.name in self.request.avoid, node.sub_healthy, -score, node.name
+
+    def judge(self, want: MemberCandidates, name: str) -> Fit | NodeRejection:
+        """Whether the member fits there now. `refused` is left to callers: it differs by pod."""
+        member_class, marks = want.member_class, self.marks
+        fit = member_class.fits.get(name)
+        if fit is None:
+            return member_class.bars[name]
+        node = self.node(name)
+        if fit.chips and (fit.alone or self.apart) and marks.get(("npu", name)):
+            return ONE_PER_NODE
+        for rival, key in member_class.rivals:
+            if marks.get((rival, key, domain(node, key))):
+                return ANTI_AFFINITY
+        if want.row >= 0 and node.switch and marks.get((want.row, node.switch.position)):
+            return SAME_POSITION
+        return member_class.judge(node) if name in self.touched else fit
+
+    def placement(self, want: MemberCandidates, name: str, fit: Fit) -> Placement:
+        shares = self.scale.shares(self._candidate(want.member_class, self.node(name), fit))
+        return Placement(
+            want.member, name, fit.chips, fit.template, want.block, fit.kind, {}, shares
+        )
+
+    def seat(self, want: MemberCandidates, name: str) -> bool:
+        fit = self.judge(want, name)
+        if isinstance(fit, NodeRejection) or name in want.member.refused:
+            return False
+        node, member_class = self.node(name), want.member_class
+        marks: list[Hashable] = [("npu", name)] if fit.chips else []
+        for key in {key for _, key in member_class.rivals}:
+            if (value := domain(node, key)) is not None:
+                marks.append((member_class, key, value))
+        if want.row >= 0 and node.switch:
+            marks.append((want.row, node.switch.position))
+        placement = self.placement(want, name, fit)
+        self._seats.append(_Seat(placement, self.touched.get(name), marks, self.crowds))
+        for mark in marks:
+            self.marks[mark] += 1
+        self.touched[name] = node = occupy(node, [self.request.tenant(placement)])
+        if group := member_class.shape.group:
+            here = fellows(group, node, self.request.job)
+            if here > self.crowds[group.name]:
+                self.crowds = self.crowds | {group.name: here}
+        return True
+
+    def rewind(self, length: int = 0) -> None:
+        while len(self._seats) > length:
+            placement, before, marks, self.crowds = self._seats.pop()
+            for mark in marks:
+                self.marks[mark] -= 1
+            if before:
+                self.touched[placement.node] = before
+            else:
+                del self.touched[placement.node]
+
+    def _candidate(self, member_class: MemberClass, node: Node, fit: Fit) -> ScoredNode:
+        group, solitude = member_class.shape.group, 1.0
+        if group and (most := self.crowds[group.name]):
+            share = fellows(group, node, self.request.job) / most
+            solitude = share if group.policy == "soft-affinity" else 1 - share
+        return ScoredNode(node, fit, solitude, self.scale.usual_load)

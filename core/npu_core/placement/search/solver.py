@@ -1,0 +1,186 @@
+"""Seat every member: greedily if that works, else by matching, else by bounded backtracking."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import replace
+
+from npu_core.placement.filters.affinity import HOSTNAME
+from npu_core.placement.filters.member_classes import MemberClass
+from npu_core.placement.filters.verdicts import Fit
+from npu_core.placement.search.matching import match
+from npu_core.placement.search.seating import MemberCandidates, Order, Seating
+from npu_core.shapes import DYNAMIC_VNPU
+
+
+class _Queue:
+    """The best node for the next of several equal wants.
+
+    Untouched nodes keep their order, so only those with a member on them are weighed again.
+    """
+
+    def __init__(self, seating: Seating, want: MemberCandidates) -> None:
+        self._seating, self._want = seating, want
+        self._fresh = [name for name in reversed(want.nodes) if name not in seating.touched]
+        self._used: list[Order] = []
+        self._crowds = seating.crowds
+        self._weigh([name for name in want.nodes if name in seating.touched])
+
+    def _order(self, name: str) -> Order | None:
+        seating, want = self._seating, self._want
+        fit = seating.judge(want, name)
+        return (
+            seating.order(want.member_class, seating.node(name), fit)
+            if isinstance(fit, Fit)
+            else None
+        )
+
+    def _weigh(self, names: Sequence[str]) -> None:
+        for name in names:
+            if order := self._order(name):
+                heapq.heappush(self._used, order)
+
+    def _pop(self) -> str:
+        while self._fresh and self._used:
+            order = self._order(self._fresh[-1])
+            if order:
+                return self._fresh.pop() if order < self._used[0] else heapq.heappop(self._used)[-1]
+            self._fresh.pop()
+        if self._used:
+            return heapq.heappop(self._used)[-1]
+        return self._fresh.pop() if self._fresh else ""
+
+    def seat(self, want: MemberCandidates) -> bool:
+        if self._crowds is not self._seating.crowds:
+            names = [order[-1] for order in self._used]
+            self._crowds, self._used = self._seating.crowds, []
+            self._weigh(names)
+        passed = []
+        while (name := self._pop()) and not self._seating.seat(want, name):
+            if name in want.member.refused:
+                passed.append(name)
+        self._fresh += [each for each in reversed(passed) if each not in self._seating.touched]
+        self._weigh([each for each in (*passed, name) if each in self._seating.touched])
+        return bool(name)
+
+
+def greedy(seating: Seating, wants: Sequence[MemberCandidates]) -> list[MemberCandidates]:
+    """Returns those left standing."""
+    queues: dict[tuple[int, int], _Queue] = {}
+    standing = []
+    for want in _go_home(seating, wants):
+        key = id(want.nodes), want.row
+        if key not in queues:
+            queues[key] = _Queue(seating, want)
+        if not queues[key].seat(want):
+            standing.append(want)
+    return standing
+
+
+def _go_home(seating: Seating, wants: Sequence[MemberCandidates]) -> list[MemberCandidates]:
+    return [want for want in wants if not (want.home and seating.seat(want, want.home))]
+
+
+def solve(seating: Seating, wants: Sequence[MemberCandidates]) -> bool:
+    """Seats them all, or leaves the seating empty."""
+    wants = sorted(
+        wants, key=lambda want: (-want.member_class.shape.count, len(want.member_class.fits))
+    )
+    if not greedy(seating, wants):
+        return True
+    tried = {placement.member.key: placement.node for placement in seating.placements}
+    seating.rewind()
+    if hopeless(seating, wants):
+        return False
+    loners = _loners(seating, wants)
+    lone = [want for want in wants if want.member_class in loners]
+    start = {i: tried[want.member.key] for i, want in enumerate(lone) if want.member.key in tried}
+    matched = match(lone, start)
+    if matched is None:
+        return False
+    housed = [want._replace(home=matched[index]) for index, want in enumerate(lone)]
+    if not greedy(seating, housed + [want for want in wants if want.member_class not in loners]):
+        return True
+    seating.rewind()
+    away = _go_home(seating, wants)
+    if len(seating) and _backtrack(seating, away, seating.steps // 2):
+        return True
+    seating.rewind()
+    return _backtrack(seating, wants, 0)
+
+
+def _capacity(seating: Seating, want: MemberCandidates, most: int) -> int:
+    """How many like this fit, up to `most`, whatever kube-scheduler offered. They stay seated."""
+    plain = MemberCandidates(
+        replace(want.member, refused=frozenset()), want.member_class, want.nodes
+    )
+    queue = _Queue(seating, plain)
+    return next((seated for seated in range(most) if not queue.seat(plain)), most)
+
+
+def hopeless(seating: Seating, wants: Sequence[MemberCandidates]) -> bool:
+    """Counting settles most refusals, which spares them the search."""
+    alike: dict[int, list[MemberCandidates]] = {}
+    for want in wants:
+        alike.setdefault(id(want.nodes), []).append(want)
+    for first, *rest in alike.values():
+        wide = {key for rival, key in first.member_class.rivals if rival is first.member_class} - {
+            HOSTNAME
+        }
+        # Across two overlapping topologies, a greedy count can fall short of the true one.
+        if len(wide) < 2:
+            short = _capacity(seating, first, len(rest) + 1) <= len(rest)
+            seating.rewind()
+            if short:
+                return True
+    chips = [want for want in wants if want.member_class.shape.resource not in ("", DYNAMIC_VNPU)]
+    names = {name for first, *_ in alike.values() for name in first.nodes}
+    free = sum(seating.nodes[name].free.bit_count() for name in names)
+    return sum(want.member_class.shape.count for want in chips) > free
+
+
+def _loners(seating: Seating, wants: Sequence[MemberCandidates]) -> list[MemberClass]:
+    """Cohorts among which no two members can share a node."""
+    classes = list(dict.fromkeys(want.member_class for want in wants))
+    alone = {
+        member_class
+        for member_class in classes
+        if member_class.shape.resource
+        and (seating.apart or all(f.alone for f in member_class.fits.values()))
+    }
+    loners: list[MemberClass] = []
+    for member_class in classes:
+        if all(
+            {member_class, c} <= alone or (c, HOSTNAME) in member_class.rivals
+            for c in (*loners, member_class)
+        ):
+            loners.append(member_class)
+    return loners
+
+
+def _backtrack(seating: Seating, wants: Sequence[MemberCandidates], steps_to_leave: int) -> bool:
+    base = len(seating)
+    chosen: list[int] = []
+    position = 0
+    while len(chosen) < len(wants):
+        want = wants[len(chosen)]
+        if seating.steps <= steps_to_leave or (position >= len(want.nodes) and not chosen):
+            seating.rewind()
+            return False
+        if position >= len(want.nodes):
+            position = chosen.pop() + 1
+            seating.rewind(base + len(chosen))
+            continue
+        seating.steps -= 1
+        if not seating.seat(want, want.nodes[position]):
+            position += 1
+            continue
+        chosen.append(position)
+        # Equal members are interchangeable, so only one order of them is tried.
+        if len(chosen) < len(wants) and not _equal(want, wants[len(chosen)]):
+            position = 0
+    return True
+
+
+def _equal(one: MemberCandidates, other: MemberCandidates) -> bool:
+    same = one.nodes is other.nodes and one.row == other.row
+    return same and one.member.refused == other.member.refused

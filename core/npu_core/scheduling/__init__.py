@@ -1,0 +1,1 @@
+"""Who goes next, who makes way and who is waited for. `cycle.cycle` is the way in."""

@@ -1,0 +1,1 @@
+"""From chips promised to a gang to its Bindings."""

@@ -1,0 +1,35 @@
+"""Checks that what was claimed a moment ago can still be given."""
+
+from npu_cluster.cache.mirror import Mirror
+from npu_extender.binding.assumptions import Slot
+
+
+def lapsed(slot: Slot, mirror: Mirror) -> str:
+    """Why the member can no longer have its place, or nothing."""
+    placement, request = slot.placement, slot.claim.request
+    shape, chips = placement.member.shape, placement.chips
+    node = mirror.nodes().get(placement.node)
+    if not node or not node.ready:
+        return f"node {placement.node} is gone or not Ready"
+    pod = mirror.gangs.pods.get(slot.pod)
+    tolerations = (pod.shape if pod else shape).tolerations
+    for taint in node.taints:
+        if not any(toleration.tolerates(taint) for toleration in tolerations):
+            return f"node {node.name} now has the taint {taint.key}"
+    if not chips:
+        return ""
+    if node.withheld:
+        return f"node {node.name} is withheld: {node.withheld}"
+    if chips & node.unhealthy:
+        return f"a chip of node {node.name} has become unhealthy"
+    if chips & (node.network_unhealthy or 0) & ~slot.unlinked and request.npu_pods > 1:
+        return f"a chip of node {node.name} has lost its network"
+    others = (t for t in node.tenants if t.key != placement.member.key)
+    if any(t.chips & chips and not (t.template and placement.template) for t in others):
+        return f"a chip of node {node.name} has been taken"
+    for hold in node.holds:
+        if hold.chips[node.name] & chips and hold.bars(
+            request.job, request.priority, request.created
+        ):
+            return f"node {node.name} is now held for {hold.job}"
+    return ""

@@ -1,0 +1,1 @@
+"""Writes that make kube-scheduler ask about the right pod and node sooner."""

@@ -1,0 +1,1 @@
+"""The three verbs that kube-scheduler calls."""

@@ -1,0 +1,55 @@
+"""Keeps the `npusched.io/pressure-*` labels of nodes in step with Prometheus."""
+
+import asyncio
+import time
+
+from npu_cluster.kube.api import NODES
+from npu_cluster.prometheus import Readings, loads_of, poll_readings
+from npu_core.load import judge_pressure, pressure_levels
+from npu_core.nodes import Node
+from npu_operator.context import Context
+from npu_operator.rounds import in_rounds
+
+
+class PressureLabels:
+    def __init__(self, context: Context) -> None:
+        self._api, self._mirror, self._settings = context.api, context.mirror, context.settings
+        self._readings: Readings = {}
+        self._since: dict[tuple[str, str], float | None] = {}
+        self._wakeup = asyncio.Event()
+
+    async def run(self) -> None:
+        """Without Prometheus the labels are the administrator's, and are left alone."""
+        metrics = self._settings.metrics
+        if metrics.prometheus_url:
+            await asyncio.gather(
+                poll_readings(metrics, self._take),
+                in_rounds(self._mirror, self._round, self._wakeup, metrics.max_age_seconds),
+            )
+
+    def _take(self, readings: Readings) -> None:
+        self._readings = readings
+        self._mirror.inventory.set_loads(loads_of(readings))
+        self._wakeup.set()
+
+    async def _round(self) -> None:
+        before, self._since = self._since, {}
+        changes = {name: self._judge(node, before) for name, node in self._mirror.nodes().items()}
+        for name, labels in changes.items():
+            if labels:
+                await self._api.patch(NODES, "", name, {"metadata": {"labels": labels}})
+
+    def _judge(
+        self, node: Node, since: dict[tuple[str, str], float | None]
+    ) -> dict[str, str | None]:
+        rules, changes = self._settings.pressure, {}
+        limits = {"memory": rules.memory_percent, "thermal": rules.celsius}
+        for kind, level in pressure_levels(node, self._readings.get(node.name, {})).items():
+            label, key = f"npusched.io/pressure-{kind}", (node.name, kind)
+            has = label in node.labels
+            wanted, self._since[key] = judge_pressure(
+                level, limits[kind], has, since.get(key), time.time(), rules.for_seconds
+            )
+            if wanted != has:
+                changes[label] = "true" if wanted else None
+        return changes

@@ -1,0 +1,1 @@
+"""Stops and restarts gangs. Nothing else in npusched evicts a pod."""

@@ -1,0 +1,98 @@
+"""Carries out a decision's actions."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from npu_cluster.decode.objects import dig
+from npu_cluster.kube.api import ApiError, Json
+from npu_cluster.workloads import restarts
+from npu_core.recovery.situation import (
+    Action,
+    Announce,
+    Delete,
+    GracefulExit,
+    Halt,
+    NameRanks,
+    Resize,
+    Resume,
+    Suspend,
+)
+from npu_core.workloads import Gang
+from npu_operator.context import Context
+from npu_operator.publishing import agent_files
+
+PARALLEL_DELETIONS = 32  # for each job
+
+
+class Actor:
+    """Remembers what it did, since decisions repeat an action until the mirror shows its effect."""
+
+    def __init__(self, context: Context) -> None:
+        self._api, self._recorder = context.api, context.recorder
+        self._done: dict[str, set[tuple[Action, int]]] = {}
+
+    def keep_only(self, job_id: str, owner: Json | None, actions: Iterable[Action]) -> None:
+        """An action that is asked for again after a pause must be done again."""
+        if done := self._done.pop(job_id, set()) & {_key(action, owner) for action in actions}:
+            self._done[job_id] = done
+
+    async def act(self, job: Gang, owner: Json | None, actions: Sequence[Action]) -> None:
+        done = self._done.get(job.id, ())
+        owed = [action for action in actions if _key(action, owner) not in done]
+        for deleting, group in groupby(owed, lambda action: isinstance(action, Delete)):
+            if deleting:
+                await self._delete(job, [action for action in group if isinstance(action, Delete)])
+                continue
+            for action in group:
+                await self._perform(job, owner, action)
+                self._done.setdefault(job.id, set()).add(_key(action, owner))
+
+    async def _delete(self, job: Gang, deletions: Sequence[Delete]) -> None:
+        """One pod that cannot be deleted does not spare the others."""
+        pods, queue, errors = {pod.uid: pod for pod in job.pods}, iter(deletions), []
+
+        async def drain() -> None:
+            for action in queue:
+                try:
+                    await restarts.delete_pod(
+                        self._api, pods[action.uid], force=action.force, suspended=job.suspended
+                    )
+                    self._done.setdefault(job.id, set()).add(_key(action, None))
+                except ApiError as error:
+                    errors.append(error)
+
+        await asyncio.gather(*(drain() for _ in range(min(len(deletions), PARALLEL_DELETIONS))))
+        if errors:
+            raise errors[0]
+
+    async def _perform(self, job: Gang, owner: Json | None, action: Action) -> None:
+        match action:
+            case Suspend() if owner:
+                await restarts.suspend(self._api, owner)
+            case Resume() if owner:
+                await restarts.resume(self._api, owner)
+            case Halt() if owner:
+                await restarts.halt(self._api, owner)
+            case Resize(size) if owner:
+                await restarts.resize(self._api, owner, size)
+            case GracefulExit() | Announce() | NameRanks():
+                await self._tell_agent(job, action)
+
+    async def _tell_agent(self, job: Gang, action: GracefulExit | Announce | NameRanks) -> None:
+        """A ConfigMap that we may not write must not keep the job from restarting."""
+        try:
+            if isinstance(action, NameRanks):
+                await agent_files.write_fault_ranks(self._api, job, action)
+            else:
+                await agent_files.write_reset(self._api, job, action)
+        except ApiError as error:
+            if error.status not in (400, 403, 404, 413, 422):
+                raise
+            self._recorder.emit(job, "AgentNotTold", str(error))
+
+
+def _key(action: Action, owner: Json | None) -> tuple[Action, int]:
+    """Once someone has changed the owner's spec, an edit of it may be owed again."""
+    edits = isinstance(action, Suspend | Resume | Halt | Resize)
+    return action, (dig(owner, "metadata", "generation") or 0) if edits else 0

@@ -1,0 +1,83 @@
+"""Tells people what recovery did: Events, logs and metrics."""
+
+import logging
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from npu_cluster.kube.api import Json
+from npu_cluster.kube.events import Recorder
+from npu_cluster.workloads import restarts
+from npu_core.huawei.nodes import eviction_message
+from npu_core.recovery.situation import Decision
+from npu_core.recovery.state import Incident, JobState
+from npu_core.workloads import Gang, Ref
+from npu_operator.context import Context
+from npu_operator.nodes.fleet import Fleet
+
+log = logging.getLogger(__name__)
+
+MAX_EVICT_EVENTS = 32
+RECOVERY_BUCKETS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1200, 3600)
+
+
+class DryRecorder(Recorder):
+    """Logs each Event, once, where the real recorder would write it."""
+
+    async def _write(self, event: Json) -> None:
+        about = event["involvedObject"]
+        name = f"{about['kind']} {about['namespace']}/{about['name']}"
+        log.warning("dry run, nothing done: %s: %s: %s", name, event["reason"], event["message"])
+
+
+class Reporter:
+    def __init__(self, context: Context, fleet: Fleet) -> None:
+        self._recorder, self._fleet, self._dry_run = context.recorder, fleet, context.dry_run
+        registry, holds = context.registry, context.mirror.inventory.holds
+        self._incidents = Counter(
+            "npusched_incidents", "Incidents opened, by cause", ["reason"], registry=registry
+        )
+        self._recovery = Histogram(
+            "npusched_recovery_seconds",
+            "From detecting a fault until the job runs again",
+            buckets=RECOVERY_BUCKETS,
+            registry=registry,
+        )
+        Gauge("npusched_holds", "Live holds", registry=registry).set_function(lambda: len(holds))
+        Gauge(
+            "npusched_restarts_paused", "1 while a mass failure pauses restarts", registry=registry
+        ).set_function(fleet.braked)
+
+    def warn(self, job: Gang, owner: Json | None) -> None:
+        if job.finished:
+            return
+        if job.options.warnings:
+            self._recorder.emit(job, "InvalidLabel", "; ".join(job.options.warnings))
+        if problem := restarts.back_off_problem(job, owner):
+            self._recorder.emit(job, "BackoffLimitTooLow", problem)
+
+    def report(self, job: Gang, before: JobState, decision: Decision) -> None:
+        """Call once the decision's state is stored."""
+        state = decision.state
+        for notice in decision.notices:
+            self._recorder.emit(job, notice.reason, notice.message, warning=notice.warning)
+        if self._dry_run or state == before:
+            return
+        for notice in decision.notices:
+            log.info("%s: %s: %s", job.id, notice.reason, notice.message)
+        if state.incident and state.incidents > before.incidents:
+            self._incidents.labels(state.incident.cause).inc()
+            if not state.incident.force:
+                self._announce_evictions(job, state.incident)
+        was = before.unfolding
+        for record in state.records:
+            if was and record.detected == was.detected and record.running and record.published:
+                self._recovery.observe(record.running - record.detected)
+
+    def _announce_evictions(self, job: Gang, incident: Incident) -> None:
+        targets = sorted(incident.targets.values(), key=lambda member: not member.reason)
+        for member in targets[:MAX_EVICT_EVENTS]:
+            message = eviction_message(member, self._fleet.view(member.node))
+            if not incident.is_fault:
+                message = f"Pod is evicted: {incident.cause}"
+            pod = Ref("v1", "Pod", member.name, member.uid)
+            self._recorder.emit_on(job.namespace, pod, "Evict", message)

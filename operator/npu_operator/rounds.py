@@ -1,0 +1,41 @@
+"""Level-triggered loops: look at the present state, put it right, and look again later."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.kube.api import ApiError
+from npu_cluster.store.job_state import StateError
+
+log = logging.getLogger(__name__)
+
+LEAST_REST_SECONDS = 0.1
+LONGEST_REST_SECONDS = 10.0
+# A round on a large cluster is costly, and fault recovery shares the core.
+REST_FACTOR = 8
+
+
+async def in_rounds(
+    mirror: Mirror,
+    work: Callable[[], Awaitable[None]],
+    wakeup: asyncio.Event,
+    at_least_every: float,
+) -> None:
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(at_least_every):
+                await wakeup.wait()
+        await mirror.until_ready()
+        wakeup.clear()
+        started = time.process_time()
+        try:
+            await work()
+        except (ApiError, StateError) as error:
+            log.warning("will try again: %s", error)
+        except Exception:  # fault recovery must outlive a fault here
+            log.exception("a round of %s failed", work.__qualname__)
+        rest = REST_FACTOR * (time.process_time() - started)
+        await asyncio.sleep(min(max(rest, LEAST_REST_SECONDS), LONGEST_REST_SECONDS))

@@ -26,12 +26,19 @@
   verbs: [get, list, watch, update]
 {{- end }}
 
+{{- define "npusched.rules.schedule" }}
+# The extender's eviction orders and reservations. RBAC cannot limit `create` to one name.
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [npusched-schedule], verbs: [get, update]}
+{{- end }}
+
 {{- include "npusched.account" (list . "scheduler" (list
   (list "" "npusched.rules.mirror")
   (list "" "npusched.rules.scheduler")
   (list "kube-system" "npusched.rules.configMaps")
   (list "mindx-dl" "npusched.rules.configMaps")
   (list .Release.Namespace "npusched.rules.configMaps")
+  (list .Release.Namespace "npusched.rules.schedule")
   (list .Release.Namespace "npusched.rules.schedulerLease")
 )) }}
 {{- if semverCompare ">=1.35.0-0" .Capabilities.KubeVersion.Version }}

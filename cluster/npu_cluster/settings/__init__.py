@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 from npu_cluster.files import FileError, read_documents
 from npu_cluster.settings.base import SettingsError
 from npu_cluster.settings.placement import PlacementSettings
+from npu_cluster.settings.queues import QueueSettings
 from npu_cluster.settings.recovery import RecoverySettings
 from npu_cluster.settings.runtime import HealthSettings, RuntimeSettings
 from npu_core.options import quoted
@@ -17,7 +18,7 @@ from npu_core.shapes import DYNAMIC_VNPU
 __all__ = ["HealthSettings", "Settings", "SettingsError", "load_settings"]
 
 
-class Settings(RecoverySettings, PlacementSettings, RuntimeSettings):
+class Settings(RecoverySettings, PlacementSettings, QueueSettings, RuntimeSettings):
     def npu_resources(self) -> frozenset[str]:
         return frozenset({DYNAMIC_VNPU, *(kind.resource for kind in self.policy().kinds)})
 

@@ -43,17 +43,6 @@ class Assumptions(Section):
     """From this many nodes, queued pods get a `nominatedNodeName`, which is faster. 0 is never."""
 
 
-class Queue(Section):
-    hold_after_seconds: float = Field(2, ge=0)
-    """How long the first waiting gang waits before freed nodes are held for it."""
-
-    pause_seconds: float = Field(60, ge=0)
-    """After a waiting gang's hold has run out, how long until it may have another."""
-
-    preemption: bool = True
-    """Let a job stop whole jobs of lower priority, when that makes it fit."""
-
-
 class Limits(Section):
     gang_size: int = Field(20_000, ge=1)
     """The largest gang, in pods."""
@@ -100,7 +89,6 @@ class RuntimeSettings(Section):
     health: HealthSettings = Field(default_factory=HealthSettings)
     barrier: Barrier = Field(default_factory=Barrier)
     claims: Assumptions = Field(default_factory=Assumptions)
-    queue: Queue = Field(default_factory=Queue)
     limits: Limits = Field(default_factory=Limits)
     metrics: Metrics = Field(default_factory=Metrics)
     pressure: Pressure = Field(default_factory=Pressure)

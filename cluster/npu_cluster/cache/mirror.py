@@ -9,6 +9,7 @@ from typing import Any
 from npu_cluster.cache.gangs import GangIndex
 from npu_cluster.cache.health import HealthIndex
 from npu_cluster.cache.nodes import NodeIndex
+from npu_cluster.cache.schedule import ScheduleIndex
 from npu_cluster.cache.states import StateIndex
 from npu_cluster.cache.workloads import Workloads
 from npu_cluster.decode.objects import dig, key_of, seconds
@@ -17,6 +18,7 @@ from npu_cluster.kube import api as k8s
 from npu_cluster.kube.api import Api, Json, Resource
 from npu_cluster.kube.watch import Handler, Watch
 from npu_cluster.settings import Settings
+from npu_cluster.store import schedule
 from npu_cluster.store.job_state import HOLD_LABEL
 from npu_core.health import Health
 from npu_core.nodes import Node
@@ -48,6 +50,7 @@ class Mirror:
             self.reports, self.gangs, self._node_changed, self._health_changed
         )
         self.states = StateIndex(self.inventory, self._job_changed)
+        self.schedule = ScheduleIndex(self.inventory, self._job_changed)
         self.leases: dict[str, float] = {}  # node -> last renewal, by its own clock
         self.budgets: dict[str, Json] = {}  # namespace/name -> PodDisruptionBudget
         self.releases = 0  # counts the NPU pods that gave up their chips
@@ -152,8 +155,8 @@ class Mirror:
         )
         self._state_watch = self.watch(
             k8s.CONFIG_MAPS,
-            self.states.apply,
-            self.states.remove,
+            lambda item: (self.schedule if _is_schedule(item) else self.states).apply(item),
+            lambda item: (self.schedule.apply if _is_schedule(item) else self.states.remove)(item),
             namespace=self._settings.namespace,
         )
         yield from (self.pod_watch, self._state_watch)
@@ -200,3 +203,7 @@ class Mirror:
         self.inventory.touch(name)
         for listener in self.health_listeners:
             listener(name)
+
+
+def _is_schedule(item: Json) -> bool:
+    return bool(item["metadata"]["name"] == schedule.NAME)

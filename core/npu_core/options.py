@@ -1,5 +1,6 @@
 """A job's labels and annotations, read once into typed values."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,27 @@ MAX_SHOWN = 64
 
 
 @dataclass(frozen=True, slots=True)
+class SoftShare:
+    """The part of one chip that each pod gets under the policy `chip1-softShareDev`."""
+
+    cores: int  # percent
+    memory: int  # MB
+    policy: str  # fixed-share, elastic or best-effort
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkTopology:
+    """Volcano's `networkTopology`: the highest tier of HyperNodes that a gang may span."""
+
+    hard: bool = True
+    tier: int | None = None
+    tier_name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Options:
+    """Requests with equal options may share an answer, so nothing here names a single gang."""
+
     sp_block: int = 0
     schedule_policy: str = ""
     ring_controller: str = ""  # lower case
@@ -17,15 +38,33 @@ class Options:
     duo_distributed: bool = False
     gang_size: int = 0
     movable: bool = False
-    fault_scheduling: str = "off"  # grace, force or off
+    fault_scheduling: str = "off"  # grace, force, external-grace, external-force or off
     retry_times: int = 0  # negative counts as spent
-    sub_healthy: str = "graceExit"  # ignore, graceExit or forceExit
+    sub_healthy: str = "graceExit"  # ignore, graceExit, forceExit or hotSwitch
     pod_rescheduling: bool = False
     process_recover: str = "off"  # on, pause or off
     elastic: bool = False
     min_replicas: int = 1
     errors: tuple[str, ...] = ()  # these stop placement
     warnings: tuple[str, ...] = ()  # the job runs, with the default in place of the bad value
+    min_available: int = 0  # huawei.com/schedule_minAvailable
+    ra_block: int = 0  # chips; 0 if not given
+    soft_super_pod: bool = False  # super-pod-affinity: soft
+    levels: tuple[int, ...] = ()  # huawei.com/affinity-config: pods to a domain, from level 1 up
+    ub_memory: bool = False
+    sp_fit_idlest: bool = False
+    service: str = ""  # inferserviceid
+    soft_share: SoftShare | None = None
+    network_topology: NetworkTopology | None = None
+    pod_only: bool = False  # only faulty pods ever restart, even rank 0
+    recover_strategies: frozenset[str] = frozenset()  # ClusterD's, such as elastic-training
+    platform_recovers: bool = False  # ProcessRecoverStrategy: an outside platform is in charge
+    dequeue: bool = False  # gives up its reservation after a long wait
+
+    @property
+    def external(self) -> bool:
+        """Whether the workload's own operator does the restarting, once we mark faulty pods."""
+        return self.fault_scheduling.startswith("external-")
 
 
 def quoted(text: str) -> str:
@@ -35,6 +74,12 @@ def quoted(text: str) -> str:
 
 _ON = dict.fromkeys(("on", "true", "yes"), "on")
 _OFF = dict.fromkeys(("off", "false", "no", ""), "off")
+
+_SPAN = r"([0-9]+(?:\.[0-9]+)?)([smhdw])"
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_LONGEST = 3660 * _UNITS["d"]
+_LEVEL = re.compile(r"\s*level([0-9]{1,2})\s*=\s*([0-9]{1,9})\s*")
+_MOST_LEVELS = 16
 
 
 class LabelReader:
@@ -72,11 +117,45 @@ class LabelReader:
         self._complain(key, "use a whole number" + ("" if least is None else f" from {least} up"))
         return default
 
+    def duration(self, key: str) -> float:
+        """Seconds, from `90`, `90s`, `4h` or `1d12h`. 0 if the key is absent."""
+        text = self.text(key).lower()
+        if not text:
+            return 0.0
+        text += "s" if text.isdigit() else ""
+        if len(text) <= MAX_SHOWN and re.fullmatch(f"(?:{_SPAN})+", text):
+            total = sum(float(n) * _UNITS[unit] for n, unit in re.findall(_SPAN, text))
+            if 0 < total <= _LONGEST:
+                return total
+        self._complain(key, "use a time such as 90s, 4h or 2d, of at most ten years")
+        return 0.0
+
+    def levels(self, key: str) -> tuple[int, ...]:
+        """The numbers in `level1=2,level2=4`, by level."""
+        text = self.text(key)
+        if not text:
+            return ()
+        parts = [_LEVEL.fullmatch(part) for part in text.split(",", _MOST_LEVELS)]
+        given = sorted((int(part[1]), int(part[2])) for part in parts if part)
+        numbered = [level for level, _ in given] == list(range(1, len(parts) + 1))
+        if numbered and all(pods for _, pods in given):
+            return tuple(pods for _, pods in given)
+        self._complain(key, "use level1=2,level2=4: levels without gaps, and numbers from 1 up")
+        return ()
+
     def _complain(self, key: str, fix: str) -> None:
         value = self._values[key]
         cause = "differs within the job" if "|" in value else "is not valid"
         self.problems.append(f"{key} {quoted(value)} {cause}: {fix}")
 
+
+SOFT_SHARE = "huawei.com/scheduler.softShareDev."
+SUB_HEALTHY_STRATEGIES = ("ignore", "graceExit", "forceExit", "hotSwitch")
+QUEUE_KEYS = ("npusched.io/queue", "scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
+TIME_LIMIT = "npusched.io/time-limit"
+PREEMPTIBLE = "npusched.io/preemptible"
+# Pods whose label `app` has one of these values restart alone.
+MINDIE_APPS = ("mindie-ms-controller", "mindie-ms-coordinator")
 
 OPTION_KEYS = frozenset(
     {
@@ -96,12 +175,31 @@ OPTION_KEYS = frozenset(
         "process-recover-enable",
         "elastic-scheduling",
         "minReplicas",
+        "huawei.com/schedule_minAvailable",
+        "ra-block",
+        "super-pod-affinity",
+        "huawei.com/affinity-config",
+        "huawei.com/schedule_ubmemory",
+        "sp-fit",
+        "inferserviceid",
+        *(SOFT_SHARE + name for name in ("aicoreQuota", "hbmQuota", "policy")),
+        "huawei.com/recover_policy_path",
+        "ome.io/inferenceservice",
+        "recover-strategy",
+        "ProcessRecoverStrategy",
+        "huawei.com/schedule_enable_dequeue",
+        *QUEUE_KEYS,
+        TIME_LIMIT,
+        PREEMPTIBLE,
     }
 )
 
 
-def read_options(values: Mapping[str, str]) -> Options:
-    """Values that disagree within the job arrive joined by `|`, and so are invalid."""
+def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> Options:
+    """Values that disagree within the job arrive joined by `|`, and so are invalid.
+
+    `sub_healthy` is the strategy of a job that names none.
+    """
     placing, faults = LabelReader(values), LabelReader(values)
     tor = placing.choice("tor-affinity", ("large-model-schema", "normal-schema", "null"), "null")
     return Options(
@@ -114,15 +212,46 @@ def read_options(values: Mapping[str, str]) -> Options:
         duo_distributed=placing.switch("distributed"),
         gang_size=placing.number("npusched.io/gang-size", 0),
         movable=faults.switch("npusched.io/movable"),
-        fault_scheduling=faults.choice("fault-scheduling", ("grace", "force", "off"), "off"),
-        retry_times=faults.number("fault-retry-times", 0, least=None),
-        sub_healthy=faults.choice(
-            "subHealthyStrategy", ("ignore", "graceExit", "forceExit"), "graceExit"
+        fault_scheduling=faults.choice(
+            "fault-scheduling", ("grace", "force", "external-grace", "external-force", "off"), "off"
         ),
+        retry_times=faults.number("fault-retry-times", 0, least=None),
+        sub_healthy=faults.choice("subHealthyStrategy", SUB_HEALTHY_STRATEGIES, sub_healthy),
         pod_rescheduling=faults.switch("pod-rescheduling"),
         process_recover=faults.choice("process-recover-enable", ("on", "pause", "off"), "off"),
         elastic=faults.switch("elastic-scheduling"),
         min_replicas=faults.number("minReplicas", 1),
+        min_available=placing.number("huawei.com/schedule_minAvailable", 0),
+        ra_block=placing.number("ra-block", 0),
+        # Huawei takes any other value of these two for the default.
+        soft_super_pod=faults.choice("super-pod-affinity", ("soft", "hard"), "hard") == "soft",
+        sp_fit_idlest=faults.choice("sp-fit", ("idlest", "busiest"), "") == "idlest",
+        levels=placing.levels("huawei.com/affinity-config"),
+        ub_memory=placing.switch("huawei.com/schedule_ubmemory"),
+        service=placing.text("inferserviceid")[:MAX_SHOWN],
+        soft_share=_soft_share(placing),
+        pod_only=faults.choice("huawei.com/recover_policy_path", ("pod", "job"), "job") == "pod"
+        or "ome.io/inferenceservice" in values
+        or values.get("app") in MINDIE_APPS,
+        recover_strategies=frozenset(
+            re.findall(r"[\w-]+", faults.text("recover-strategy")[:256].lower())
+        ),
+        platform_recovers="ProcessRecoverStrategy" in values,
+        dequeue=faults.switch("huawei.com/schedule_enable_dequeue"),
         errors=tuple(placing.problems),
         warnings=tuple(faults.problems),
     )
+
+
+def _soft_share(reader: LabelReader) -> SoftShare | None:
+    keys = [SOFT_SHARE + name for name in ("aicoreQuota", "hbmQuota", "policy")]
+    absent = [key for key in keys if not reader.text(key)]
+    if len(absent) == len(keys):
+        return None
+    if absent:
+        reader.problems.append(f"sharing a chip takes three labels: add {' and '.join(absent)}")
+    cores, memory = reader.number(keys[0], 0), reader.number(keys[1], 0)
+    policy = reader.choice(keys[2], ("fixed-share", "elastic", "best-effort"), "")
+    if cores > 100:
+        reader.problems.append(f"{keys[0]} is {cores}: use a percentage from 1 to 100")
+    return SoftShare(cores, memory, policy) if 0 < cores <= 100 and memory and policy else None

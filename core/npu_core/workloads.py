@@ -54,6 +54,10 @@ class Pod:
     hardware: str = ""  # the profile whose rules applied, once bound
     restart_policy: str = "Never"
     started: float = 0.0  # when it was bound
+    restarts: int = 0  # of all its containers, in place
+    exit_code: int = 0  # of a container that has crashed, though it may run again; else 0
+    message: str = ""  # status.message, cut short; it says why a slice could not be created
+    ready: bool = False
 
     @property
     def finished(self) -> bool:
@@ -67,6 +71,11 @@ class Pod:
     def waiting(self) -> bool:
         return not self.node and self.live and not self.gated
 
+    @property
+    def backup(self) -> bool:
+        """It stands by for a hot switch, and shares the rank of the pod that it will replace."""
+        return self.annotations.get("podType") == "backup"
+
 
 @dataclass(frozen=True, slots=True)
 class Seat:
@@ -77,6 +86,7 @@ class Seat:
     role: str
     shape: Shape
     labels: Mapping[str, str] = field(default_factory=dict)
+    stage: int = 0  # its pod is created only once those of earlier stages are bound, or ready
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +111,10 @@ class Gang:
     suspended: bool = False  # by its spec, whoever set it
     finished: bool = False  # completed, failed for good, or being deleted
     problem: str = ""  # why it can never be placed, with the fix
+    queue: str = ""  # as the job names it, if it does
+    time_limit: float = 0.0  # seconds of running; 0 if it declares none
+    preemptible: bool = False  # it accepts interruption in return for starting sooner
+    last_life: bool = False  # its controller would count one more eviction, and fail it for good
 
     @property
     def bound(self) -> list[Pod]:

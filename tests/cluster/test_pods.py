@@ -85,7 +85,12 @@ OPTIONS = {
     "null": ({"tor-affinity": "null", "duo": ""}, Options()),
     "a bad fault label only warns": (
         {"fault-scheduling": "gently"},
-        Options(warnings=("fault-scheduling 'gently' is not valid: use grace, force or off",)),
+        Options(
+            warnings=(
+                "fault-scheduling 'gently' is not valid: use grace, force, "
+                "external-grace, external-force or off",
+            )
+        ),
     ),
     "a bad placement label refuses": (
         {"sp-block": "0"},

@@ -11,7 +11,7 @@ from npu_cluster.decode.objects import controller_of, dig, key_of, ref_to
 from npu_cluster.kube.api import Json
 from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.assemble import Parts, assemble
-from npu_core.options import OPTION_KEYS, quoted
+from npu_core.options import OPTION_KEYS, Options, quoted
 from npu_core.workloads import Gang, Pod, Ref
 
 UID_LENGTH = 36
@@ -61,6 +61,7 @@ class GangIndex(Mapping[str, Gang]):
         self, npu_resources: Set[str], max_gang: int, changed: Callable[[str], None]
     ) -> None:
         self.npu_resources, self._max_gang, self._changed = npu_resources, max_gang, changed
+        self.sub_healthy = Options().sub_healthy  # for jobs that name no strategy
         self.pods: dict[str, Pod] = {}
         self.job_of: dict[str, str] = {}
         self.owners: dict[str, Json] = {}  # by UID
@@ -247,7 +248,7 @@ class GangIndex(Mapping[str, Gang]):
         if group and sum(top.uid in self.owners for top in tops) > 1:
             ref = ref_to(group)  # several workloads share it, so no one adapter speaks for them
         owner = self.owners.get(ref.uid) if ref else None
-        parts = Parts(job_id, pods, ref, owner, group)
+        parts = Parts(job_id, pods, ref, owner, group, self.sub_healthy)
         job = assemble(parts, self.npu_resources, self._max_gang)
         if ref and not owner and adapter_for(ref.api_version, ref.kind):
             return replace(job, finished=True)  # its owner is gone

@@ -11,6 +11,8 @@ from npu_core.options import OPTION_KEYS
 from npu_core.shapes import DYNAMIC_VNPU, Shape
 from npu_core.workloads import Obstruction, Pod
 
+MAX_MESSAGE = 300
+
 _KEPT = OPTION_KEYS | {
     keys.RANK,
     keys.PREDICATE_TIME,
@@ -21,6 +23,16 @@ _KEPT = OPTION_KEYS | {
     "isSharedTor",
     "isHealthy",
     "sharedTorIp",
+    "super-pod-rank",
+    "super-pod-id",
+    "reschedule-in-place",
+    # A hot switch, which ClusterD and Ascend Operator drive.
+    "inHotSwitchFlow",
+    "needOperatorOpe",
+    "needVolcanoOpe",
+    "podType",
+    "backupSourcePodName",
+    "backupNewPodName",
 }
 
 
@@ -46,6 +58,7 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
         problem = f"only the device plugin may set the annotation {keys.REAL}: remove it"
     known = conditions(item)
     scheduled = known.get("PodScheduled") or {}
+    restarts, exit_code = _crashes(status)
     return Pod(
         uid=meta["uid"],
         name=meta["name"],
@@ -77,7 +90,21 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
         hardware=annotations.get(keys.KIND, ""),
         restart_policy=spec.get("restartPolicy") or "Always",
         started=seconds(scheduled.get("lastTransitionTime")) if node else 0.0,
+        restarts=restarts,
+        exit_code=exit_code,
+        message=(status.get("message") or "")[:MAX_MESSAGE],
+        ready=dig(known, "Ready", "status") == "True",
     )
+
+
+def _crashes(status: Json) -> tuple[int, int]:
+    """How often the containers have restarted, and a code other than 0 that one last ended with."""
+    restarts = code = 0
+    for container in status.get("containerStatuses") or ():
+        restarts += container.get("restartCount") or 0
+        ended = dig(container, "state", "terminated") or dig(container, "lastState", "terminated")
+        code = code or dig(ended, "exitCode") or 0
+    return restarts, code
 
 
 def _held(shape: Shape, annotations: Mapping[str, str], phase: str) -> tuple[int, str, str]:

@@ -10,7 +10,17 @@ from npu_cluster.decode.shapes import read_shape
 from npu_cluster.kube.api import Json
 from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.base import Outline, Place, Role, count
-from npu_core.options import OPTION_KEYS, Options, read_options
+from npu_core.options import (
+    MINDIE_APPS,
+    OPTION_KEYS,
+    PREEMPTIBLE,
+    QUEUE_KEYS,
+    TIME_LIMIT,
+    LabelReader,
+    NetworkTopology,
+    Options,
+    read_options,
+)
 from npu_core.shapes import Shape
 from npu_core.workloads import Gang, Pod, Ref, Seat
 
@@ -25,6 +35,7 @@ class Parts:
     ref: Ref | None = None
     owner: Json | None = None  # None also for a kind that has no adapter
     group: Json | None = None
+    sub_healthy: str = "graceExit"
 
 
 def assemble(parts: Parts, npu_resources: Set[str], max_gang: int) -> Gang:
@@ -65,7 +76,31 @@ def _fill(job: Gang, parts: Parts, npu_resources: Set[str], max_gang: int) -> Ga
         places = {pod.uid: adapter.place(owner, pod) for pod in job.pods}
     else:
         outline, places = Outline((), coupled=False), {pod.uid: ("", -1) for pod in job.pods}
-    options = _options(parts, outline)
+    values = _values(parts, outline)
+    options, terms = read_options(values, parts.sub_healthy), LabelReader(values)
+    spec, group = dig(owner, "spec"), dig(parts.group, "spec")
+    queues = (
+        terms.text(QUEUE_KEYS[0]),
+        dig(group, "queue"),
+        dig(spec, "queue"),
+        dig(spec, "runPolicy", "schedulingPolicy", "queue"),
+        *map(terms.text, QUEUE_KEYS[1:]),
+    )
+    deadline = dig(spec, "activeDeadlineSeconds") or dig(spec, "runPolicy", "activeDeadlineSeconds")
+    job = replace(
+        job,
+        queue=next((str(q) for q in queues if q and q != "default"), terms.text(QUEUE_KEYS[0])),
+        time_limit=terms.duration(TIME_LIMIT) or count(deadline, 0),
+        preemptible=terms.switch(PREEMPTIBLE),
+    )
+    options = replace(options, warnings=(*options.warnings, *terms.problems))
+    if topology := dig(group, "networkTopology") or dig(spec, "networkTopology"):
+        rule = NetworkTopology(
+            topology.get("mode") != "soft",
+            topology.get("highestTierAllowed"),
+            topology.get("highestTierName") or "",
+        )
+        options = replace(options, network_topology=rule)
     minimum = count(dig(parts.group, "spec", "minMember"), 0) or outline.minimum
     if not adapter:
         replicas = max(options.gang_size or minimum, 1)
@@ -119,7 +154,7 @@ def _problem(job: Gang, options: Options, outline: Outline, size: int, max_gang:
     return ""
 
 
-def _options(parts: Parts, outline: Outline) -> Options:
+def _values(parts: Parts, outline: Outline) -> dict[str, str]:
     described = [parts.owner, parts.group, *(role.template for role in outline.roles)]
     sources: list[Mapping[str, str]] = [
         strings(item, "metadata", part) for item in described for part in ("labels", "annotations")
@@ -131,12 +166,14 @@ def _options(parts: Parts, outline: Outline) -> Options:
     values = _merge(sources)
     # ClusterD pauses process-level recovery by relabelling the PodGroup alone.
     recover = dig(parts.group, "metadata", "labels", "process-recover-enable")
-    return read_options(values if recover is None else values | {"process-recover-enable": recover})
+    return values if recover is None else values | {"process-recover-enable": recover}
 
 
 def _merge(sources: Iterable[Mapping[str, str]]) -> dict[str, str]:
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for source in sources:
+        if source.get("app") in MINDIE_APPS:
+            found["app"] = {"": source["app"]}
         for key in OPTION_KEYS.intersection(source):
             if value := source[key].strip():
                 found[key].setdefault(value.lower(), value)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
 from enum import StrEnum
 from pathlib import Path
@@ -94,6 +95,16 @@ def look(kubeconfig: str | None, settings: "Settings", view: Callable[["Mirror"]
         return view(mirror)
 
     return run(work())
+
+
+def job_names(known: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """How to show each job, from (id, name) pairs: as `namespace/name`.
+
+    Jobs that would look the same keep their ids. `find_job` accepts either form.
+    """
+    names = {i: f"{i.partition('/')[0]}/{name}" if name else i for i, name in known}
+    uses = Counter(names.values())
+    return {i: name if uses[name] == 1 else i for i, name in names.items()}
 
 
 def find_job(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> str:

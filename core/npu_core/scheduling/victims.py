@@ -2,36 +2,51 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 
-from npu_core.nodes import Node, settled
+from npu_core.nodes import Node, Tenant, settled
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import Policy
 from npu_core.placement.search.clearing import Cost, VictimSearch, fewest
 from npu_core.plans import Plan, Request
 from npu_core.shapes import DYNAMIC_VNPU
+from npu_core.snapshot import Running
 
 # With this few candidates every cheaper set is tried, while plans x nodes stays within the limit.
 EXACT_JOBS = 10
 EXACT_WORK = 100_000
 
 Victims = frozenset[str]
-
-
-@dataclass(frozen=True, slots=True)
-class Running:
-    id: str
-    priority: int = 0
-    created: float = 0.0
-    budgets: Mapping[str, int] = field(default_factory=dict)  # disruption budget -> pods covered
+__all__ = ["Preemption", "Running", "candidates", "choose_victims"]
 
 
 @dataclass(frozen=True, slots=True)
 class Preemption:
     victims: tuple[str, ...]
     plan: Plan  # valid once the victims, and pods already terminating, have gone
+
+
+def candidates(
+    request: Request, nodes: Mapping[str, Node], running: Mapping[str, Running]
+) -> dict[str, Running]:
+    """What could be stopped. A pod without NPUs counts only where CPU or the like is short."""
+    needs: Counter[str] = Counter()
+    for shape in {member.shape for member in request.members}:
+        needs |= Counter({name: n for name, n in shape.requests if name != shape.resource})
+    found = {}
+    for node in nodes.values():
+        cramped = any(node.room.get(name, 0) < amount for name, amount in needs.items())
+        for tenant in node.tenants:
+            unit = _unit_of(tenant, running)
+            if unit and running[unit].evictable and (running[unit].chips or cramped):
+                found[unit] = running[unit]
+    return found
+
+
+def _unit_of(tenant: Tenant, running: Mapping[str, Running]) -> str | None:
+    return tenant.job if tenant.job in running else tenant.key if tenant.key in running else None
 
 
 def choose_victims(
@@ -85,16 +100,14 @@ class _Search:
     ) -> None:
         self._request, self._nodes, self._policy = request, nodes, policy
         self._jobs, self._allowed = jobs, allowed
-        self._clearing = VictimSearch(
-            request, nodes, policy, lambda t: t.job if t.job in jobs else None
-        )
+        self._clearing = VictimSearch(request, nodes, policy, lambda tenant: _unit_of(tenant, jobs))
         self._npus: Counter[str] = Counter()
         self._chips: dict[str, dict[str, int]] = {}  # job -> node -> mask
         for name, node in nodes.items():
             for tenant in node.tenants:
-                if tenant.job in jobs:
-                    self._npus[tenant.job] += tenant.chips.bit_count()
-                    masks = self._chips.setdefault(tenant.job, {})
+                if unit := _unit_of(tenant, jobs):
+                    self._npus[unit] += tenant.chips.bit_count()
+                    masks = self._chips.setdefault(unit, {})
                     masks[name] = masks.get(name, 0) | tenant.chips
         self._sizes = [
             member.shape.count

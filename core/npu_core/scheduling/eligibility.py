@@ -1,0 +1,110 @@
+"""Which gangs may start, and which may be stopped for another's sake."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from npu_core.nodes import Hold
+from npu_core.plans import Request
+from npu_core.recovery.state import JobState
+from npu_core.scheduling import reasons
+from npu_core.scheduling.requests import being_stopped, obstacle
+from npu_core.snapshot import Lifetime, Running, Waiting
+from npu_core.workloads import Gang, Obstruction, Pod
+
+# The pods of these owners are tied to their node, and would be back at once.
+_NODE_BOUND = ("DaemonSet", "Node")
+
+Covering = Callable[[Iterable[Pod]], Mapping[str, int]]  # disruption budget -> pods covered
+
+
+def request_signature(request: Request) -> int:
+    """Equal for requests that the same nodes would refuse alike, holds aside."""
+    members = request.members
+    personal = request.placed or request.layout or any(m.shape.anti_affinity for m in members)
+    return hash(
+        (
+            tuple((member.shape, member.refused) for member in members),
+            request.npu_pods,
+            request.options,
+            request.namespace,
+            (request.job, len(request.placed), *(m.rank for m in members)) if personal else (),
+        )
+    )
+
+
+def pods_of(gang: Gang, request: Request) -> list[Pod]:
+    """The request's members that exist."""
+    keys = {member.key for member in request.members}
+    return [pod for pod in gang.pods if pod.uid in keys]
+
+
+def incomplete(gang: Gang) -> reasons.Incomplete | None:
+    existing = sum(pod.live and not pod.gated for pod in gang.pods)
+    if existing >= gang.size:
+        return None
+    return reasons.Incomplete(existing, gang.size, sum(pod.live and pod.gated for pod in gang.pods))
+
+
+def obstacle_to(gang: Gang, pods: Sequence[Pod], state: JobState | None) -> reasons.Reason | None:
+    """What keeps these pods of the gang from starting, however many chips are free."""
+    if problem := obstacle(gang, pods):
+        return reasons.Invalid(problem)
+    if gang.suspended or gang.finished:
+        return reasons.Stopped(gang.suspended)
+    if being_stopped(gang, state):
+        return reasons.Restarting()
+    return None
+
+
+def obstructed(pods: Iterable[Pod]) -> reasons.Obstructed | None:
+    refused = (pod for pod in pods if pod.obstruction is Obstruction.EVERY_NODE)
+    return next((reasons.Obstructed(pod.name, pod.unschedulable) for pod in refused), None)
+
+
+def waiting_of(gang: Gang, request: Request, state: JobState | None, now: float) -> Waiting:
+    pods = pods_of(gang, request)
+    return Waiting(
+        gang,
+        request,
+        request_signature(request),
+        # The API server's clock may be ahead of ours.
+        since=min(max((pod.created for pod in pods), default=now), now),
+        obstacle=obstacle_to(gang, pods, state) or obstructed(pods) or incomplete(gang),
+        vetted=all(pod.unschedulable and pod.obstruction is Obstruction.NONE for pod in pods),
+        may_preempt=all(pod.may_preempt for pod in pods),
+    )
+
+
+def running_of(
+    gang: Gang, state: JobState | None, covering: Covering, *, ours: bool
+) -> Iterator[Running]:
+    """One entry for a gang of ours. Other pods owe nothing to their fellows, so each is its own."""
+    bound = gang.bound
+    stopping = bool(state and state.incident)
+    for pods in [bound] if ours and bound else ([pod] for pod in bound):
+        first, chips = pods[0], sum(pod.chips.bit_count() for pod in pods)
+        # Another scheduler would give the freed chips straight back to its own pods.
+        foreign = not ours and bool(chips or first.shape.resource)
+        tied = bool(first.owner and first.owner.kind in _NODE_BOUND)
+        yield Running(
+            gang.id if ours else first.uid,
+            max(gang.priority if ours else first.priority, first.priority),
+            gang.created,
+            covering(pods),
+            gang,
+            tuple(pod.uid for pod in pods),
+            chips,
+            max(pod.started for pod in pods),
+            _lifetime(pods),
+            evictable=not (stopping or foreign or tied),
+        )
+
+
+def _lifetime(pods: Sequence[Pod]) -> Lifetime:
+    if not pods[0].owner:
+        return Lifetime.UNKNOWN
+    return Lifetime.ENDLESS if all(p.restart_policy == "Always" for p in pods) else Lifetime.FINITE
+
+
+def is_returning(hold: Hold | None) -> bool:
+    """Whether the gang is on its way back to chips that it had, or was sent to by a move."""
+    return bool(hold and hold.reason not in ("waiting", "preemption"))

@@ -1,0 +1,64 @@
+"""Why a gang waits. `wording` puts each reason into words."""
+
+from dataclasses import dataclass
+
+from npu_core.nodes import Hold
+from npu_core.plans import Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid:
+    """It can never be placed as it is written."""
+
+    problem: str
+
+
+@dataclass(frozen=True, slots=True)
+class Stopped:
+    suspended: bool  # otherwise it is over
+
+
+@dataclass(frozen=True, slots=True)
+class Restarting:
+    """Its old pods are about to go, and the new ones must not join them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Releasing:
+    """Chips that it means to return to are still on their way back."""
+
+
+@dataclass(frozen=True, slots=True)
+class Incomplete:
+    existing: int
+    size: int
+    gated: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Obstructed:
+    """kube-scheduler refuses one of its pods, for a cause that more chips would not cure."""
+
+    pod: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class NoRoom:
+    refusal: Refusal
+    hold: Hold | None = None  # what is being kept for it
+
+
+@dataclass(frozen=True, slots=True)
+class Evicting:
+    """Room is being made for it."""
+
+    gangs: int  # 0 when the pods in its way were leaving anyway
+
+
+Reason = Invalid | Stopped | Restarting | Releasing | Incomplete | Obstructed | NoRoom | Evicting
+
+
+def is_permanent(reason: Reason) -> bool:
+    """Whether no amount of waiting would help."""
+    return isinstance(reason, Invalid) or (isinstance(reason, NoRoom) and reason.refusal.permanent)

@@ -1,6 +1,5 @@
 """Read CSV as spreadsheets and people write it, and name the line of anything unclear."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,10 +10,17 @@ from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
-from npu_core.options import quoted
+import charset_normalizer
+
+from npu_core.options import LabelReader, quoted
 
 HEADER_WITHIN = 30  # lines
 LARGEST = 1e12
+DELIMITERS = ",;\t|"
+# A spreadsheet stores a date as days since 1900. These are the years 1970 to 2099.
+SERIAL_DATES = (25569, 73050)
+LONGEST_TRACE_DAYS = 3660
+_SECONDS = r"[(\[](s|secs?|seconds)[)\]]"
 _CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{point}\d+)?"
@@ -59,6 +65,25 @@ class Row:
             return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
         return self.number(column, least=0)
 
+    def limit(self, column: str) -> float:
+        """A length, or a time such as `4h`. 0 if there is none."""
+        text = self.cells.get(column, "")
+        if text.lower() in ("", "unlimited"):
+            return 0.0
+        if not text[-1].isalpha():
+            return self.length(column)
+        if seconds := LabelReader(self.cells).duration(column):
+            return seconds
+        raise self.error(column, "is not a time: write seconds, 4h, 2d or 1-12:00:00")
+
+    def switch(self, column: str) -> bool:
+        text = self.cells.get(column, "").lower()
+        if text in ("on", "true", "yes", "y", "1", "1.0"):
+            return True
+        if text in ("off", "false", "no", "n", "0", "0.0", ""):
+            return False
+        raise self.error(column, "is neither on nor off: write true or false")
+
     def moment(self, column: str) -> float:
         """Seconds from any origin, or a date with the year first."""
         text = self.cells.get(column, "")
@@ -76,26 +101,26 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise TraceError(f"{path}: {error.strerror}.") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise TraceError(f"{path} is a workbook or an archive: save or unpack it as CSV.")
-    # Only digits and column names are read, so a legacy encoding elsewhere does no harm.
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    # Latin-1 stands for every legacy encoding, since what we read of a file is ASCII.
+    encodings = ["utf_8", "utf_16", "latin_1"]
+    return str(charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1e9).best())
 
 
 def read_table(
-    path: Path, text: str, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()
+    path: Path,
+    text: str,
+    columns: Mapping[str, Sequence[str]],
+    optional: Sequence[str] = (),
+    moments: Sequence[str] = (),
 ) -> list[Row]:
-    """`columns` maps each name to the other headings that mean it."""
+    """`columns` maps each name to the other headings that mean it. `moments` hold dates."""
     names = {_key(alias): name for name in columns for alias in (name, *columns[name])}
     required = [name for name in columns if name not in optional]
     try:
-        delimiter, start, header = _find_header(path, text, names, required)
-        lines = _lines(text, delimiter)[start + 1 :]
+        delimiter, start = _find_header(path, text, names, required)
+        (_, header), *lines = _lines(text, delimiter, start)
     except csv.Error as error:
         raise TraceError(f"{path} cannot be read as CSV ({error}): check its quotes.") from None
     keys = [names.get(_key(heading), "") for heading in header]
@@ -112,17 +137,34 @@ def read_table(
             )
         rows.append((number, {k: cell for k, cell in zip(keys, cells, strict=False) if k}))
     points = _decimal_marks([cell for _, cells in rows for cell in cells.values()], delimiter)
-    return [Row(f"{path}, line {number}", cells, points) for number, cells in rows]
+    table = [Row(f"{path}, line {number}", cells, points) for number, cells in rows]
+    for key, heading in zip(keys, header, strict=True):
+        if key in moments and not re.search(_SECONDS, heading.lower()):
+            _refuse_serial_dates(table, key)
+    return table
+
+
+def _refuse_serial_dates(rows: Sequence[Row], column: str) -> None:
+    """They could as well be seconds, and then a trace of months would be replayed in a minute."""
+    values = [_number(row.cells.get(column, ""), row.points[0]) or 0 for row in rows]
+    first, last = min(values, default=0), max(values, default=0)
+    if SERIAL_DATES[0] <= first and last <= min(SERIAL_DATES[1], first + LONGEST_TRACE_DAYS):
+        raise rows[0].error(
+            column,
+            "looks like a spreadsheet's serial date: format the column as 2025-01-31 14:30:00, "
+            f"or head it `{column} (s)` if it does hold seconds",
+        )
 
 
 def _key(heading: str) -> str:
     """`Duration (s)` is `duration`. Any other unit stays, so the column is not misread."""
-    return re.sub(r"[(\[](s|secs?|seconds)[)\]]|[\W_]", "", heading.lower())
+    return re.sub(rf"{_SECONDS}|[\W_]", "", _clean(heading).lower())
 
 
-def _lines(text: str, delimiter: str, most: int | None = None) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    return [(reader.line_num, [_clean(cell) for cell in row]) for row in islice(reader, most)]
+def _lines(text: str, delimiter: str, start: int) -> list[tuple[int, list[str]]]:
+    below = islice(io.StringIO(text, newline=None), start, None)
+    reader = csv.reader(below, delimiter=delimiter, skipinitialspace=True)
+    return [(start + reader.line_num, [_clean(cell) for cell in row]) for row in reader]
 
 
 def _clean(cell: str) -> str:
@@ -132,15 +174,17 @@ def _clean(cell: str) -> str:
 
 def _find_header(
     path: Path, text: str, names: Mapping[str, str], required: Sequence[str]
-) -> tuple[str, int, list[str]]:
+) -> tuple[str, int]:
+    """The delimiter, and how many lines of titles come before the header."""
     missing = list(required)
-    for delimiter in ",;\t|":
-        for index, (_, cells) in enumerate(_lines(text, delimiter, HEADER_WITHIN)):
-            found = {names.get(_key(cell)) for cell in cells}
-            absent = [name for name in required if name not in found]
-            if not absent:
-                return delimiter, index, cells
-            missing = min(missing, absent, key=len)
+    for index, line in enumerate(islice(io.StringIO(text, newline=None), HEADER_WITHIN)):
+        cells = re.findall(f"[^{DELIMITERS}]*[{DELIMITERS}]?", line)
+        known = [cell for cell in cells if _key(cell) in names]
+        absent = [name for name in required if name not in {names[_key(cell)] for cell in known}]
+        if not absent:
+            # Other headings are left out of the sample, since they may hold any punctuation.
+            return csv.Sniffer().sniff("".join(known), DELIMITERS).delimiter, index
+        missing = min(missing, absent, key=len)
     raise TraceError(
         f"{path} has no column {', '.join(missing)}. "
         f"It needs a header row with {', '.join(required)}, and times in seconds."

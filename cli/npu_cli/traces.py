@@ -15,7 +15,12 @@ JOB_COLUMNS = {
     "num_npu": ("num_npus", "npus", "num_gpu", "num_gpus", "gpus", "gpu_num", "chips"),
     "priority": (),
     "job_id": ("job", "id"),
+    "time_limit": (),
+    "queue": (),
+    "preemptible": ("preemptable",),
+    "resource": (),
 }
+OPTIONAL = ("priority", "job_id", "time_limit", "queue", "preemptible", "resource")
 FAULT_COLUMNS = {
     "node": ("node_id", "server", "host"),
     "start": ("start_time",),
@@ -26,7 +31,7 @@ FAULT_COLUMNS = {
 
 def read_jobs(path: Path) -> list[TraceJob]:
     """Jobs that ask for no NPU are left out."""
-    rows = read_table(path, read_text(path), JOB_COLUMNS, optional=("priority", "job_id"))
+    rows = read_table(path, read_text(path), JOB_COLUMNS, OPTIONAL, ["submission_time"])
     jobs = [job for job in map(_job, rows) if job.npus]
     if not jobs:
         raise TraceError(f"{path} has no job that asks for an NPU: add a row for each job.")
@@ -42,14 +47,24 @@ def _job(row: Row) -> TraceJob:
     _refuse_sum(row, "job_id")
     priority = row.whole("priority") if row.cells.get("priority") else 0
     npus = row.whole("num_npu", least=0)
-    return TraceJob(row.moment("submission_time"), row.length("duration"), npus, priority)
+    return TraceJob(
+        row.moment("submission_time"),
+        row.length("duration"),
+        npus,
+        priority,
+        row.limit("time_limit"),
+        row.cells.get("queue", ""),
+        row.switch("preemptible"),
+        row.cells.get("resource", ""),
+    )
 
 
 def read_outages(path: Path) -> list[Outage]:
     text = read_text(path)
     if text.lstrip()[:1] in ("[", "{"):
         return _from_events(path, text)
-    return [_outage(row) for row in read_table(path, text, FAULT_COLUMNS, optional=("scope",))]
+    rows = read_table(path, text, FAULT_COLUMNS, ["scope"], ["start", "end"])
+    return [_outage(row) for row in rows]
 
 
 def _outage(row: Row) -> Outage:

@@ -36,6 +36,8 @@ SPELLINGS = {
     "decimal commas": "submission_time;duration;num_gpu\n60,0;5.400,00;8\n",
     "thousands": HEADER + '60.0,"5,400",8\n',
     "a date and a clock": HEADER + "1970-01-01 00:01:00,1:30:00,8\n",
+    "a legacy encoding": ("作业," + HEADER + "训练,60,5400,8\n").encode("gbk"),
+    "a comma in another heading": "submit;cost, net;duration;npus\n60;1;5400;8\n",
     "a job without NPUs": HEADER + "60,5400,8\n70,1,0\n",
 }
 
@@ -56,6 +58,9 @@ MISTAKES = {
     "unclear date": HEADER + "01/02/2024,2,3\n",
     "more cells than headings": HEADER + "1,5,400,8\n",
     "has no job": HEADER,
+    "serial date": HEADER + "45670.6041666667,2,3\n45671.5,2,3\n",
+    "time_limit '4 years' is not a time": "time_limit," + HEADER + "4 years,1,2,3\n",
+    "preemptible 'maybe' is neither": "preemptible," + HEADER + "maybe,1,2,3\n",
     "workbook": b"PK\x03\x04",
 }
 
@@ -64,6 +69,16 @@ MISTAKES = {
 def test_mistakes_are_named(message, saved):
     with pytest.raises(TraceError, match=message):
         read_jobs(saved(MISTAKES[message]))
+
+
+def test_seconds_that_look_like_serial_dates_can_be_declared(saved):
+    assert read_jobs(saved("submit (s),duration,npus\n45670,2,3\n")) == [TraceJob(45670, 2, 3)]
+
+
+@pytest.mark.parametrize("limit", ["14400", "4h", "4:00:00", "0-04:00:00"])
+def test_limits_queues_and_preemptible_jobs(limit, saved):
+    trace = f"Time Limit,Queue,Preemptible,{HEADER}{limit},ml,TRUE,0,1,8\n,,,0,1,8\n"
+    assert read_jobs(saved(trace)) == [TraceJob(0, 1, 8, 0, 14400, "ml", True), TraceJob(0, 1, 8)]
 
 
 def test_both_fault_formats(saved):

@@ -23,6 +23,10 @@ class TraceJob:
     duration: float
     npus: int
     priority: int = 0
+    time_limit: float = 0.0  # as declared; 0 for none
+    queue: str = ""
+    preemptible: bool = False
+    resource: str = ""  # its kind of chip; empty for that of the cluster's first nodes
 
     @property
     def pods(self) -> int:

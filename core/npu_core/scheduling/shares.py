@@ -1,0 +1,207 @@
+"""How one kind of chip is divided among the queues, and who may take chips back from whom."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from npu_core.scheduling.queues import ROOT, QueueTree, chips_in
+
+Chips = Mapping[str, int]  # by queue
+Use = Mapping[str, Mapping[str, float]]  # resource -> queue -> chips
+
+
+@dataclass(frozen=True, slots=True)
+class RecentUse:
+    """Each queue's mean use, in which an hour counts half as much after every half-life."""
+
+    at: float = 0.0
+    mean: Use = field(default_factory=dict)
+    current: Use = field(default_factory=dict)  # in use since `at`
+
+    def advanced(self, now: float, current: Use, half_life: float) -> "RecentUse":
+        kept = 0.5 ** (max(0.0, now - self.at) / half_life)
+        mean: dict[str, dict[str, float]] = {}
+        for weight, use in ((kept, self.mean), (1 - kept, self.current)):
+            for resource, queues in use.items():
+                sums = mean.setdefault(resource, {})
+                for queue, chips in queues.items():
+                    # What has all but decayed is dropped, so that deleted queues are forgotten.
+                    if weight * chips > 1e-9:
+                        sums[queue] = sums.get(queue, 0.0) + weight * chips
+        return RecentUse(now, mean, current)
+
+
+class Ceiling(NamedTuple):
+    """`queue` and those below it may use this many chips together."""
+
+    queue: str
+    chips: int
+    guarantees: bool  # it is what the others' guarantees leave, not the queue's own capability
+
+
+class Shares:
+    """The accounts of one cycle. A parent's figures include its children's.
+
+    `owed` is what a queue may evict for: its `deserved` or `guarantee`. `entitled` also has its
+    part of the rest by weight, and nothing within it is ever reclaimed.
+    """
+
+    def __init__(
+        self,
+        tree: QueueTree,
+        resource: str,
+        capacity: int,
+        used: Chips,
+        waiting: Chips,
+        recent: Mapping[str, float],
+    ) -> None:
+        self.tree, self.resource, self.capacity = tree, resource, capacity
+        self.used, self.waiting = self._summed(used), self._summed(waiting)
+        self.recent = self._summed(recent)
+        self.guarantee: dict[str, int] = {}
+        self.owed: dict[str, float] = {}
+        self._demand: dict[str, float] = {}
+        for name in reversed(tree.lineage):
+            self._gather(name)
+        self.ceiling = {ROOT: min(capacity, self._capability(ROOT))}
+        self.entitled = {ROOT: self.ceiling[ROOT]}
+        for name in tree.lineage:
+            if tree.children[name]:
+                self._divide(name)
+
+    def charge(self, queue: str, chips: int) -> None:
+        for name in self.tree.lineage[queue]:
+            self.used[name] += chips
+
+    def rank(self, queue: str, ahead: float = 0) -> tuple[int, float, float]:
+        """Lower goes first among siblings, if `ahead` more chips were in use.
+
+        Up to its share, a queue's past is not held against it.
+        """
+        spec, used = self.tree.queues[queue], self.used[queue] + ahead
+        share = self.entitled[queue] or spec.weight * 1e-6
+        return -spec.priority, min(used / share, 1.0), (used + self.recent[queue]) / share
+
+    def exceeded(self, queue: str, chips: int, freed: Chips | None = None) -> Ceiling | None:
+        """The ceiling that `chips` more would break, once the `freed` ones have been given up."""
+        change = self._summed({name: -count for name, count in (freed or {}).items()})
+        for name in self.tree.lineage[queue]:
+            change[name] += chips
+        for name in self.tree.lineage[queue]:
+            used = self.used[name] + change[name]
+            if used > self._capability(name):
+                return Ceiling(name, int(self._capability(name)), False)
+            if self.tree.children[name] and self.guarantee[name]:
+                # A gang within its queue's guarantee uses chips that were set aside for it.
+                mine = self.tree.lineage[queue][self.tree.lineage[queue].index(name) - 1]
+                within = self.used[mine] + change[mine] <= self.guarantee[mine]
+                idle = self._idle_guarantee(name, change, inside=True)
+                if idle and not within and used + idle > self.ceiling[name]:
+                    return Ceiling(name, max(0, int(self.ceiling[name] - idle)), True)
+        return None
+
+    def may_claim(self, queue: str, chips: int, lender: str, by_weight: bool) -> bool:
+        """Whether a gang of `chips` is within what its queue may take back from `lender`.
+
+        It stays within its share, and only queues above theirs are evicted from. So no two
+        queues can evict each other in turn.
+        """
+        path = self._below_common_ancestor(queue, lender)
+        if not path or self.used[path[-1]] + chips > self.entitled[path[-1]]:
+            return False
+        return by_weight or any(self.used[name] + chips <= self.owed[name] for name in path)
+
+    def may_lose(self, queue: str, claimant: str, chips: int, lost: Chips | None = None) -> bool:
+        """Whether the queue, having `lost` some already, can be made to give up a gang."""
+        gone = self._summed(lost or {})
+        return all(
+            self.tree.queues[name].reclaimable
+            and self.used[name] - gone[name] > self.entitled[name]
+            and self.used[name] - gone[name] - chips >= self.guarantee[name]
+            for name in self._below_common_ancestor(queue, claimant)
+        )
+
+    def distance(self, queue: str, other: str) -> int:
+        """1 between siblings, 2 between cousins."""
+        return len(self._below_common_ancestor(queue, other))
+
+    def _below_common_ancestor(self, queue: str, other: str) -> list[str]:
+        shared = self.tree.lineage[other]
+        return [name for name in self.tree.lineage[queue] if name not in shared]
+
+    def _summed(self, by_queue: Mapping[str, float]) -> Counter[str]:
+        sums: Counter[str] = Counter()
+        for queue, chips in by_queue.items():
+            for name in self.tree.lineage.get(queue, ()):
+                sums[name] += chips  # type: ignore[assignment]
+        return sums
+
+    def _capability(self, name: str) -> float:
+        most = chips_in(self.tree.queues[name].capability, self.resource)
+        return math.inf if most is None else most
+
+    def _idle_guarantee(self, name: str, change: Chips, inside: bool = False) -> int:
+        """Chips kept idle for this queue and those below it or, if `inside`, only for those."""
+        children = (child for child in self.tree.children[name] if self.guarantee[child])
+        below = sum(self._idle_guarantee(child, change) for child in children)
+        own = self.guarantee[name] - self.used[name] - change.get(name, 0)
+        return below if inside else max(below, own)
+
+    def _gather(self, name: str) -> None:
+        """A parent is guaranteed and owed at least what its children are."""
+        queue, children = self.tree.queues[name], self.tree.children[name]
+        own = chips_in(queue.guarantee, self.resource) or 0
+        self.guarantee[name] = max(own, sum(self.guarantee[child] for child in children))
+        deserved = chips_in(queue.deserved, self.resource)
+        owed = sum(self.owed[child] for child in children) if deserved is None else deserved
+        self.owed[name] = max(owed, self.guarantee[name])
+        demand = sum(self._demand[child] for child in children) if children else self.waiting[name]
+        demand += 0 if children else self.used[name]
+        self._demand[name] = min(demand, self._capability(name))
+
+    def _divide(self, parent: str) -> None:
+        children, total = self.tree.children[parent], self.entitled[parent]
+        guaranteed = sum(self.guarantee[name] for name in children)
+        claims = {}
+        for name in children:
+            queue, others = self.tree.queues[name], guaranteed - self.guarantee[name]
+            ceiling = max(0, min(self._capability(name), self.ceiling[parent] - others))
+            self.ceiling[name], self.owed[name] = ceiling, min(self.owed[name], ceiling)
+            demand = min(self._demand[name], ceiling)
+            least = max(self.guarantee[name], min(self.owed[name], demand))
+            fixed = chips_in(queue.deserved, self.resource) is not None
+            claims[name] = Claim(queue.weight, least, least if fixed else max(least, demand))
+        short = sum(claim.least for claim in claims.values()) > total
+        for name, chips in divide(total, claims).items():
+            # What a queue deserves and does not need is lent out above, but is still its own.
+            self.entitled[name] = chips if short else max(chips, self.owed[name])
+            self.owed[name] = min(self.owed[name], self.entitled[name])
+
+
+class Claim(NamedTuple):
+    weight: int
+    least: float
+    most: float
+
+
+def divide(total: float, claims: Mapping[str, Claim]) -> dict[str, float]:
+    """By weight, within each claim's bounds. If even the least is too much, all shrink alike."""
+    given = sum(claim.least for claim in claims.values())
+    if given > total:
+        return {name: round(claim.least * total / given, 6) for name, claim in claims.items()}
+    # Raise the chips for each unit of weight. A claim grows between its two bounds.
+    bounds = [(c.least / c.weight, c.weight) for c in claims.values()]
+    bounds += [(c.most / c.weight, -c.weight) for c in claims.values()]
+    level, growing = 0.0, 0
+    for bound, weight in sorted(bounds):
+        if growing > 0 and given + (bound - level) * growing >= total:
+            level += (total - given) / growing
+            break
+        given += (bound - level) * growing
+        level, growing = bound, growing + weight
+    return {
+        name: round(min(max(level * claim.weight, claim.least), claim.most), 6)
+        for name, claim in claims.items()
+    }

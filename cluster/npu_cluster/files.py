@@ -1,18 +1,22 @@
 """Reads the YAML files that people write."""
 
-import codecs
+import json
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 100
+MAX_VALUES = 200_000
 
 
 class FileError(Exception):
     """The message names the file, the cause and the fix."""
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         """PyYAML would let the last of two equal keys win, silently dropping the first."""
         seen = set()
@@ -28,20 +32,52 @@ class _Loader(yaml.SafeLoader):
 def read_documents(path: Path, *, unique_keys: bool = True) -> list[Any]:
     """The file's YAML documents, empty ones left out."""
     try:
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
+            raise FileError(f"{path} is larger than {MAX_BYTES // 2**20} MiB. Split it.")
+        text = raw.decode(json.detect_encoding(raw))  # YAML has JSON's encodings
         # A tab at the end of a line is invisible, and PyYAML refuses it.
         text = "\n".join(line.rstrip(" \t\r") for line in text.split("\n"))
-        loader = _Loader if unique_keys else yaml.SafeLoader
+        _check_size(text)
+        loader = _Loader if unique_keys else yaml.CSafeLoader
         return [item for item in yaml.load_all(text, loader) if item is not None]
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise FileError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        # libyaml puts the end of the file on a line of its own.
+        line = min(error.problem_mark.line, text.count("\n")) + 1 if error.problem_mark else "?"
         raise FileError(f"{path}, line {line}: {error.problem}. Correct the YAML.") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (LookupError, AttributeError, TypeError):  # PyYAML's answer to `!!bool maybe`
+        raise FileError(f"{path} has a value that does not fit its `!!` tag. Correct it.") from None
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         cause = str(error).splitlines()[0]
         raise FileError(f"{path} is not valid YAML: {cause}. Correct it.") from None
+
+
+def _check_size(text: str) -> None:
+    """Count values as if aliases were written out, since whatever walks the result pays for them.
+
+    A few lines of aliases can stand for billions of values. Long strings count several times.
+    """
+    total, sizes = 0, dict[str | None, int]()
+    unfinished: list[tuple[str | None, int]] = []  # each open collection's anchor and start
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        if isinstance(event, yaml.AliasEvent):
+            total += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // 100
+            total += sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append((event.anchor, total))
+            sizes[event.anchor] = MAX_VALUES  # an alias inside its own anchor never ends
+            total += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = unfinished.pop()
+            sizes[anchor] = total - start
+        if total > MAX_VALUES or len(unfinished) > MAX_DEPTH:
+            many = f"with its aliases written out, it holds over {MAX_VALUES:,} values"
+            problem = many if total > MAX_VALUES else f"it is nested over {MAX_DEPTH} levels deep"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=cast(Any, event.start_mark))

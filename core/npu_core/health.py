@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+LINK_DOWN_CODE = "81078603"
+
 
 @dataclass(frozen=True, slots=True)
 class ChipFault:
@@ -29,10 +31,15 @@ class Devices:
     faults: tuple[ChipFault, ...] = ()
     super_pod: int = -1
     updated: float = field(default=0.0, compare=False)
+    rack: int = -1
 
     @property
     def sub_healthy(self) -> int:
         return sum({1 << f.chip for f in self.faults if f.fault_handling == "SubHealthFault"})
+
+    @property
+    def link_down(self) -> int:
+        return sum({1 << f.chip for f in self.faults if LINK_DOWN_CODE in f.fault_code})
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,20 +49,32 @@ class Health:
     not_ready_since: float = 0.0
     has_capacity: bool = True  # it advertises NPUs
     devices: Devices | None = None  # None: absent or unreadable
-    noded_enabled: bool = False
-    noded: str = "Healthy"  # or PreSeparate, UnHealthy; always Healthy unless enabled
+    noded_enabled: bool = False  # the label nodeDEnable, which is only published
+    noded: str = "Healthy"  # or PreSeparate, UnHealthy
     switch: str = "Healthy"  # or SubHealthy, PreSeparate, UnHealthy
-    problem: str = ""  # device data is absent, unreadable or stale: withhold, never restart
+    problem: str | None = None  # its data is absent, unreadable or stale: withhold, never restart
+    condemned: bool = False  # by the annotation NodeHealthyStatus, after a failed stress test
+
+    @property
+    def reported_down(self) -> str | None:
+        """Who says that the whole node is unhealthy."""
+        if self.condemned:
+            return "ClusterD marks it UnHealthy"
+        if self.noded == "UnHealthy":
+            return "NodeD reports UnHealthy"
+        return "its switch reports UnHealthy" if self.switch == "UnHealthy" else None
 
     @property
     def sub_healthy(self) -> bool:
         return self.switch == "SubHealthy" or bool(self.devices and self.devices.sub_healthy)
 
     @property
-    def withheld(self) -> str:
-        """Why the node takes no new NPU pod, or nothing."""
+    def withheld(self) -> str | None:
+        """Why the node takes no new NPU pod."""
         if not self.ready:
             return "node is not Ready"
+        if self.reported_down:
+            return self.reported_down
         if self.noded != "Healthy":
             return f"NodeD reports {self.noded}"
         if self.switch not in ("Healthy", "SubHealthy"):
@@ -69,3 +88,4 @@ class Barred:
 
     node_until: float = 0.0
     chips_until: Mapping[int, float] = field(default_factory=dict)
+    links_until: float = 0.0  # a link was down, so gangs that span nodes keep away

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_cluster.cache.health import RESHUFFLE_SECONDS, HealthIndex
+from npu_cluster.cache.clusterd import ECHO_SECONDS, RESHUFFLE_SECONDS
+from npu_cluster.cache.health import HealthIndex
+from npu_cluster.decode.objects import timestamp
 from npu_cluster.settings import HealthSettings
 from tests.cluster.objects import NPU
 
@@ -51,7 +53,7 @@ def test_a_full_report():
     devices = health.devices("n1")
     assert (devices.free, devices.unhealthy, devices.sub_healthy) == (0b10000000010, 0b1000, 0b10)
     assert (devices.super_pod, devices.network_unhealthy) == (0, 0)
-    assert (health.status("switch", "n1"), health.problem("n1", True)) == ("UnHealthy", "")
+    assert (health.status("switch", "n1"), health.problem("n1")) == ("UnHealthy", None)
 
 
 def test_chips_coming_into_use_are_no_news_about_health():
@@ -70,7 +72,6 @@ PROBLEMS = {
     "tampered": (signed(info()).replace("Ascend910-0", "Ascend910-1"), "CheckCode"),
     "starting": (signed({"DeviceList": {}, "UpdateTime": NOW}), "may be starting"),
     "a bad chip": (signed(info("first")), "'first' is not a chip name"),
-    "stale": (signed(info(updated=NOW - 1801)), "over 1800 s old"),
     "empty": ("", "no device data"),
 }
 
@@ -79,16 +80,103 @@ PROBLEMS = {
 def test_bad_reports_name_the_cause(text, problem):
     health = index()
     health.apply(report(text), NOW)
-    assert problem in health.problem("n1", True)
+    assert problem in health.problem("n1")
 
 
 def test_data_goes_stale_by_itself_but_not_at_the_slowest_refresh():
     health = index()
     health.apply(report(signed(info())), NOW)
     health.tick(NOW + 600)
-    assert not health.problem("n1", True)
+    assert not health.problem("n1")
     health.tick(NOW + 1801)
-    assert health.problem("n1", True)
+    assert health.problem("n1")
+
+
+@pytest.mark.parametrize("skew", [-86_400, -130, 86_400])
+def test_age_does_not_depend_on_the_nodes_clock(skew):
+    health = index()
+    health.apply(report(signed(info(updated=NOW + skew))), NOW)
+    health.tick(NOW + 1799)
+    assert not health.problem("n1")
+    health.tick(NOW + 1801)
+    assert "over 1800 s old" in health.problem("n1")
+    health.apply(report(signed(info(updated=NOW + 1802 + skew))), NOW + 1802)
+    assert not health.problem("n1")
+
+
+def test_a_report_from_before_we_started_is_as_old_as_the_api_server_says():
+    health, item = index(), report(signed(info()))
+    item["metadata"]["managedFields"] = [{"time": timestamp(NOW - age)} for age in (9000, 1801)]
+    health.apply(item, NOW)
+    assert "over 1800 s old" in health.problem("n1")
+
+
+def own(**lists):
+    return report(signed(info(**lists)))
+
+
+def copy(**lists):
+    return shard("cluster-info-device-0", {"mindx-dl-deviceinfo-n1": info(**lists)})
+
+
+BROKEN = {"free": "", "Unhealthy": "Ascend910-0"}
+GONE = config_map("cluster-info-device-0", "mindx-dl")
+LATER = 100 + ECHO_SECONDS + 1
+# What is seen at which second, when we look, and whether chip 0 is then unhealthy.
+SOURCES = {
+    "no ClusterD": ({0: own(**BROKEN)}, 0, True),
+    "ClusterD comes and adds a fault": ({0: own(), 100: copy(**BROKEN)}, LATER, True),
+    "ClusterD is waited for": ({0: own(), 1: copy(), 100: own(**BROKEN)}, 105, False),
+    "ClusterD hides a fault that it repairs": (
+        {0: own(), 1: copy(), 100: own(**BROKEN, updated=NOW + 100), 102: copy(updated=NOW + 100)},
+        LATER,
+        False,
+    ),
+    "its copy arrives before the original": (
+        {0: own(), 1: copy(), 99: copy(updated=NOW + 99), 100: own(**BROKEN, updated=NOW + 99)},
+        LATER,
+        False,
+    ),
+    "a quiet ClusterD skips refreshes": (
+        {0: own(), 1: copy(**BROKEN), 1700: own(updated=NOW + 1700)},
+        3000,
+        True,
+    ),
+    "we start beside a quiet ClusterD": ({0: copy(**BROKEN), 1: own(updated=NOW + 900)}, 60, True),
+    "we start beside what an old one left": (
+        {0: own(**BROKEN, updated=NOW + 900), 1: copy()},
+        60,
+        True,
+    ),
+    "ClusterD stops": ({0: own(), 1: copy(), 100: own(**BROKEN, updated=NOW + 100)}, LATER, True),
+    "ClusterD stops and returns": (
+        {0: own(), 1: copy(), 100: own(**BROKEN, updated=NOW + 100), 200: copy(updated=NOW + 100)},
+        200,
+        False,
+    ),
+    "its ConfigMaps are deleted": ({0: own(), 1: copy(**BROKEN), 100: GONE}, 100, False),
+    "only ClusterD's old copy": ({0: copy(**BROKEN, updated=NOW - 1900)}, 3000, True),
+}
+
+
+@pytest.mark.parametrize(("seen", "end", "broken"), SOURCES.values(), ids=list(SOURCES))
+def test_clusterd_is_preferred_while_it_runs(seen, end, broken):
+    health = index()
+    for second in range(int(end) + 1):
+        if second in seen:
+            health.apply(seen[second], NOW + second)
+        health.tick(NOW + second)
+    assert (bool(health.devices("n1").unhealthy), health.problem("n1")) == (broken, None)
+
+
+def test_noded_is_heard_when_clusterd_has_stopped():
+    health, key = index(), "mindx-dl-nodeinfo-n1"
+    health.apply(shard("cluster-info-node-0", {key: {"NodeStatus": "Healthy"}}), NOW)
+    text = signed({"NodeStatus": "UnHealthy"}, "NodeInfo")
+    health.apply(config_map(key, "mindx-dl", NodeInfo=text), NOW + 100)
+    assert health.status("node", "n1") == "Healthy"
+    health.tick(NOW + LATER)
+    assert health.status("node", "n1") == "UnHealthy"
 
 
 def test_a_node_stays_known_while_clusterd_moves_it_between_shards():
@@ -128,4 +216,4 @@ VALUES = st.recursive(
 def test_any_report_is_either_read_or_refused_with_a_reason(value):
     health = index()
     health.apply(report(json.dumps({"DeviceInfo": value})), NOW)
-    assert health.devices("n1") or health.problem("n1", True)
+    assert health.devices("n1") or health.problem("n1")

@@ -1,13 +1,16 @@
-"""The latest health reports of each node, from per-node ConfigMaps or ClusterD's shards."""
+"""The latest health reports of each node: ClusterD's copy where there is one, else its own."""
 
 import logging
 import math
 import re
 import time
 from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from npu_cluster.cache.clusterd import SHARD, ClusterD, Key
 from npu_cluster.decode import reports
+from npu_cluster.decode.objects import last_written
+from npu_cluster.decode.reports import Report, Unreadable
 from npu_cluster.kube.api import CONFIG_MAPS, Json
 from npu_cluster.kube.watch import NewWatch, Watch
 from npu_cluster.settings import HealthSettings
@@ -15,32 +18,12 @@ from npu_core.health import Devices
 
 log = logging.getLogger(__name__)
 
-_PER_NODE = re.compile(r"mindx-dl-(device|node|switch)info-(.+)")
-_SHARD = re.compile(r"cluster-info-(device|node|switch)-(\d+|cm)")
+_PER_NODE = re.compile(r"mindx-dl-(device|node)info-(.+)")
 _HOME = {"device": "kube-system", "node": "mindx-dl"}
-
-# ClusterD moves nodes between shards on every rewrite, about every 5 s.
-RESHUFFLE_SECONDS = 12.0
-
-
-@dataclass(frozen=True, slots=True)
-class Unreadable:
-    reason: str
-
-
-Report = Devices | str | Unreadable
-
-
-def node_of_report(name: str) -> str:
-    match = _PER_NODE.fullmatch(name)
-    return match[2] if match else ""
-
-
-def _is_older(report: Report | None, known: Report | None) -> bool:
-    """While shards are rewritten, a node can be in two of them."""
-    if isinstance(report, Devices) and isinstance(known, Devices):
-        return report.updated < known.updated
-    return False
+_DATA_KEYS = {
+    "device": {"device": "DeviceInfoCfg", "switch": "SwitchInfoCfg"},
+    "node": {"node": "NodeInfo"},
+}
 
 
 def _only_use_differs(report: Report | None, known: Report | None) -> bool:
@@ -62,9 +45,10 @@ class HealthIndex:
         """Most reports differ only in which chips are free. Those go to `use_changed` instead."""
         self._use_changed = use_changed
         self._settings, self._npu_resources, self._changed = settings, npu_resources, changed
-        self._reports: dict[tuple[str, str], Report] = {}
-        self._shards: dict[str, set[tuple[str, str]]] = {}
-        self._missing: dict[tuple[str, str], float] = {}
+        self.clusterd = ClusterD(self._read, self._choose)
+        self._own: dict[Key, Report] = {}
+        self._reports: dict[Key, Report] = {}  # those that count
+        self._refreshed: dict[str, float] = {}  # when each device plugin last wrote
         self._stale: set[str] = set()
         self._next_lapse = math.inf  # no fresh report goes stale before this
 
@@ -74,12 +58,13 @@ class HealthIndex:
                 CONFIG_MAPS,
                 lambda item: self.apply(item, time.time()),
                 namespace=namespace,
+                managed_fields=True,
                 labelSelector=f"{label}=true",
             )
 
-        if self._settings.source == "clusterd":
+        if self._settings.source != "per-node":
             yield follow("mindx-dl", "mx-consumer-volcano")
-        else:
+        if self._settings.source != "clusterd":
             yield from (follow(home, "mx-consumer-cim") for home in _HOME.values())
 
     def devices(self, node: str) -> Devices | None:
@@ -90,8 +75,9 @@ class HealthIndex:
         report = self._reports.get((source, node))
         return report if isinstance(report, str) else "Healthy"
 
-    def problem(self, node: str, noded_enabled: bool) -> str:
-        for source in ("device", "switch", "node") if noded_enabled else ("device", "switch"):
+    def problem(self, node: str, _noded_enabled: bool = True) -> str | None:
+        """Why the node's health is unknown."""
+        for source in ("device", "switch", "node"):
             if isinstance(report := self._reports.get((source, node)), Unreadable):
                 return report.reason
         if not self.devices(node):
@@ -99,41 +85,41 @@ class HealthIndex:
         if node in self._stale:
             limit = self._settings.max_age_seconds
             return f"device data is over {limit:g} s old: check the Ascend device plugin"
-        return ""
+        return None
 
     def oldest_update(self) -> float:
-        times = (r.updated for r in self._reports.values() if isinstance(r, Devices) and r.updated)
-        return min(times, default=0.0)
+        return min(self._refreshed.values(), default=0.0)
 
     def apply(self, item: Json, now: float) -> None:
         """Take in a ConfigMap. A deleted one arrives without data."""
         meta, data = item["metadata"], item.get("data") or {}
-        if match := _SHARD.fullmatch(meta["name"]):
-            self._apply_shard(match[1], meta["name"], data.get(meta["name"]) or "{}", now)
-        match = _PER_NODE.fullmatch(meta["name"])
-        if not match or _HOME.get(match[1]) != meta["namespace"]:
+        if match := SHARD.fullmatch(name := meta["name"]):
+            self.clusterd.apply(match[1], name, data.get(name), now)
+        match = _PER_NODE.fullmatch(name)
+        if not match or _HOME[match[1]] != meta["namespace"]:
             return
-        keys = (
-            {"device": "DeviceInfoCfg", "switch": "SwitchInfoCfg"}
-            if match[1] == "device"
-            else {"node": "NodeInfo"}
-        )
-        for source, key in keys.items():
-            text = data.get(key)
-            report = self._read(source, text, f"{meta['namespace']}/{meta['name']}", key)
-            self._set((source, match[2]), report, now)
+        node, origin = match[2], f"{meta['namespace']}/{name}"
+        if match[1] == "device":
+            self._note_refresh(node, item, now)
+        for source, key in _DATA_KEYS[match[1]].items():
+            self._set_own((source, node), self._read(source, data.get(key), origin, key), now)
 
     def tick(self, now: float) -> None:
-        for key, since in list(self._missing.items()):
-            if now - since > RESHUFFLE_SECONDS:
-                del self._missing[key]
-                self._set(key, None, now)
-        if now <= self._next_lapse:
-            return
-        self._next_lapse = math.inf
-        for (source, node), report in self._reports.items():
-            if source == "device" and self._judge_age(node, report, now):
-                self._changed(node)
+        self.clusterd.tick(now)
+        if now > self._next_lapse:
+            self._next_lapse = math.inf
+            for node in self._refreshed:
+                if self._judge_age(node, now):
+                    self._changed(node)
+
+    def _note_refresh(self, node: str, item: Json, now: float) -> None:
+        """Neither the node's clock nor ClusterD's copy, which skips refreshes, tells the age.
+
+        It counts from when we saw the write, or from the API server's record of an earlier one.
+        """
+        known = self._refreshed.pop(node, None)
+        if item.get("data"):
+            self._refreshed[node] = now if known else min(last_written(item) or now, now)
 
     def _read(self, source: str, given: object, origin: str, key: str = "") -> Report | None:
         """`key` is set for a per-node ConfigMap, whose reports are wrapped in a check code."""
@@ -149,30 +135,22 @@ class HealthIndex:
         except ValueError as error:
             return Unreadable(f"unreadable {key or 'entry'} in ConfigMap {origin}: {error}")
 
-    def _apply_shard(self, source: str, name: str, text: str, now: float) -> None:
-        before, origin = self._shards.get(name, set()), f"mindx-dl/{name}"
-        try:
-            entries = reports.read_object(text)
-        except ValueError as error:
-            for key in before:
-                self._set(key, Unreadable(f"unreadable ConfigMap {origin}: {error}"), now)
-            return
-        listed = self._shards[name] = set()
-        for entry, given in entries.items():
-            key = (source, node_of_report(entry) or entry)
-            listed.add(key)
-            self._missing.pop(key, None)
-            report, known = self._read(source, given, origin), self._reports.get(key)
-            if key in before or not _is_older(report, known):
-                self._set(key, report, now)
-        for key in before.difference(*self._shards.values()):
-            self._missing[key] = now
+    def _set_own(self, key: Key, report: Report | None, now: float) -> None:
+        before = self._own.pop(key, None)
+        if report is not None:
+            self._own[key] = report
+        if report != before and not isinstance(report, Unreadable):
+            # NodeD deletes its report when the node is healthy again.
+            first = before is None and key[0] == "device"
+            self.clusterd.expect(key, report or "Healthy", now, first=first)
+        self._choose(key, now)
 
-    def _set(self, key: tuple[str, str], report: Report | None, now: float) -> None:
-        before = self._reports.pop(key, None)
+    def _choose(self, key: Key, now: float) -> None:
+        entry = None if self.clusterd.silent else self.clusterd.entries.get(key)
+        report, before = entry or self._own.get(key), self._reports.pop(key, None)
         if report is not None:
             self._reports[key] = report
-        aged = key[0] == "device" and self._judge_age(key[1], report, now)
+        aged = key[0] == "device" and self._judge_age(key[1], now)
         if not aged and _only_use_differs(report, before):
             self._use_changed(key[1])
         elif aged or report != before:
@@ -180,12 +158,11 @@ class HealthIndex:
                 log.warning("withholding node %s: %s", key[1], report.reason)
             self._changed(key[1])
 
-    def _judge_age(self, node: str, report: Report | None, now: float) -> bool:
+    def _judge_age(self, node: str, now: float) -> bool:
         """Note whether the node's device data is stale, and say whether that is news."""
-        updated = report.updated if isinstance(report, Devices) else 0
-        stale = bool(updated) and now - updated > self._settings.max_age_seconds
-        if updated and not stale:
-            self._next_lapse = min(self._next_lapse, updated + self._settings.max_age_seconds)
+        lapse = self._refreshed.get(node, math.inf) + self._settings.max_age_seconds
+        if not (stale := now > lapse):
+            self._next_lapse = min(self._next_lapse, lapse)
         if stale == (node in self._stale):
             return False
         self._stale ^= {node}

@@ -1,14 +1,23 @@
 """Readers for the parts that all Kubernetes objects share."""
 
+import math
+import re
 from datetime import UTC, datetime
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from functools import lru_cache
 from typing import Any
-
-from kubernetes.utils import parse_quantity
 
 from npu_cluster.kube.api import Json
 from npu_core.shapes import Requirement
 from npu_core.workloads import Ref
+
+MAX_AMOUNT = 2**63 - 1  # what kube-scheduler can count
+
+_QUANTITY = re.compile(
+    r"([+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++))(?:[eE]([+-]?[0-9]{1,19})|([KMGTPE]i|[numkKMGTPE])?)"
+)
+_WIDE = Context(Emin=MIN_EMIN, Emax=MAX_EMAX)
+_POWERS = {"n": -3, "u": -2, "m": -1, "k": 1, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5, "E": 6}
 
 
 def dig(item: Any, *path: str) -> Any:
@@ -32,6 +41,12 @@ def seconds(timestamp: str | None) -> float:
     return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0.0
 
 
+def last_written(item: Json) -> float:
+    """By the API server's clock, or 0. Watches drop `managedFields` unless asked to keep them."""
+    entries = item["metadata"].get("managedFields") or ()
+    return max((seconds(entry.get("time")) for entry in entries), default=0.0)
+
+
 def timestamp(when: float) -> str:
     return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
@@ -44,7 +59,21 @@ def whole_number(text: str | None, digits: int = 9) -> int:
 
 @lru_cache(maxsize=4096)
 def amount(resource: str, quantity: str | float) -> int:
-    return int(parse_quantity(str(quantity)) * (1000 if resource == "cpu" else 1))
+    """A quantity as kube-scheduler counts it: rounded up, and for CPUs in thousandths.
+
+    The API server accepts `1e999000`, which the official client's parser takes half a minute to
+    turn into an integer. So the size is judged first, and the result kept within MAX_AMOUNT.
+    """
+    if not (match := _QUANTITY.fullmatch(str(quantity).strip())):
+        raise ValueError(f"{str(quantity)[:40]!r} is not a quantity, such as 8, 500m or 2Gi")
+    number, suffix = Decimal(match[1]), match[3] or ""
+    exponent = int(match[2] or 0) + (3 if resource == "cpu" else 0)
+    if number <= 0:
+        return 0
+    if abs(magnitude := number.adjusted() + exponent) > 40:
+        return MAX_AMOUNT if magnitude > 0 else 1
+    unit = Decimal(1024 if suffix.endswith("i") else 1000) ** _POWERS.get(suffix[:1], 0)
+    return min(math.ceil(number.scaleb(exponent, _WIDE) * unit), MAX_AMOUNT)
 
 
 def key_of(item: Json) -> str:

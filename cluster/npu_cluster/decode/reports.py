@@ -1,6 +1,7 @@
 """The wire formats of Huawei's health reports and switch map. Readers raise ValueError."""
 
 from collections.abc import Mapping, Set
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Literal, TypeVar
 
@@ -13,6 +14,14 @@ from npu_core.nodes import Switch
 from npu_core.shapes import DYNAMIC_VNPU
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    reason: str
+
+
+Report = Devices | str | Unreadable  # a string is NodeD's or a switch's status
 
 
 class _Fault(BaseModel):
@@ -28,6 +37,7 @@ class _DeviceInfo(BaseModel):
     lists: dict[str, str | None] | None = Field(alias="DeviceList")
     updated: float = Field(0, alias="UpdateTime")
     super_pod: int = Field(-1, alias="SuperPodID")
+    rack: int | None = Field(None, alias="RackID")
 
 
 class _Status(BaseModel):
@@ -87,7 +97,10 @@ def unwrap(text: str, key: str, verify: bool) -> dict[str, Any]:
 
 
 def _digest(value: object, option: int) -> str:
-    text = orjson.dumps(value, option=option)
+    try:
+        text = orjson.dumps(value, option=option)
+    except orjson.JSONEncodeError as error:
+        raise ValueError(str(error)) from None
     for character in b"<>&":
         text = text.replace(bytes([character]), b"\\u%04x" % character)
     return sha256(text).hexdigest()
@@ -118,6 +131,7 @@ def read_devices(report: object, npu_resources: Set[str]) -> Devices:
         ),
         super_pod=max(info.super_pod, -1),
         updated=info.updated,
+        rack=-1 if info.rack is None else max(info.rack, -1),
     )
 
 

@@ -36,6 +36,7 @@ def load_settings(path: Path | None) -> Settings:
     try:
         settings = Settings.model_validate(documents[0])
         settings.policy()
+        settings.check_queues(settings.npu_resources())
     except ValidationError as error:
         raise SettingsError("\n".join(f"{path}: {_explain(e)}" for e in error.errors())) from None
     except SettingsError as error:

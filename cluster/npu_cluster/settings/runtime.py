@@ -11,11 +11,12 @@ _listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else v
 
 
 class HealthSettings(Section):
-    source: Annotated[Literal["per-node", "clusterd"], _lower] = "per-node"
-    """Read the ConfigMaps of the device plugin and NodeD (`per-node`), or those of `clusterd`."""
+    source: Annotated[Literal["auto", "per-node", "clusterd"], _lower] = "auto"
+    """Read the ConfigMaps of the device plugin and NodeD (`per-node`), or those of `clusterd`.
+    `auto` prefers ClusterD's for as long as it runs."""
 
     max_age_seconds: float = Field(1800, ge=1)
-    """Device data older than this withholds its node from new pods. It never restarts a job."""
+    """A device plugin that writes nothing for this long gets no new pods. No job is restarted."""
 
     verify_check_code: bool = True
     """Treat a report whose `CheckCode` does not match as unreadable."""

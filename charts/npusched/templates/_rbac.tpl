@@ -47,11 +47,13 @@ metadata:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch]}
 - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
-- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups, queues], verbs: [get, list, watch]}
 - {apiGroups: [mindxdl.gitee.com], resources: [ascendjobs], verbs: [get, list, watch]}
 - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch]}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+- {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
 {{- end }}

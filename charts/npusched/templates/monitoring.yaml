@@ -24,7 +24,8 @@ spec:
     matchLabels:
       {{- include "npusched.selector" (list . "metrics") | nindent 6 }}
   endpoints:
-    - {port: metrics, interval: {{ $monitoring.serviceMonitor.interval }}}
+    # The ledger's counters have a `namespace` label of their own.
+    - {port: metrics, honorLabels: true, interval: {{ $monitoring.serviceMonitor.interval }}}
 {{- end }}
 {{- if $monitoring.alerts.enabled }}
 ---

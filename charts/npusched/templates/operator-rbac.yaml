@@ -1,6 +1,7 @@
 {{- define "npusched.rules.operator" }}
 # Restarts and preemption. A Job's pod loses its tracking finalizer before it is deleted.
 - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 # Suspending, resuming and resizing, and stopping a job whose budget is spent.
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
 - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [patch]}
@@ -9,8 +10,8 @@
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [patch]}
 # Controllers create no pods until a scheduler admits their PodGroup.
-- {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
-# Pressure labels.
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status, queues/status], verbs: [patch]}
+# Pressure labels and drains.
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ .Release.Namespace | quote }}], verbs: [get]}
 # reset-config-<job> and fault-config-<job>, in each job's namespace. RBAC cannot match a prefix.

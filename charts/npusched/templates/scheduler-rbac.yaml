@@ -10,7 +10,7 @@
 - apiGroups: [storage.k8s.io]
   resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
   verbs: [get, list, watch]
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, update, patch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update, patch]}
 # kube-scheduler checks who asks for its /metrics.

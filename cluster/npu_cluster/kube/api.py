@@ -1,6 +1,5 @@
 """Raw JSON requests to the API server, with credentials loaded by the official client."""
 
-import asyncio
 import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
@@ -14,6 +13,9 @@ import aiohttp
 import orjson
 from kubernetes.aio import client, config
 from kubernetes.aio.client.rest import RESTClientObject
+
+from npu_cluster.kube.nesting import decode
+from npu_cluster.kube.retry import retry
 
 Json = dict[str, Any]
 
@@ -99,18 +101,17 @@ class Api:
         self, method: str, path: str, *, timeout: float = 15, attempts: int = ATTEMPTS, **how: Any
     ) -> Json:
         """Retry throttled requests, and failed reads. A failed write is the caller's to judge."""
-        limit, attempt = aiohttp.ClientTimeout(total=timeout), 0
-        while True:
-            attempt += 1
-            try:
-                async with self.open(method, path, limit, **how) as response:
-                    answer: Json = orjson.loads(await response.read())
-                    return answer
-            except ApiError as error:
-                passing = method == "GET" and (error.status == 0 or error.status >= 500)
-                if attempt >= attempts or not (passing or error.status == 429):
-                    raise
-            await asyncio.sleep(0.05 * 2**attempt)
+
+        async def once() -> Json:
+            async with self.open(method, path, aiohttp.ClientTimeout(timeout), **how) as response:
+                answer: Json = decode(await response.read())
+                return answer
+
+        def is_passing(error: ApiError) -> bool:
+            unanswered = error.status == 0 or error.status >= 500
+            return error.status == 429 or (method == "GET" and unanswered)
+
+        return await retry(once, ApiError, when=is_passing, attempts=attempts)
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
         try:

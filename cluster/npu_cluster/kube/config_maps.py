@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from npu_cluster.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Json
+from npu_cluster.kube.retry import retry
 from npu_cluster.store.job_state import StateError
 
 log = logging.getLogger(__name__)
@@ -30,27 +31,35 @@ async def ensure_namespace(api: Api, name: str) -> None:
             raise
 
 
-async def edit_config_map(api: Api, namespace: str, name: str, edit: Edit, *, create: bool) -> str:
-    """Returns the resulting resourceVersion. A ConfigMap without data is not created."""
-    attempt = 0
-    while True:
-        attempt += 1
+async def edit_config_map(
+    api: Api, namespace: str, name: str, edit: Edit, *, create: bool
+) -> str | None:
+    """The resulting resourceVersion, or None if there is no such ConfigMap and none was made.
+
+    A ConfigMap without data is not created.
+    """
+
+    async def once() -> str | None:
         found = await api.get(CONFIG_MAPS, namespace, name)
         if found is None and not create:
-            return ""
-        before = {"metadata": {"name": name}, "data": {}} | (found or {})
-        after: Json = copy.deepcopy(before)
+            return None
+        before: Json = {"metadata": {"name": name}, "data": {}} | (found or {})
+        before["metadata"].pop("managedFields", None)  # the server keeps them if we send none
+        after = copy.deepcopy(before)
         edit(after)
-        if after == before or not (found or after["data"]):
-            return str(after["metadata"].get("resourceVersion", ""))
         try:
-            written = await (api.replace if found else api.create)(CONFIG_MAPS, namespace, after)
-            return str(written["metadata"]["resourceVersion"])
+            if after != before and (found or after["data"]):
+                after = await (api.replace if found else api.create)(CONFIG_MAPS, namespace, after)
         except ApiError as error:
-            if error.status not in (404, 409) or attempt == CONFLICT_ATTEMPTS:
-                raise
             if error.status == 404 and create:
                 await ensure_namespace(api, namespace)
+            raise
+        version: str | None = after["metadata"].get("resourceVersion")
+        return version
+
+    return await retry(
+        once, ApiError, when=lambda e: e.status in (404, 409), attempts=CONFLICT_ATTEMPTS, first=0
+    )
 
 
 class SharedMap:
@@ -68,32 +77,32 @@ class SharedMap:
         self._edit, self._saved = edit, saved
         self._dirty = asyncio.Event()
         self._cost = 0.0
-        self.version = ""
+        self.version: str | None = None
+        self.refusal: ApiError | None = None  # why the last write failed
 
     def touch(self) -> None:
         self._dirty.set()
 
     async def run(self) -> None:
-        complaint = ""
         while True:
             await self._dirty.wait()
             await asyncio.sleep(GATHER_SECONDS)
-            self._dirty.clear()
-            try:
-                self.version = await edit_config_map(
-                    self._api, self._namespace, self.name, self._timed, create=True
-                )
-            except (ApiError, StateError) as error:
-                if str(error) != complaint:
-                    log.warning("cannot update ConfigMap %s, retrying: %s", self.name, error)
-                complaint = str(error)
-                self.touch()
-                await asyncio.sleep(RETRY_SECONDS)
-            else:
-                complaint = ""
-                self._saved()
-                # Rendering a full ConfigMap must leave most of the time to recovery itself.
-                await asyncio.sleep(max(REST_SECONDS, 10 * self._cost))
+            doing = f"update ConfigMap {self.name}"
+            await retry(self._write, (ApiError, StateError), first=RETRY_SECONDS, doing=doing)
+            self._saved()
+            # Rendering a full ConfigMap must leave most of the time to recovery itself.
+            await asyncio.sleep(max(REST_SECONDS, 10 * self._cost))
+
+    async def _write(self) -> None:
+        self._dirty.clear()
+        try:
+            self.version = await edit_config_map(
+                self._api, self._namespace, self.name, self._timed, create=True
+            )
+        except ApiError as error:
+            self.refusal = error
+            raise
+        self.refusal = None
 
     def _timed(self, config_map: Json) -> None:
         started = time.monotonic()

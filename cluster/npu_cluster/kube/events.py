@@ -1,12 +1,14 @@
-"""Events on jobs: one for each job and reason, updated in place."""
+"""Events: one for each object and reason, updated in place."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from hashlib import sha256
 
 from npu_cluster.decode.objects import timestamp
 from npu_cluster.kube.api import EVENTS, Api, ApiError, Json
+from npu_cluster.kube.watch import SetAside, Watch
 from npu_core.text import printable
 from npu_core.workloads import Gang, Ref
 
@@ -16,13 +18,14 @@ MAX_MESSAGE = 1000
 REMEMBERED = 20_000
 # The API server drops an Event after an hour, so one that still holds is written again.
 REFRESH_SECONDS = 1800.0
+SET_ASIDE_SECONDS = 1.0
 
 
-def subject(job: Gang) -> Ref | None:
-    """The object that `kubectl describe` shows a job's Events on."""
-    if job.owner or not job.pods:
-        return job.owner
-    pod = min(job.pods, key=lambda pod: (not pod.waiting, pod.name))
+def subject(gang: Gang) -> Ref | None:
+    """The object that `kubectl describe` shows a gang's Events on."""
+    if gang.owner or not gang.pods:
+        return gang.owner
+    pod = min(gang.pods, key=lambda pod: (not pod.waiting, pod.name))
     return Ref("v1", "Pod", pod.name, pod.uid)
 
 
@@ -36,9 +39,9 @@ class Recorder:
         self._latest: dict[str, Json] = {}
         self._turn = asyncio.Semaphore(4)
 
-    def emit(self, job: Gang, reason: str, message: str, *, warning: bool = True) -> None:
-        if ref := subject(job):
-            self.emit_on(job.namespace, ref, reason, message, warning=warning)
+    def emit(self, gang: Gang, reason: str, message: str, *, warning: bool = True) -> None:
+        if ref := subject(gang):
+            self.emit_on(gang.namespace, ref, reason, message, warning=warning)
 
     def emit_on(
         self, namespace: str, ref: Ref, reason: str, message: str, *, warning: bool = True
@@ -55,7 +58,8 @@ class Recorder:
             del self._sent[next(iter(self._sent))]
         queued = name in self._latest
         self._latest[name] = {
-            "metadata": {"name": name, "namespace": namespace},
+            # A Node has no namespace, so Kubernetes keeps its Events in `default`.
+            "metadata": {"name": name, "namespace": namespace or "default"},
             "involvedObject": {
                 "apiVersion": ref.api_version,
                 "kind": ref.kind,
@@ -75,6 +79,10 @@ class Recorder:
             task = asyncio.create_task(self._deliver(name))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
+
+    def emit_on_node(self, name: str, reason: str, message: str, *, warning: bool = True) -> None:
+        """Like the kubelet, give the name as the UID: `kubectl describe node` looks for that."""
+        self.emit_on("", Ref("v1", "Node", name, name), reason, message, warning=warning)
 
     async def flush(self, timeout: float = 2.0) -> None:
         if self._tasks:
@@ -101,3 +109,15 @@ class Recorder:
                 raise
             news = {key: event[key] for key in ("type", "message", "count", "lastTimestamp")}
             await self._api.patch(EVENTS, meta["namespace"], meta["name"], news)
+
+
+async def announce_set_aside(watches: Iterable[Watch], recorder: Recorder) -> None:
+    """Put an Event on every object that could not be read whole."""
+    announced: set[SetAside] = set()
+    while True:
+        current = {each for watch in watches for each in watch.set_aside.values()}
+        for each in current - announced:
+            message = f"npusched has set this {each.ref.kind} aside, because {each.reason}."
+            recorder.emit_on(each.namespace, each.ref, "SetAside", message)
+        announced = current
+        await asyncio.sleep(SET_ASIDE_SECONDS)

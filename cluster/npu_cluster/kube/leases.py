@@ -19,11 +19,18 @@ RETRY_SECONDS = 1.0
 
 
 class Election:
-    """Expiry is judged by our own clock, from when the Lease was last seen to change."""
+    """Expiry is judged by our own clock, from when the Lease was last seen to change.
+
+    The official client's `leaderelection` will not do. It puts no time limit on a renewal, so a
+    leader whose connection goes silent keeps working while another takes over. It also counts by
+    the wall clock, and cannot give the Lease up on SIGTERM. kopf's peering needs a CRD, and lets
+    two replicas work at once until they have seen each other.
+    """
 
     def __init__(self, api: Api, namespace: str, name: str) -> None:
         self._api, self._namespace, self._name = api, namespace, name
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self.refusal: ApiError | None = None  # why the last attempt failed
         self._lease: Json = {}
         self._seen = 0.0
         self._renewed = float("-inf")
@@ -58,7 +65,9 @@ class Election:
             won = await asyncio.wait_for(self._take(), 3)
         except (ApiError, TimeoutError) as error:
             log.warning("cannot take or renew Lease %s: %s", self._name, str(error) or "timed out")
+            self.refusal = error if isinstance(error, ApiError) else None
             return False
+        self.refusal = None
         self._renewed = started if won else float("-inf")
         return won
 

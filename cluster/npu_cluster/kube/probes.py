@@ -19,7 +19,7 @@ class ListenError(Exception):
     """The message names the address, the cause and the fix."""
 
 
-class _DataAge(Collector):
+class _Watches(Collector):
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
 
@@ -32,17 +32,33 @@ class _DataAge(Collector):
         for source, age in self._mirror.data_ages(time.time()).items():
             family.add_metric([source], age)
         yield family
+        unreadable = GaugeMetricFamily(
+            "npusched_kind_unreadable",
+            "1 for an optional kind that the API server refuses to list",
+            labels=["source"],
+        )
+        set_aside = GaugeMetricFamily(
+            "npusched_objects_set_aside", "Objects that could not be read whole", labels=["source"]
+        )
+        for watch in self._mirror.watches:
+            if watch.unreadable:
+                unreadable.add_metric([watch.name], 1)
+            if watch.set_aside:
+                set_aside.add_metric([watch.name], len(watch.set_aside))
+        yield from (unreadable, set_aside)
 
 
 def new_registry(mirror: Mirror) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_DataAge(mirror))
+    registry.register(_Watches(mirror))
     return registry
 
 
-def probe_routes(problem: Callable[[], str], registry: CollectorRegistry) -> list[web.RouteDef]:
-    """`problem` says why the daemon is not ready, or nothing."""
+def probe_routes(
+    problem: Callable[[], str | None], registry: CollectorRegistry
+) -> list[web.RouteDef]:
+    """`problem` says why the daemon is not ready, or None."""
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")

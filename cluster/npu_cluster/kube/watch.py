@@ -5,11 +5,14 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import aiohttp
-import orjson
 
 from npu_cluster.kube.api import Api, ApiError, Json, Resource
+from npu_cluster.kube.nesting import TOO_DEEP, bounded, decode, is_too_deep
+from npu_cluster.kube.retry import retry
+from npu_core.workloads import Ref
 
 log = logging.getLogger(__name__)
 
@@ -17,11 +20,25 @@ log = logging.getLogger(__name__)
 Handler = Callable[[Json], None]
 
 ABSENT_RETRY_SECONDS = 5.0
-LONGEST_PAUSE_SECONDS = 2.0
 SILENCE_MARGIN_SECONDS = 3
 
 
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    """An object that could not be read whole."""
+
+    namespace: str
+    ref: Ref
+    reason: str
+
+
 class Watch:
+    """`problem` says why the daemon cannot trust its copy of the cluster.
+
+    When the server refuses an optional kind, that goes to `unreadable` instead, so that only
+    the gangs of that kind wait. What was last read of it is kept.
+    """
+
     def __init__(
         self,
         api: Api,
@@ -32,41 +49,71 @@ class Watch:
         timeout: int,
         namespace: str = "",
         optional: bool = False,
+        access_changed: Callable[[], None] = lambda: None,
+        managed_fields: bool = False,
         **selectors: str,
     ) -> None:
-        """An `optional` resource is a CRD that may not be installed."""
+        """An `optional` resource is a CRD that may not be installed.
+
+        `access_changed` is called when it becomes unreadable, and when it is readable again.
+        """
         self.name = "/".join(filter(None, (namespace, resource.plural)))
         if optional:
             self.name += "." + resource.api_version.partition("/")[0]
-        self.problem = "not loaded yet"
+        self.problem: str | None = "not loaded yet"
+        self.unreadable: str | None = None
+        self.set_aside: dict[tuple[str, str], SetAside] = {}
         self.heard = time.monotonic()
         self._api, self._resource, self._namespace = api, resource, namespace
         self._changed, self._removed = changed, removed
         self._timeout, self._optional, self._selectors = timeout, optional, selectors
+        self._access_changed, self._managed_fields = access_changed, managed_fields
+        self._kind = ""
         self._known: dict[tuple[str, str], tuple[str, str]] = {}
         self._version = ""
         self._listing = False
         self._look_again = asyncio.Event()
 
     async def run(self) -> None:
-        pause = 0.0
         while True:
-            try:
-                if self._version or await self.relist():
-                    await self._follow()
-                else:
-                    self._look_again.clear()
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(self._look_again.wait(), ABSENT_RETRY_SECONDS)
-                pause = 0.0
-            except ApiError as error:
-                if error.status in (404, 410, 504):  # CRD removed; history expired; server behind
-                    self._version = ""
-                if str(error) != self.problem:
-                    log.warning("watch of %s failed, retrying: %s", self.name, error)
-                self.problem = str(error)
-                await asyncio.sleep(pause)
-                pause = min(pause * 2 + 0.1, LONGEST_PAUSE_SECONDS)
+            await retry(self._round, ApiError, doing=f"watch {self.name}", failed=self._failed)
+
+    async def _round(self) -> None:
+        if self._version or await self.relist():
+            await self._follow()
+        else:
+            self._look_again.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._look_again.wait(), ABSENT_RETRY_SECONDS)
+
+    def _failed(self, error: ApiError) -> None:
+        if error.status in (404, 410, 504):  # CRD removed; history expired; server behind
+            self._version = ""
+        if not self._confine(error):
+            self.problem = str(error)
+
+    def _confine(self, error: ApiError) -> bool:
+        """Whether the error concerns only this kind: a missing right, or a broken CRD webhook."""
+        if not self._optional or error.status in (0, 401, 404, 410):
+            return False
+        group = self._resource.api_version.partition("/")[0]
+        fix = "grant it get, list and watch" if error.status == 403 else "repair that API"
+        self.problem = None
+        self._set_unreadable(
+            f"npusched cannot read {self._resource.plural}.{group} (HTTP {error.status}): "
+            f"an administrator must {fix}"
+        )
+        return True
+
+    def _set_unreadable(self, reason: str | None) -> None:
+        if reason != self.unreadable:
+            self.unreadable = reason
+            log.warning("%s", reason or f"{self.name} can be read again")
+            self._access_changed()
+
+    def _heard(self) -> None:
+        self.problem, self.heard = None, time.monotonic()
+        self._set_unreadable(None)
 
     def offer(self, item: Json) -> None:
         """Take an object that was read some other way, unless it is old news."""
@@ -76,7 +123,7 @@ class Watch:
 
     async def fetch(self, namespace: str, name: str) -> None:
         """Read one object ahead of the watch."""
-        if item := await self._api.get(self._resource, namespace, name):
+        if not self.unreadable and (item := await self._api.get(self._resource, namespace, name)):
             self._look_again.set()  # if its CRD was absent, it is not now
             self.offer(item)
 
@@ -85,26 +132,30 @@ class Watch:
         self._version, self.problem = "", "reloading"
 
     async def relist(self) -> bool:
-        """Replace what is known. False if the resource is optional and not installed."""
+        """Replace what is known. False if the resource is optional, and absent or unreadable."""
         unseen, version, self._listing = set(self._known), "", True
         try:
             async for page in self._api.pages(self._resource, self._namespace, **self._selectors):
                 version = page["metadata"]["resourceVersion"]
+                self._kind = page["kind"].removesuffix("List")
                 for item in page["items"] or ():
                     unseen.discard(self._apply(item))
         except ApiError as error:
+            if self._confine(error):
+                return False
             if not (self._optional and error.status == 404):
                 raise
         finally:
             self._listing = False
         for key in unseen:
             self._drop(key)
-        self._version, self.problem, self.heard = version, "", time.monotonic()
+        self._version = version
+        self._heard()
         return bool(version)
 
     async def _follow(self) -> None:
         # A connection that opens may still be mute. After a failure, a short watch proves it.
-        timeout = 1 if self.problem else self._timeout
+        timeout = 1 if self.problem or self.unreadable else self._timeout
         params = {
             **self._selectors,
             "watch": "1",
@@ -120,9 +171,9 @@ class Watch:
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    self._on_event(orjson.loads(line))
-                self.problem, self.heard = "", time.monotonic()
-        self.problem, self.heard = "", time.monotonic()
+                    self._on_event(decode(line))
+                self._heard()
+        self._heard()
 
     def _on_event(self, event: Json) -> None:
         item = event["object"]
@@ -147,20 +198,38 @@ class Watch:
             if known and known[0] != meta["uid"]:
                 self._drop(key)
             self._known[key] = identity
-            meta.pop("managedFields", None)
-            self._call(self._changed, item)
+            self._deliver(key, item)
         return key
+
+    def _deliver(self, key: tuple[str, str], item: Json) -> None:
+        meta = item["metadata"]
+        if not self._managed_fields:
+            meta.pop("managedFields", None)
+        if self._optional:
+            item = bounded(item)
+        reason = self._call(self._changed, item) or (TOO_DEEP if is_too_deep(item) else None)
+        before = self.set_aside.pop(key, None)
+        if reason:
+            ref = Ref(self._resource.api_version, item.get("kind", self._kind), key[1], meta["uid"])
+            self.set_aside[key] = SetAside(key[0], ref, reason)
+            if not before:
+                log.warning("set aside %s %s: %s", ref.kind, "/".join(filter(None, key)), reason)
 
     def _drop(self, key: tuple[str, str]) -> None:
         if known := self._known.pop(key, None):
+            self.set_aside.pop(key, None)
             meta = {"namespace": key[0], "name": key[1], "uid": known[0]}
             self._call(self._removed, {"metadata": meta})
 
-    def _call(self, handler: Handler, item: Json) -> None:
+    def _call(self, handler: Handler, item: Json) -> str | None:
+        """Returns why the handler failed. One object must never hide all the others."""
         try:
             handler(item)
-        except Exception:  # one object must never blind the daemon to all the others
-            log.exception("skipped %s %s", self.name, "/".join(_key(item)))
+        except Exception as error:
+            if _key(item) not in self.set_aside:
+                log.exception("cannot read %s %s", self.name, "/".join(_key(item)))
+            return f"its latest version cannot be read ({type(error).__name__}): check its fields"
+        return None
 
 
 # Makes a watch from a resource, its handlers and the options of `Watch`.

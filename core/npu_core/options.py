@@ -47,7 +47,7 @@ class Options:
     min_replicas: int = 1
     errors: tuple[str, ...] = ()  # these stop placement
     warnings: tuple[str, ...] = ()  # the job runs, with the default in place of the bad value
-    min_available: int = 0  # huawei.com/schedule_minAvailable
+    min_available: int = 0  # huawei.com/schedule_minAvailable, or Volcano's group-min-member
     ra_block: int = 0  # chips; 0 if not given
     soft_super_pod: bool = False  # super-pod-affinity: soft
     levels: tuple[int, ...] = ()  # huawei.com/affinity-config: pods to a domain, from level 1 up
@@ -60,6 +60,7 @@ class Options:
     recover_strategies: frozenset[str] = frozenset()  # ClusterD's, such as elastic-training
     platform_recovers: bool = False  # ProcessRecoverStrategy: an outside platform is in charge
     dequeue: bool = False  # gives up its reservation after a long wait
+    mindie: bool = False  # it has the labels `app` and `jobID`, as MindIE Motor's jobs do
 
     @property
     def external(self) -> bool:
@@ -154,8 +155,10 @@ SUB_HEALTHY_STRATEGIES = ("ignore", "graceExit", "forceExit", "hotSwitch")
 QUEUE_KEYS = ("npusched.io/queue", "scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
 TIME_LIMIT = "npusched.io/time-limit"
 PREEMPTIBLE = "npusched.io/preemptible"
+GROUP_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
+_NETWORK = "volcano.sh/network-topology-"
 # Pods whose label `app` has one of these values restart alone.
-MINDIE_APPS = ("mindie-ms-controller", "mindie-ms-coordinator")
+_MINDIE_APPS = ("mindie-ms-controller", "mindie-ms-coordinator")
 
 OPTION_KEYS = frozenset(
     {
@@ -188,11 +191,39 @@ OPTION_KEYS = frozenset(
         "recover-strategy",
         "ProcessRecoverStrategy",
         "huawei.com/schedule_enable_dequeue",
+        _NETWORK + "mode",
+        _NETWORK + "highest-tier",
+        GROUP_MIN_MEMBER,
         *QUEUE_KEYS,
         TIME_LIMIT,
         PREEMPTIBLE,
     }
 )
+
+# Huawei's keys of this family that are not options: its own components write them.
+# Any other is misspelt, or newer than this code.
+_FAMILY = ("huawei.com/schedule_", "huawei.com/scheduler.softShareDev.")
+_HARMLESS = (
+    "huawei.com/schedule_dequeue_frequency",
+    "huawei.com/schedule_enqueue_time",
+    SOFT_SHARE + "vnpuId",
+)
+
+
+def option_values(marks: Mapping[str, str]) -> dict[str, str]:
+    """Those of an object's labels, or of its annotations, that `read_options` takes."""
+    values = {
+        key: value.strip()
+        for key, value in marks.items()
+        if key in OPTION_KEYS or (key.startswith(_FAMILY) and key not in _HARMLESS)
+    }
+    # The values of these two may differ within a job, so only what follows from them is kept.
+    if "app" in marks:
+        if marks["app"] in _MINDIE_APPS:
+            values["app"] = "mindie"
+        if "jobID" in marks:
+            values["jobID"] = "given"
+    return values
 
 
 def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> Options:
@@ -202,6 +233,11 @@ def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> O
     """
     placing, faults = LabelReader(values), LabelReader(values)
     tor = placing.choice("tor-affinity", ("large-model-schema", "normal-schema", "null"), "null")
+    placing.problems += (
+        f"{quoted(key)} is not a key that npusched honours: correct it, or remove it"
+        for key in values
+        if key.startswith(_FAMILY) and key not in OPTION_KEYS
+    )
     return Options(
         sp_block=placing.number("sp-block", 0),
         schedule_policy=placing.text("huawei.com/schedule_policy").lower(),
@@ -221,9 +257,10 @@ def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> O
         process_recover=faults.choice("process-recover-enable", ("on", "pause", "off"), "off"),
         elastic=faults.switch("elastic-scheduling"),
         min_replicas=faults.number("minReplicas", 1),
-        min_available=placing.number("huawei.com/schedule_minAvailable", 0),
+        min_available=placing.number("huawei.com/schedule_minAvailable", 0)
+        or placing.number(GROUP_MIN_MEMBER, 0),
         ra_block=placing.number("ra-block", 0),
-        # Huawei takes any other value of these two for the default.
+        # Huawei takes any other value of these two for the default, so it is only warned of.
         soft_super_pod=faults.choice("super-pod-affinity", ("soft", "hard"), "hard") == "soft",
         sp_fit_idlest=faults.choice("sp-fit", ("idlest", "busiest"), "") == "idlest",
         levels=placing.levels("huawei.com/affinity-config"),
@@ -232,15 +269,25 @@ def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> O
         soft_share=_soft_share(placing),
         pod_only=faults.choice("huawei.com/recover_policy_path", ("pod", "job"), "job") == "pod"
         or "ome.io/inferenceservice" in values
-        or values.get("app") in MINDIE_APPS,
+        or "app" in values,
         recover_strategies=frozenset(
             re.findall(r"[\w-]+", faults.text("recover-strategy")[:256].lower())
         ),
         platform_recovers="ProcessRecoverStrategy" in values,
         dequeue=faults.switch("huawei.com/schedule_enable_dequeue"),
+        mindie="jobID" in values,
+        network_topology=_network_topology(placing),
         errors=tuple(placing.problems),
         warnings=tuple(faults.problems),
     )
+
+
+def _network_topology(reader: LabelReader) -> NetworkTopology | None:
+    mode = reader.choice(_NETWORK + "mode", ("hard", "soft"), "")
+    tier = reader.number(_NETWORK + "highest-tier", -1, least=0)
+    if not mode and tier < 0:
+        return None
+    return NetworkTopology(mode != "soft", tier if tier >= 0 else None)
 
 
 def _soft_share(reader: LabelReader) -> SoftShare | None:

@@ -1,8 +1,10 @@
-"""Pods and jobs, whatever kind of workload made them."""
+"""Pods, gangs and workloads, whatever kind of controller made them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import chain, islice
+from typing import overload
 
 from npu_core.options import Options
 from npu_core.shapes import Shape
@@ -58,6 +60,10 @@ class Pod:
     exit_code: int = 0  # of a container that has crashed, though it may run again; else 0
     message: str = ""  # status.message, cut short; it says why a slice could not be created
     ready: bool = False
+    crashed: float = 0.0  # when a container last failed and was restarted in place
+    ended: float = 0.0  # when the last container of a finished pod stopped
+    group: str = ""  # the PodGroup that it names
+    deadline: int = 0  # activeDeadlineSeconds
 
     @property
     def finished(self) -> bool:
@@ -76,10 +82,14 @@ class Pod:
         """It stands by for a hot switch, and shares the rank of the pod that it will replace."""
         return self.annotations.get("podType") == "backup"
 
+    @property
+    def replaces(self) -> str:
+        return self.annotations.get("backupSourcePodName", "")
+
 
 @dataclass(frozen=True, slots=True)
 class Seat:
-    """A place in a job that outlives the pods that fill it."""
+    """A place in a gang that outlives the pods that fill it."""
 
     key: str
     rank: int  # -1 without NPUs
@@ -90,10 +100,65 @@ class Seat:
 
 
 @dataclass(frozen=True, slots=True)
+class Role:
+    """Alike members of a gang."""
+
+    name: str
+    replicas: int
+    minimum: int  # that the gang cannot start without
+    shape: Shape
+    labels: Mapping[str, str] = field(default_factory=dict)
+    indexes: tuple[range, ...] = ()  # those that the controller means to fill now
+    first_rank: int = 0  # the rank of index 0
+    stage: int = 0
+    stagger: int = 1  # only every so many come in `stage`; those between come in the next
+
+    def seat(self, index: int) -> Seat:
+        rank = self.first_rank + index if self.shape.resource else -1
+        stage = self.stage + bool(index % self.stagger)
+        return Seat(f"{self.name}/{index}", rank, self.name, self.shape, self.labels, stage)
+
+
+@dataclass(frozen=True, slots=True)
+class Seats(Sequence[Seat]):
+    """The seats of some roles, made on demand: pods that do not exist should cost no memory."""
+
+    roles: tuple[Role, ...]
+
+    def __len__(self) -> int:
+        return sum(len(span) for role in self.roles for span in role.indexes)
+
+    def __iter__(self) -> Iterator[Seat]:
+        for role in self.roles:
+            yield from map(role.seat, chain.from_iterable(role.indexes))
+
+    @overload
+    def __getitem__(self, position: int) -> Seat: ...
+    @overload
+    def __getitem__(self, position: slice) -> Sequence[Seat]: ...
+    def __getitem__(self, position: int | slice) -> Seat | Sequence[Seat]:
+        if isinstance(position, slice):
+            return tuple(self)[position]
+        return next(islice(self, range(len(self))[position], None))
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """What a user submits. A training job is one gang; a service has one for each replica."""
+
+    id: str = ""  # also the id of its only gang, or of its replica 0
+    name: str = ""
+    replicas: int = 1  # the gangs that it wants
+    endless: bool = False  # its pods are replaced for as long as it exists
+
+
+@dataclass(frozen=True, slots=True)
 class Gang:
+    """Pods that start, stop and restart together."""
+
     id: str
     namespace: str
-    name: str
+    name: str  # for people: `web`, or `web:3` for one of several replicas
     uid: str  # the owner's; for bare pods, the PodGroup's or empty
     pods: tuple[Pod, ...] = ()
     owner: Ref | None = None  # None: nothing re-creates its pods
@@ -101,22 +166,42 @@ class Gang:
     options: Options = field(default_factory=Options)
     size: int = 1  # pods that must start together
     gang: bool = False  # False: replicas are placed and restarted one by one
-    replicas: int = 1
+    replicas: int = 1  # pods that it wants
     npu_pods: int = 1  # that work together; more than one makes it distributed
-    seats: tuple[Seat, ...] = ()  # those that the controller means to fill now
+    seats: Sequence[Seat] = ()  # those that the controller means to fill now
     seat_of: Mapping[str, str] = field(default_factory=dict)  # pod UID -> seat key, if known
     ranks: Mapping[str, int] = field(default_factory=dict)  # pod UID -> rank, if known
     priority: int = 0
-    created: float = 0.0
-    suspended: bool = False  # by its spec, whoever set it
+    created: float = 0.0  # its place in the queue; a replica is as old as its pods
+    suspended: bool = False  # by its spec, whoever set it; or it was scaled away
     finished: bool = False  # completed, failed for good, or being deleted
     problem: str = ""  # why it can never be placed, with the fix
     queue: str = ""  # as the job names it, if it does
     time_limit: float = 0.0  # seconds of running; 0 if it declares none
     preemptible: bool = False  # it accepts interruption in return for starting sooner
     last_life: bool = False  # its controller would count one more eviction, and fail it for good
+    workload: Workload = Workload()  # by default, one that consists of this gang
+    part: str = ""  # which of its workload's gangs it is, such as `3`; empty for the main one
+    roles: tuple[Role, ...] = ()
+    spared: frozenset[str] = frozenset()  # UIDs of pods that go only if they are faulty themselves
+
+    def __post_init__(self) -> None:
+        if not self.workload.id:
+            object.__setattr__(self, "workload", Workload(self.id, self.name))
+
+    @property
+    def alone(self) -> bool:
+        """Whether to stop its workload is to stop just this gang."""
+        return self.workload.replicas <= 1 and self.id == self.workload.id
 
     @property
     def bound(self) -> list[Pod]:
-        """Its pods that have a node, and are neither finished nor leaving."""
-        return [pod for pod in self.pods if pod.node and pod.live]
+        """Its pods that have a node and are neither finished nor leaving.
+
+        A hot switch's backup counts only once the pod that it replaces does not.
+        """
+        pods = [pod for pod in self.pods if pod.node and pod.live]
+        if not any(pod.backup for pod in pods):
+            return pods
+        names = {pod.name for pod in pods}
+        return [pod for pod in pods if not (pod.backup and pod.replaces in names)]

@@ -1,18 +1,21 @@
 """Turns a pod's JSON into the little that is kept of it."""
 
-from collections.abc import Mapping, Set
+import re
+from collections.abc import Mapping, Sequence, Set
 
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import conditions, controller_of, dig, seconds, whole_number
 from npu_cluster.decode.refusals import read_obstruction
 from npu_cluster.decode.shapes import has_preferences, read_shape, uses_npus
 from npu_cluster.kube.api import Json
-from npu_core.options import OPTION_KEYS
+from npu_core.options import OPTION_KEYS, SOFT_SHARE, quoted
 from npu_core.shapes import DYNAMIC_VNPU, Shape
 from npu_core.workloads import Obstruction, Pod
 
 MAX_MESSAGE = 300
+MAX_ANNOTATION = 4096  # the names of 64 chips take a quarter of this
 
+_OBJECT_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _KEPT = OPTION_KEYS | {
     keys.RANK,
     keys.PREDICATE_TIME,
@@ -40,7 +43,7 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
     meta, spec, status = item["metadata"], item["spec"], item.get("status") or {}
     namespace, labels = meta.get("namespace") or "default", meta.get("labels") or {}
     annotations = {
-        key: value
+        key: value[:MAX_ANNOTATION]
         for key, value in (meta.get("annotations") or {}).items()
         if key in _KEPT or key in npu_resources or key.startswith(("npusched.io/", "huawei.com/"))
     }
@@ -56,9 +59,17 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
             chips |= before.chips  # editing an annotation does not give a chip back
     elif shape.resource and keys.REAL in annotations:
         problem = f"only the device plugin may set the annotation {keys.REAL}: remove it"
+    group = annotations.pop(keys.POD_GROUP, "") or labels.get(keys.POD_GROUP_LABEL, "")
+    if group and not _OBJECT_NAME.fullmatch(group):
+        if not node:
+            problem = f"{quoted(group)} cannot be the name of a PodGroup: correct {keys.POD_GROUP}"
+        group = ""
+    elif group:
+        annotations[keys.POD_GROUP] = group
     known = conditions(item)
     scheduled = known.get("PodScheduled") or {}
-    restarts, exit_code = _crashes(status)
+    containers = status.get("containerStatuses") or ()
+    restarts, exit_code, crashed = _crashes(containers)
     return Pod(
         uid=meta["uid"],
         name=meta["name"],
@@ -94,17 +105,28 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
         exit_code=exit_code,
         message=(status.get("message") or "")[:MAX_MESSAGE],
         ready=dig(known, "Ready", "status") == "True",
+        crashed=crashed,
+        ended=_ended(containers) if phase in ("Succeeded", "Failed") else 0.0,
+        group=group,
+        deadline=spec.get("activeDeadlineSeconds") or 0,
     )
 
 
-def _crashes(status: Json) -> tuple[int, int]:
-    """How often the containers have restarted, and a code other than 0 that one last ended with."""
-    restarts = code = 0
-    for container in status.get("containerStatuses") or ():
+def _crashes(containers: Sequence[Json]) -> tuple[int, int, float]:
+    """The restarts so far, an exit code other than 0, and when the last crash led to a restart."""
+    restarts, code, when = 0, 0, 0.0
+    for container in containers:
         restarts += container.get("restartCount") or 0
-        ended = dig(container, "state", "terminated") or dig(container, "lastState", "terminated")
-        code = code or dig(ended, "exitCode") or 0
-    return restarts, code
+        earlier = dig(container, "lastState", "terminated")
+        code = code or dig(dig(container, "state", "terminated") or earlier, "exitCode") or 0
+        if earlier and earlier.get("exitCode"):
+            when = max(when, seconds(earlier.get("finishedAt")))
+    return restarts, code, when
+
+
+def _ended(containers: Sequence[Json]) -> float:
+    times = (seconds(dig(each, "state", "terminated", "finishedAt")) for each in containers)
+    return max(times, default=0.0)
 
 
 def _held(shape: Shape, annotations: Mapping[str, str], phase: str) -> tuple[int, str, str]:
@@ -124,8 +146,10 @@ def _held(shape: Shape, annotations: Mapping[str, str], phase: str) -> tuple[int
     if not shape.resource:
         # A static vNPU is cut from one chip. A pod that asked for no NPU holds none.
         return chips if uses_npus(shape) and chips.bit_count() == 1 else 0, "", ""
-    if not sliced and chips.bit_count() != shape.count:
-        return 0, "", f"its annotation {key} lists {chips.bit_count()} chips, not {shape.count}"
+    # A soft share's count is a percentage of one chip.
+    count = 1 if SOFT_SHARE + "aicoreQuota" in annotations else shape.count
+    if not sliced and chips.bit_count() not in (count, shape.count):
+        return 0, "", f"its annotation {key} lists {chips.bit_count()} chips, not {count}"
     return chips, template, ""
 
 

@@ -11,14 +11,13 @@ from npu_cluster.kube.api import Json
 from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.base import Outline, Place, Role, count
 from npu_core.options import (
-    MINDIE_APPS,
-    OPTION_KEYS,
     PREEMPTIBLE,
     QUEUE_KEYS,
     TIME_LIMIT,
     LabelReader,
     NetworkTopology,
     Options,
+    option_values,
     read_options,
 )
 from npu_core.shapes import Shape
@@ -172,10 +171,8 @@ def _values(parts: Parts, outline: Outline) -> dict[str, str]:
 def _merge(sources: Iterable[Mapping[str, str]]) -> dict[str, str]:
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for source in sources:
-        if source.get("app") in MINDIE_APPS:
-            found["app"] = {"": source["app"]}
-        for key in OPTION_KEYS.intersection(source):
-            if value := source[key].strip():
+        for key, value in option_values(source).items():
+            if value:
                 found[key].setdefault(value.lower(), value)
     return {key: "|".join(sorted(values.values())) for key, values in found.items()}
 

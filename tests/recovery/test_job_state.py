@@ -1,26 +1,70 @@
 """The stored format."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from npu_cluster.store import job_state
-from npu_cluster.store.job_state import StateError, read_quarantine, read_state, state_config_map
+from npu_cluster.store.job_state import StateError, read_state, state_config_map
+from npu_cluster.store.quarantine import quarantine_data, read_barred, read_records
 from npu_core.health import Barred
 from npu_core.huawei.wire import MAX_CONFIG_MAP_BYTES, size_of
 from npu_core.recovery.quarantine import Chip, QuarantineRecord
 from tests.recovery.world import START, World, broken
+
+FIXTURES = Path(__file__).with_name("stored_by_965afd3")
 
 
 def stored(text):
     return {"metadata": {"namespace": "npusched", "name": "job-x"}, "data": {"state.json": text}}
 
 
-def test_state_of_version_1_stays_readable():
-    state = read_state(stored(Path(__file__).with_name("state_v1.json").read_text()))
-    assert (state.job_id, state.total, state.charged, state.remaining(9)) == ("ml/bert", 1, 1, 1)
-    assert (state.hold.layout, state.hold.avoid) == ({0: "n0"}, ("n1",))
-    assert (state.incident.deadline, len(state.incident.targets)) == (START + 900, 2)
+def written_by_965afd3(name):
+    return json.loads((FIXTURES / f"{name}.json").read_text())
+
+
+def contains(new, old):
+    """Whether every key of the old document is still there, with its value."""
+    if isinstance(old, dict):
+        return all(key in new and contains(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(contains, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "second-crash",
+        "widened-to-block",
+        "graceful-exit",
+        "spent",
+        "shrunk",
+        "preempting",
+        "moving",
+        "packed",
+    ],
+)
+def test_state_of_the_first_release_is_written_back_whole(name):
+    old = written_by_965afd3(name)
+    new = state_config_map(read_state(old), "npusched")
+    assert (new["metadata"], new["data"].keys()) == (old["metadata"], old["data"].keys())
+    assert contains(*(json.loads(each["data"]["state.json"]) for each in (new, old)))
+
+
+def test_state_of_the_first_release_keeps_its_meaning():
+    state = read_state(written_by_965afd3("second-crash"))
+    assert (state.job_id, state.total, state.charged, state.remaining(9)) == ("ml/bert", 2, 2, 0)
+    assert (state.layout, state.avoid, state.not_before) == ({0: "n0"}, {"n1"}, START + 10)
+    assert (state.incident.deadline, len(state.incident.targets)) == (START + 910, 2)
+    assert len(read_state(written_by_965afd3("packed")).incident.members) == 1300
+
+
+def test_the_quarantine_of_the_first_release_is_written_back_whole():
+    old = written_by_965afd3("quarantine")
+    assert quarantine_data(read_records(old)) == old["data"]
+    assert read_barred(old) == {"n0": Barred(0, {3: START + 621}), "n1": Barred(START + 600)}
 
 
 DAMAGE = {
@@ -59,6 +103,6 @@ def test_the_incident_of_a_huge_gang_fits():
 def test_an_overfull_quarantine_keeps_what_is_barred():
     suspect = QuarantineRecord(dict.fromkeys(range(16), Chip((START,), down=True)))
     records = {f"n{number}": suspect for number in range(2000)}
-    data = job_state.quarantine_data(records | {"z": QuarantineRecord({3: Chip(until=START)})})
+    data = quarantine_data(records | {"z": QuarantineRecord({3: Chip(until=START)})})
     assert size_of(data) < MAX_CONFIG_MAP_BYTES
-    assert read_quarantine({"data": data}) == {"z": Barred(0, {3: START})}
+    assert read_barred({"data": data}) == {"z": Barred(0, {3: START})}

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from npu_cluster.cache.nodes import NodeIndex
 from npu_cluster.decode.objects import dig
 from npu_cluster.kube.api import Json
-from npu_cluster.store import job_state
+from npu_cluster.store import job_state, quarantine
+from npu_core.orders import EvictionOrder
 from npu_core.recovery.state import JobState
 
 log = logging.getLogger(__name__)
@@ -18,15 +19,16 @@ class StateIndex:
         self.by_job: dict[str, JobState] = {}
         self.config_maps: dict[str, Json] = {}  # by name, also those that cannot be read
         self.unreadable: dict[str, str] = {}  # name -> why
+        self.orders: dict[str, EvictionOrder] = {}  # the operator's own, by pod UID
         self._job_of: dict[str, str] = {}
 
     def apply(self, item: Json) -> None:
         name = item["metadata"]["name"]
         self.unreadable.pop(name, None)
         try:
-            if name == job_state.QUARANTINE_NAME:
+            if name == quarantine.NAME:
                 self.config_maps[name] = item
-                self._inventory.set_barred(job_state.read_quarantine(item))
+                self._inventory.set_barred(quarantine.read_barred(item))
             elif dig(item, "metadata", "labels", job_state.STATE_LABEL):
                 self.config_maps[name] = item
                 state = job_state.read_state(item)
@@ -40,14 +42,19 @@ class StateIndex:
         name = item["metadata"]["name"]
         self.config_maps.pop(name, None)
         self.unreadable.pop(name, None)
-        if name == job_state.QUARANTINE_NAME:
+        if name == quarantine.NAME:
             self._inventory.set_barred({})
         elif job_id := self._job_of.pop(name, ""):
             self._set(job_id, None)
 
     def _set(self, job_id: str, state: JobState | None) -> None:
-        self.by_job.pop(job_id, None)
+        before = self.by_job.pop(job_id, None)
+        for order in before.orders if before else ():
+            for uid in order.pods:
+                if self.orders.get(uid) is order:
+                    del self.orders[uid]
         if state:
             self.by_job[job_id] = state
+            self.orders |= {uid: order for order in state.orders for uid in order.pods}
         self._inventory.set_hold(job_id, state.hold if state else None)
         self._job_changed(job_id)

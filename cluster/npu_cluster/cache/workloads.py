@@ -18,6 +18,7 @@ from npu_core.workloads import Gang, Pod
 class Workloads:
     def __init__(self, gangs: GangIndex, settings: Settings) -> None:
         self._gangs, self._schedulers = gangs, settings.scheduler_names
+        gangs.sub_healthy = settings.faults.sub_healthy_strategy
         self._watches: dict[Resource, Watch] = {}
 
     def watches(self, watch: NewWatch) -> Iterator[Watch]:

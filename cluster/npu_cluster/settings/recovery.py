@@ -1,5 +1,7 @@
 """Settings for fault recovery."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from npu_cluster.settings.base import Section
@@ -19,6 +21,9 @@ class Faults(Section):
 
     heartbeat_seconds: float = Field(_DEFAULT.heartbeat_seconds, ge=0)
     """How long a node's Lease may go unrenewed before its jobs restart. 0 ignores Leases."""
+
+    sub_healthy_strategy: Literal["ignore", "graceExit", "forceExit"] = "graceExit"
+    """For jobs without the label `subHealthyStrategy`. Huawei's scheduler uses `ignore`."""
 
 
 class Restarts(Section):

@@ -1,4 +1,4 @@
-"""The stored form of job state and quarantines: versioned JSON in ConfigMaps of our namespace."""
+"""The stored form of a gang's state: versioned JSON in a ConfigMap of our namespace."""
 
 import base64
 import hashlib
@@ -8,27 +8,21 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import orjson
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
-from npu_core.health import Barred
-from npu_core.recovery.quarantine import QuarantineRecord
+from npu_cluster.store.job_state_v1 import StateV1
 from npu_core.recovery.state import JobState
 
 VERSION = 1
 STATE_LABEL = "npusched.io/job-state"
 HOLD_LABEL = "npusched.io/hold"
 STATE_KEY = "state.json"
-QUARANTINE_NAME = "npusched-quarantine"
-QUARANTINE_KEY = "quarantine.json"
 
 # The incident of a gang with thousands of pods would not fit in a ConfigMap as plain JSON.
 _PACKED_KEY = "incident.json.zlib.base64"
 _PACK_ABOVE = 256 * 1024
-_MAX_QUARANTINE_BYTES = 900 * 1024
 
-_STATE = TypeAdapter(JobState)
-_DOSSIERS = TypeAdapter(dict[str, QuarantineRecord])
-_T = TypeVar("_T")
+_T = TypeVar("_T", bound=BaseModel)
 
 
 class StateError(Exception):
@@ -42,17 +36,17 @@ def state_name(job_id: str) -> str:
 
 
 def read_state(config_map: Mapping[str, Any]) -> JobState:
-    document = _document(config_map, STATE_KEY)
+    document = read_document(config_map, STATE_KEY)
     if packed := config_map["data"].get(_PACKED_KEY):
         try:
             document["incident"] = orjson.loads(zlib.decompress(base64.b64decode(packed)))
         except (ValueError, zlib.error) as error:
             raise _damaged(config_map, f"{_PACKED_KEY} cannot be unpacked: {error}") from None
-    return _validated(config_map, _STATE, document)
+    return validated(config_map, StateV1, document).value()
 
 
 def state_config_map(state: JobState, namespace: str) -> dict[str, Any]:
-    document = {"version": VERSION, **_STATE.dump_python(state, mode="json")}
+    document = StateV1.of(state).model_dump(mode="json")
     data = {}
     if len(incident := orjson.dumps(document["incident"])) > _PACK_ABOVE:
         data[_PACKED_KEY] = base64.b64encode(zlib.compress(incident)).decode()
@@ -67,35 +61,7 @@ def state_config_map(state: JobState, namespace: str) -> dict[str, Any]:
     }
 
 
-def read_quarantine_records(config_map: Mapping[str, Any]) -> dict[str, QuarantineRecord]:
-    if not config_map.get("data"):
-        return {}
-    nodes = _document(config_map, QUARANTINE_KEY).get("nodes", {})
-    return _validated(config_map, _DOSSIERS, nodes)
-
-
-def read_quarantine(config_map: Mapping[str, Any]) -> Mapping[str, Barred]:
-    barred = {node: record.barred for node, record in read_quarantine_records(config_map).items()}
-    return {node: bar for node, bar in barred.items() if bar.node_until or bar.chips_until}
-
-
-def quarantine_data(records: Mapping[str, QuarantineRecord]) -> dict[str, str]:
-    """When it cannot all fit, the longest quarantines stay and mere suspicions go."""
-
-    def last_barred(node: str) -> float:
-        return max((records[node].until, *records[node].barred.chips_until.values()))
-
-    names = sorted(sorted(records), key=last_barred, reverse=True)
-    while True:
-        kept = {name: records[name] for name in names}
-        nodes = _DOSSIERS.dump_python(kept, mode="json", exclude_defaults=True)
-        text = orjson.dumps({"version": VERSION, "nodes": nodes}, option=orjson.OPT_SORT_KEYS)
-        if len(text) <= _MAX_QUARANTINE_BYTES:
-            return {QUARANTINE_KEY: text.decode()}
-        del names[len(names) * 3 // 4 :]
-
-
-def _document(config_map: Mapping[str, Any], key: str) -> dict[str, Any]:
+def read_document(config_map: Mapping[str, Any], key: str) -> dict[str, Any]:
     text = (config_map.get("data") or {}).get(key)
     if text is None:
         raise _damaged(config_map, f"it has no key {key}")
@@ -110,9 +76,9 @@ def _document(config_map: Mapping[str, Any], key: str) -> dict[str, Any]:
     return document
 
 
-def _validated(config_map: Mapping[str, Any], model: TypeAdapter[_T], value: object) -> _T:
+def validated(config_map: Mapping[str, Any], model: type[_T], value: object) -> _T:
     try:
-        return model.validate_python(value)
+        return model.model_validate(value)
     except ValidationError as error:
         first = error.errors()[0]
         raise _damaged(config_map, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None

@@ -194,5 +194,7 @@ def _record_of(incident: Incident) -> Record:
 
 def _naming(record: Record, faulty: tuple[IncidentPod, ...]) -> Record:
     gravest = sorted(faulty, key=lambda member: FAULTS.index(member.reason))[:MAX_CULPRITS]
-    culprits = tuple(Culprit(m.reason, m.name, m.node, m.rank, m.detail) for m in gravest)
+    culprits = tuple(
+        Culprit(m.reason, m.name, m.node, m.rank, m.detail, m.bad_chips) for m in gravest
+    )
     return replace(record, culprits=culprits, omitted=len(faulty) - len(culprits))

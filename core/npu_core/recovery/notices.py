@@ -34,7 +34,11 @@ def describe(faulty: Sequence[IncidentPod]) -> str:
 
 def opened(job: Gang, state: JobState, incident: Incident) -> Notice:
     manner = "by force" if incident.force else "gracefully"
-    why = describe(incident.faulty) if incident.is_fault else _EVICTIONS[incident.cause]
+    why = (
+        describe(incident.faulty)
+        if incident.is_fault
+        else _EVICTIONS.get(incident.cause, "Another job needs its NPUs")
+    )
     text = f"{why}. Stopping {_SCOPES[incident.scope]} {manner}."
     if incident.charged:
         text += f" Retries left: {state.remaining(job.options.retry_times)}."

@@ -25,6 +25,8 @@ class OwnerStatus:
     stopped: bool = False  # its controller has acted on the suspension
     halted: bool = True  # it makes no more pods, or there is no way to ask for that
     resizable: bool = False
+    full_size: int = 0  # its size before we shrank it
+    lives: int | None = None  # restarts of ours that its own budget survives; None if they are free
 
 
 @dataclass(frozen=True, slots=True)

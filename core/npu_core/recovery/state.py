@@ -1,9 +1,11 @@
 """What is remembered about one job. A time of 0 means "not yet"."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from npu_core.nodes import Hold
+from npu_core.orders import EvictionOrder
 from npu_core.workloads import Gang, Ref
 
 NODE_UNHEALTHY = "NodeUnhealthy"
@@ -38,6 +40,7 @@ class IncidentPod:
     bad_chips: int = 0
     target: bool = False  # it has to go
     stranded: bool = False  # no kubelet is there to stop it gracefully
+    delegated: bool = False  # we only mark it, and the workload's own operator deletes it
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +57,9 @@ class Incident:
     deadline: float = 0.0  # targets still there by then are deleted by force
     gone: float = 0.0  # when the last target went
     expected: int = 0  # pods that were bound
-    resized: int = 0  # the size that an elastic job was cut to
+    resized: int = 0  # the size that an elastic job was cut or grown to
+    run: int = 0  # with scope `block`: how many consecutive ranks restart together
+    unpaused: float = 0.0  # when ClusterD handed a process-level recovery back to us
 
     @property
     def is_fault(self) -> bool:
@@ -76,6 +81,7 @@ class Culprit:
     node: str
     rank: int = -1
     detail: str = ""
+    bad_chips: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,10 +125,39 @@ class JobState:
     incident: Incident | None = None
     records: tuple[Record, ...] = ()  # newest first
     last_move: float = 0.0
+    workload: str = ""  # its workload's id; empty in state that was kept for a whole workload
+    orders: tuple[EvictionOrder, ...] = ()  # that make way for the hold
+    previous: Mapping[int, str] = field(default_factory=dict)  # absent rank -> its last node
+    crash_nodes: tuple[str, ...] = ()  # where it has crashed since it last ran stably
+    short_since: float = 0.0  # when a replacement began to wait beside the surviving pods
 
     @classmethod
     def of(cls, job: Gang) -> "JobState":
         return cls(job.id, job.name, job.uid, job.owner)
+
+    @property
+    def avoid(self) -> frozenset[str]:
+        """The nodes to choose last."""
+        return frozenset((*self.crash_nodes, *(self.hold.avoid if self.hold else ())))
+
+    @property
+    def layout(self) -> Mapping[int, str]:
+        """The node that each rank should go to."""
+        if self.hold and self.hold.layout:
+            return self.hold.layout
+        avoid = self.avoid
+        return {rank: node for rank, node in self.previous.items() if node not in avoid}
+
+    @property
+    def not_before(self) -> float:
+        """The end of the crash back-off. No pod of the gang is placed until then."""
+        return self.incident.not_before if self.incident else 0.0
+
+    def in_place(self, rank: int, node: str) -> bool:
+        """Whether this is a rank's return to its old node, while the other ranks run on."""
+        if not self.incident or self.incident.scope == "job":
+            return False
+        return any(m.target and (m.rank, m.node) == (rank, node) for m in self.incident.members)
 
     def remaining(self, label: int) -> int:
         return max((label if self.budget is None else self.budget) - self.charged, 0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from npu_cluster.kube.api import Json
 from npu_cluster.kube.config_maps import SharedMap
-from npu_cluster.store.job_state import QUARANTINE_NAME, quarantine_data, read_quarantine_records
+from npu_cluster.store.quarantine import NAME, quarantine_data, read_records
 from npu_core.recovery import quarantine
 from npu_core.recovery.quarantine import QuarantineRecord
 from npu_core.recovery.rules import Rules
@@ -31,7 +31,7 @@ class Quarantines:
         self._pending: deque[_Sighting] = deque()
         self._applied = 0
         self.config_map = SharedMap(
-            context.api, context.settings.namespace, QUARANTINE_NAME, self._edit, self._saved
+            context.api, context.settings.namespace, NAME, self._edit, self._saved
         )
         for node in self._mirror.inventory.machines:
             self._node_changed(node)
@@ -55,7 +55,7 @@ class Quarantines:
         self.config_map.touch()
 
     def _edit(self, config_map: Json) -> None:
-        stored, rules = read_quarantine_records(config_map), self._rules
+        stored, rules = read_records(config_map), self._rules
         records = dict(stored)
         for seen in self._pending:
             record = quarantine.forgiven(records.get(seen.node, QuarantineRecord()), seen.at, rules)

@@ -67,7 +67,8 @@ class Worker:
 
     def _job_changed(self, job_id: str) -> None:
         state, before = self._store.get(job_id), self._evicting.pop(job_id, None)
-        if state or self._publisher.lists(job_id) or not self._mirror.gangs.is_plain_pod(job_id):
+        known = state or self._publisher.lists(job_id) or job_id in self._mirror.schedule.orders
+        if known or not self._mirror.gangs.is_plain_pod(job_id):
             self._queue.add(job_id)
         if state and state.hold and state.hold.victims:
             self._evicting[job_id] = state.hold
@@ -84,7 +85,7 @@ class Worker:
             started = time.monotonic()
             job = self._mirror.gangs.get(job_id)
             try:
-                if job is None or not self._mirror.workloads.ours(job):
+                if job is None or not (self._mirror.workloads.ours(job) or self._ordered(job_id)):
                     return await self._let_go(job_id, job), 0.0
                 state, owner = self._store.current(job), self._mirror.workloads.owner(job)
             except StateError as error:
@@ -113,6 +114,10 @@ class Worker:
                 self._quarantines.blame(node, job_id)
         return decision.due, rest
 
+    def _ordered(self, job_id: str) -> dict[str, str]:
+        orders = self._mirror.schedule.orders.get(job_id, ())
+        return {uid: o.cause for o in orders if o.until > time.time() for uid in o.pods}
+
     def _situation(self, job: Gang, state: JobState, owner: Json | None) -> Situation:
         watched = job.options.fault_scheduling != "off"
         nodes = {pod.node for pod in job.pods if pod.node and watched}
@@ -120,7 +125,7 @@ class Worker:
             job,
             {node: self._fleet.view(node) for node in nodes},
             restarts.describe(job, owner),
-            evictions(self._evicting.values(), job.id, time.time()),
+            evictions(self._evicting.values(), job.id, time.time()) | self._ordered(job.id),
             bool(state.hold and self._mirror.gangs.unfinished(state.hold.victim_pods)),
             watched and self._fleet.braked(),
             partial(largest_fit, self._context, job),

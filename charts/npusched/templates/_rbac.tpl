@@ -49,7 +49,12 @@ metadata:
 - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, queues], verbs: [get, list, watch]}
 - {apiGroups: [mindxdl.gitee.com], resources: [ascendjobs], verbs: [get, list, watch]}
-- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [get, list, watch]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
+- {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [get, list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
 - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}

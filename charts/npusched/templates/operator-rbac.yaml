@@ -6,7 +6,10 @@
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
 - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [patch]}
 - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
-- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [patch]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [patch]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [patch]}
+- {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [patch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [patch]}
 # Controllers create no pods until a scheduler admits their PodGroup.

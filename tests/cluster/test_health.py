@@ -72,6 +72,7 @@ PROBLEMS = {
     "tampered": (signed(info()).replace("Ascend910-0", "Ascend910-1"), "CheckCode"),
     "starting": (signed({"DeviceList": {}, "UpdateTime": NOW}), "may be starting"),
     "a bad chip": (signed(info("first")), "'first' is not a chip name"),
+    "from a backup": (signed(info(updated=NOW - 2 * 86_400)), "over 1800 s old"),
     "empty": ("", "no device data"),
 }
 
@@ -92,7 +93,7 @@ def test_data_goes_stale_by_itself_but_not_at_the_slowest_refresh():
     assert health.problem("n1")
 
 
-@pytest.mark.parametrize("skew", [-86_400, -130, 86_400])
+@pytest.mark.parametrize("skew", [-8 * 3600, -130, 8 * 3600])
 def test_age_does_not_depend_on_the_nodes_clock(skew):
     health = index()
     health.apply(report(signed(info(updated=NOW + skew))), NOW)

@@ -18,6 +18,9 @@ from npu_core.health import Devices
 
 log = logging.getLogger(__name__)
 
+# A time stamp further behind is no slow clock: the report was restored from a backup.
+MAX_SKEW_SECONDS = 86_400
+
 _PER_NODE = re.compile(r"mindx-dl-(device|node)info-(.+)")
 _HOME = {"device": "kube-system", "node": "mindx-dl"}
 _DATA_KEYS = {
@@ -99,10 +102,11 @@ class HealthIndex:
         if not match or _HOME[match[1]] != meta["namespace"]:
             return
         node, origin = match[2], f"{meta['namespace']}/{name}"
-        if match[1] == "device":
-            self._note_refresh(node, item, now)
         for source, key in _DATA_KEYS[match[1]].items():
-            self._set_own((source, node), self._read(source, data.get(key), origin, key), now)
+            report = self._read(source, data.get(key), origin, key)
+            if source == "device":
+                self._note_refresh(node, report, item, now)
+            self._set_own((source, node), report, now)
 
     def tick(self, now: float) -> None:
         self.clusterd.tick(now)
@@ -112,14 +116,15 @@ class HealthIndex:
                 if self._judge_age(node, now):
                     self._changed(node)
 
-    def _note_refresh(self, node: str, item: Json, now: float) -> None:
+    def _note_refresh(self, node: str, report: Report | None, item: Json, now: float) -> None:
         """Neither the node's clock nor ClusterD's copy, which skips refreshes, tells the age.
 
         It counts from when we saw the write, or from the API server's record of an earlier one.
         """
         known = self._refreshed.pop(node, None)
-        if item.get("data"):
-            self._refreshed[node] = now if known else min(last_written(item) or now, now)
+        if isinstance(report, Devices):
+            seen = now if known else min(last_written(item) or now, now)
+            self._refreshed[node] = min(seen, (report.updated or now) + MAX_SKEW_SECONDS)
 
     def _read(self, source: str, given: object, origin: str, key: str = "") -> Report | None:
         """`key` is set for a per-node ConfigMap, whose reports are wrapped in a check code."""

@@ -6,7 +6,11 @@ from typing import Literal
 
 from npu_core.shapes import Shape, Taint
 
-HoldReason = Literal["recovery", "preemption", "waiting", "rebalance"]
+HoldReason = Literal["recovery", "preemption", "waiting", "rebalance", "drain"]
+
+DRAIN_LABEL = "npusched.io/drain"  # its value is when the node must be empty, in Unix seconds
+SOFT_SHARE_LABEL = "huawei.com/scheduler.chip1softsharedev.enable"
+UNITS_PER_SHARED_CHIP = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +27,7 @@ class Hold:
     avoid: tuple[str, ...] = ()  # nodes to choose last
     victims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job -> pod UIDs
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # node -> movers' groups
+    needed: float = 0.0  # a gang that will have ended by then may borrow the chips
 
     @property
     def victim_pods(self) -> list[str]:
@@ -34,12 +39,12 @@ class Hold:
 
 @dataclass(frozen=True, slots=True)
 class Tenant:
-    """A bound pod that has not finished, or a claim for one."""
+    """A bound pod that has not finished, or one that is about to be bound."""
 
     key: str
     job: str
     shape: Shape
-    chips: int = 0  # for a dynamic vNPU, the chip it is cut from
+    chips: int = 0  # for a dynamic vNPU or a soft share, the chip that it has a part of
     template: str = ""  # the dynamic vNPU template, such as `vir02`; empty for whole chips
     namespace: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -58,10 +63,20 @@ class Switch:
 
 
 @dataclass(frozen=True, slots=True)
+class HyperNode:
+    """One of the Volcano HyperNodes that a node lies in. Higher tiers span more nodes."""
+
+    name: str
+    tier: int
+    tier_name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Node:
     """Chip sets are masks. `free` already leaves out used, unhealthy and quarantined chips.
 
-    On a dynamic vNPU node, `resource` is DYNAMIC_VNPU and `free` holds the untouched chips.
+    On a dynamic vNPU node, `resource` is DYNAMIC_VNPU. There and on a soft-share node, `free`
+    holds the chips that nobody has a part of.
     """
 
     name: str
@@ -82,6 +97,13 @@ class Node:
     load: float | None = None  # measured use from 0 to 1, if fresh
     tenants: tuple[Tenant, ...] = ()
     holds: tuple[Hold, ...] = ()
+    rack: int = -1  # unique only within its super-pod
+    hyper_nodes: tuple[HyperNode, ...] = ()  # lowest tier first
+    undescribed: bool = False  # its `baseDeviceInfos` is there, but gives no rank table entry
+
+    @property
+    def soft_shared(self) -> bool:
+        return self.labels.get(SOFT_SHARE_LABEL) == "true"
 
     @property
     def pressured(self) -> bool:

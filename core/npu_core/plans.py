@@ -1,5 +1,6 @@
 """The planner's question and its two answers."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -27,8 +28,9 @@ class Placement:
     template: str = ""  # dynamic vNPU
     block: int = -1  # logical super-pod
     kind: str = ""  # the hardware kind whose rules applied
-    annotations: Mapping[str, str] = field(default_factory=dict)  # switch state, for the pod
+    annotations: Mapping[str, str] = field(default_factory=dict)  # what the rules add to the pod
     shares: Mapping[str, float] = field(default_factory=dict)  # weigher -> multiplier x value
+    domains: Mapping[str, str] = field(default_factory=dict)  # level -> where its rules put it
 
     @property
     def score(self) -> float:
@@ -48,6 +50,7 @@ class Request:
     created: float = 0.0
     layout: Mapping[int, str] = field(default_factory=dict)  # rank -> the node it should return to
     avoid: frozenset[str] = frozenset()  # nodes to choose last
+    ends: float = math.inf  # the latest that it can end if it starts now, by its time limit
 
     @property
     def namespace(self) -> str:

@@ -60,7 +60,7 @@ class Toleration:
 
 @dataclass(frozen=True, slots=True)
 class PodTerm:
-    """A required pod anti-affinity term. No namespaces means every namespace."""
+    """A required pod affinity or anti-affinity term. No namespaces means every namespace."""
 
     selector: tuple[Requirement, ...]
     namespaces: tuple[str, ...]
@@ -70,6 +70,29 @@ class PodTerm:
         return (not self.namespaces or namespace in self.namespaces) and all(
             requirement.matches(labels) for requirement in self.selector
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """A topology spread constraint with `whenUnsatisfiable: DoNotSchedule`."""
+
+    term: PodTerm  # the pods that are counted, and the label whose values are the domains
+    max_skew: int = 1
+    min_domains: int = 1
+    honours_affinity: bool = True  # nodes that the pod does not select are not counted
+    honours_taints: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class HostPort:
+    port: int
+    protocol: str = "TCP"
+    address: str = ""  # empty: all of the node's
+
+    def clashes(self, other: "HostPort") -> bool:
+        if (self.port, self.protocol) != (other.port, other.protocol):
+            return False
+        return self.address == other.address or not (self.address and other.address)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,9 +108,10 @@ class Group:
 class Shape:
     """Hashable, so that equal members are judged once.
 
-    `count` is chips of `resource`, or AI cores for DYNAMIC_VNPU. A pod with no NPU, or with a
-    static vNPU (which the kubelet assigns), has no resource. `requests` holds everything that
-    kube-scheduler counts, NPUs and `pods` included; CPU is in thousandths.
+    `count` is chips of `resource`, AI cores for DYNAMIC_VNPU, or percent of one chip for a soft
+    share. A pod with no NPU, or with a static vNPU (which the kubelet assigns), has no resource.
+    `requests` holds everything that kube-scheduler counts, NPUs and `pods` included; CPU is in
+    thousandths.
     """
 
     resource: str = ""
@@ -100,3 +124,8 @@ class Shape:
     group: Group | None = None
     vnpu_level: str = "low"
     vnpu_dvpp: str = "null"
+    pod_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    related: tuple[tuple[str, str], ...] = ()  # matchLabels of its first preferred pod affinity
+    claims: bool = False  # it has ResourceClaims, which only kube-scheduler can allocate

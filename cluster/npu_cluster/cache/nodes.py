@@ -1,19 +1,25 @@
-"""Joins machines, health, pods, claims and holds into the planner's view of each node."""
+"""Joins machines, health, pods, assumptions and holds into the planner's view of each node."""
 
 import logging
+import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from npu_cluster.cache.gangs import GangIndex
 from npu_cluster.cache.health import HealthIndex
+from npu_cluster.cache.hyper_nodes import HYPER_NODES, HyperNodeIndex
+from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.machines import Machine, read_machine
+from npu_cluster.decode.objects import dig, whole_number
 from npu_cluster.decode.reports import read_switches
-from npu_cluster.kube.api import CONFIG_MAPS, NODES, Json
+from npu_cluster.kube.api import CONFIG_MAPS, NODES, Json, Resource
+from npu_cluster.kube.nesting import TOO_DEEP
 from npu_cluster.kube.watch import NewWatch, Watch
 from npu_core.health import Barred, Devices, Health
 from npu_core.masks import mask_of
-from npu_core.nodes import Hold, Node, Switch, Tenant, chips_of, occupy
+from npu_core.nodes import DRAIN_LABEL, Hold, Node, Switch, Tenant, chips_of, occupy
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Pod
 
@@ -22,8 +28,31 @@ log = logging.getLogger(__name__)
 SWITCH_MAP = "basic-tor-node-cm"
 # After this long, a released chip that is still not listed free is taken to be in other use.
 DRAIN_SECONDS = 60.0
+RESOURCE_SLICES = Resource("resource.k8s.io/v1", "resourceslices")
+DRA_DRIVER = "npu.huawei.com"
 
 T = TypeVar("T")
+
+
+class _OnNodes:
+    """Objects that each lie on one node. `in` tells whether a node has any."""
+
+    def __init__(self, changed: Callable[[str], None]) -> None:
+        self._changed = changed
+        self._node_of: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+
+    def __contains__(self, node: str) -> bool:
+        return self._counts[node] > 0
+
+    def put(self, key: str, node: str | None) -> None:
+        if before := self._node_of.pop(key, None):
+            self._counts[before] -= 1
+            self._changed(before)
+        if node:
+            self._node_of[key] = node
+            self._counts[node] += 1
+            self._changed(node)
 
 
 class NodeIndex:
@@ -52,11 +81,25 @@ class NodeIndex:
         self._barred: Mapping[str, Barred] = {}
         self._loads: Mapping[str, float] = {}
         self._review: dict[str, float] = {}  # node -> when its view lapses
+        self._hyper_nodes = HyperNodeIndex(lambda: self._touch_all(self.machines))
+        self._slices = _OnNodes(self.touch)  # the ResourceSlices of Huawei's DRA driver
+        self._unread_pods = _OnNodes(self.touch)
 
     def watches(self, watch: NewWatch) -> Iterator[Watch]:
         yield watch(NODES, self.learn_node)
         selector = f"metadata.name={SWITCH_MAP}"
         yield watch(CONFIG_MAPS, self._on_switches, namespace="kube-system", fieldSelector=selector)
+        yield watch(HYPER_NODES, self._hyper_nodes.learn, optional=True)
+        driver = f"spec.driver={DRA_DRIVER}"
+        yield watch(RESOURCE_SLICES, self._on_slice, optional=True, fieldSelector=driver)
+
+    def set_aside(self, uid: str, node: str | None) -> None:
+        """Withhold the node of a pod that cannot be read, since it may hold any chip there."""
+        self._unread_pods.put(uid, node)
+
+    def _on_slice(self, item: Json) -> None:
+        node = dig(item, "spec", "nodeName") if dig(item, "spec", "devices") else None
+        self._slices.put(item["metadata"]["name"], node)
 
     def learn_node(self, item: Json) -> None:
         name = item["metadata"]["name"]
@@ -95,16 +138,16 @@ class NodeIndex:
     def health(self, name: str) -> Health:
         if not (machine := self.machines.get(name)):
             return Health(exists=False, ready=False, has_capacity=False)
-        noded = machine.labels.get("nodeDEnable", "").lower() in ("on", "true")
         return Health(
             ready=machine.ready,
             not_ready_since=machine.not_ready_since,
             has_capacity=machine.advertises,
             devices=self._health.devices(name),
-            noded_enabled=noded,
-            noded=self._health.status("node", name) if noded else "Healthy",
+            noded_enabled=machine.labels.get("nodeDEnable", "").lower() in ("on", "true"),
+            noded=self._health.status("node", name),
             switch=self._health.status("switch", name),
-            problem=self._health.problem(name, noded) if machine.resource else "",
+            problem=self._health.problem(name) if machine.resource else None,
+            condemned=machine.condemned,
         )
 
     def set_machine(self, name: str, machine: Machine | None) -> None:
@@ -113,6 +156,7 @@ class NodeIndex:
                 self.machines[name] = machine
             else:
                 del self.machines[name]
+            self._hyper_nodes.forget_node(name)
             self.touch(name)
 
     def set_hold(self, job: str, hold: Hold | None) -> None:
@@ -156,7 +200,7 @@ class NodeIndex:
 
     def release(self, pod: Pod) -> None:
         chips, _ = self._released.get(pod.node, (0, 0.0))
-        self._released[pod.node] = (chips | pod.chips, time.time() + DRAIN_SECONDS)
+        self._released[pod.node] = (chips | self._physical_chips(pod), time.time() + DRAIN_SECONDS)
 
     def tick(self, now: float) -> None:
         for job in [job for job, hold in self.holds.items() if hold.until <= now]:
@@ -173,7 +217,9 @@ class NodeIndex:
         name, health = machine.name, self.health(machine.name)
         devices = health.devices or Devices()
         pods = [pod for pod in self._jobs.pods_on(name) if not pod.finished]
-        known = {t.key: t for t in self._views[name].tenants} if name in self._views else {}
+        # A tenant's chips also depend on the node's logical ids, which can change.
+        reusable = name in self._views and machine.logical_ids is None
+        known = {t.key: t for t in self._views[name].tenants} if reusable else {}
         tenants = [self._tenant(pod, known.get(pod.uid)) for pod in pods]
         used = chips_of(tenants)
         barred = self._barred.get(name) or Barred()
@@ -183,19 +229,24 @@ class NodeIndex:
         draining = draining & ~(devices.free | used | unhealthy) if until > now else 0
         if draining:
             self._released[name] = (draining, until)
-        lapses = (until if draining else 0, barred.node_until, *barred.chips_until.values())
+        lapses = [until if draining else 0, barred.node_until, barred.links_until]
+        lapses += barred.chips_until.values()
         if future := [when for when in lapses if when > now]:
             self._review[name] = min(future)
+        unlinked = devices.network_unhealthy
+        if unlinked is not None and barred.links_until > now:
+            unlinked |= devices.link_down
+        chips = _inventory(machine, devices, used | draining)
         node = Node(
             name=name,
             resource=machine.resource,
-            chips=_inventory(machine, devices, used | draining),
+            chips=chips,
             free=devices.free & ~unhealthy if machine.resource else 0,
             unhealthy=unhealthy,
-            network_unhealthy=devices.network_unhealthy,
+            network_unhealthy=unlinked,
             draining=draining,
             sub_healthy=health.sub_healthy,
-            withheld=health.withheld or _doubt(pods, barred, now),
+            withheld=health.withheld or self._doubt(machine, pods, barred, now) or "",
             ready=machine.ready,
             labels=machine.labels,
             taints=machine.taints,
@@ -203,10 +254,36 @@ class NodeIndex:
             super_pod=devices.super_pod,
             switch=self._switches.get(machine.address),
             load=self._loads.get(name),
-            holds=tuple(self._holds_on.get(name, {}).values()),
+            holds=(*self._holds_on.get(name, {}).values(), *_drain(machine, chips)),
+            rack=devices.rack,
+            hyper_nodes=self._hyper_nodes.path(machine),
+            undescribed=bool(machine.device_infos and chips & ~machine.chips),
         )
         tenants += self._assumed_on.get(name, {}).values()
         return occupy(node, tenants) if tenants else node
+
+    def _doubt(self, machine: Machine, pods: list[Pod], barred: Barred, now: float) -> str | None:
+        """Every namespace is shown this, so it names no pod."""
+        if barred.node_until > now:
+            return "quarantined after repeated crashes"
+        if machine.too_deep:
+            return TOO_DEEP
+        if machine.lacks_logical_ids:
+            return "annotation baseDeviceInfos does not give each chip its own DeviceID"
+        if machine.resource and machine.name in self._slices:
+            return "its chips are offered both by the device plugin and through DRA: stop one"
+        if machine.name in self._unread_pods:
+            return "a pod there cannot be read, so its chips are unknown"
+        if any(pod.problem for pod in pods):
+            return "the chips of a pod there are unknown"
+        return None
+
+    def _physical_chips(self, pod: Pod) -> int:
+        """Until a pod has `AscendReal`, only its logical ids are known."""
+        machine = self.machines.get(pod.node)
+        if not machine or pod.annotations.get(keys.REAL):
+            return pod.chips
+        return machine.physical(pod.chips)
 
     def _tenant(self, pod: Pod, known: Tenant | None) -> Tenant:
         job = self._jobs.job_of[pod.uid]
@@ -217,7 +294,7 @@ class NodeIndex:
             key=pod.uid,
             job=job,
             shape=pod.shape,
-            chips=pod.chips,
+            chips=self._physical_chips(pod),
             template=pod.template,
             namespace=pod.namespace,
             labels=pod.labels,
@@ -236,13 +313,12 @@ def _put(table: dict[str, dict[str, T]], node: str, key: str, value: T | None) -
         del table[node]
 
 
-def _doubt(pods: Iterable[Pod], barred: Barred, now: float) -> str:
-    if barred.node_until > now:
-        return "quarantined after repeated crashes"
-    for pod in pods:
-        if pod.problem:
-            return f"the chips of pod {pod.namespace}/{pod.name} are unknown: {pod.problem}"
-    return ""
+def _drain(machine: Machine, chips: int) -> tuple[Hold, ...]:
+    """A planned drain keeps the node from gangs that may still be running by then."""
+    due = whole_number(machine.labels.get(DRAIN_LABEL), digits=12)
+    if due < 0:
+        return ()
+    return (Hold("", "drain", math.inf, {machine.name: chips}, priority=2**31, needed=due),)
 
 
 def _inventory(machine: Machine, devices: Devices, used: int) -> int:

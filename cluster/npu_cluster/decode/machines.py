@@ -2,14 +2,17 @@
 
 import sys
 from collections.abc import Mapping, Set
-from contextlib import suppress
 from dataclasses import dataclass
 
-from npu_cluster.decode.annotations import read_chips
+from npu_cluster.decode.device_infos import DEVICE_INFOS, read_device_infos
 from npu_cluster.decode.objects import amount, conditions, dig, seconds
-from npu_cluster.decode.reports import read_object
 from npu_cluster.kube.api import Json
+from npu_cluster.kube.nesting import is_too_deep
+from npu_core.masks import ids_of, mask_of
+from npu_core.nodes import SOFT_SHARE_LABEL, UNITS_PER_SHARED_CHIP
 from npu_core.placement.filters.kubernetes import CORDON
+from npu_core.placement.hardware.profiles import ANY_NPU
+from npu_core.placement.hardware.vnpu import CHIP_NAME
 from npu_core.shapes import DYNAMIC_VNPU, Taint
 
 
@@ -21,12 +24,30 @@ class Machine:
     taints: tuple[Taint, ...]
     allocatable: Mapping[str, int]
     resource: str  # the NPU resource it advertises, if any
-    capacity: int
+    capacity: int  # in chips, or AI cores for dynamic vNPUs
     device_infos: str  # the annotation baseDeviceInfos, if present
     chips: int  # those that it lists
     advertises: bool  # whole chips or static vNPUs
     ready: bool
     not_ready_since: float
+    logical_ids: Mapping[int, int] | None  # by physical id; None where the two are the same
+    server_index: str
+    condemned: bool  # by ClusterD, after a failed stress test
+    too_deep: bool  # part of the Node was too deeply nested to be read
+
+    @property
+    def lacks_logical_ids(self) -> bool:
+        """Whether some chip cannot be named to the device plugin."""
+        ids = self.logical_ids
+        return ids is not None and not 0 < len(set(ids.values())) == self.chips.bit_count()
+
+    def logical(self, chips: int) -> list[int]:
+        return [(self.logical_ids or {}).get(chip, chip) for chip in ids_of(chips)]
+
+    def physical(self, logical: int) -> int:
+        if self.logical_ids is None:
+            return logical
+        return mask_of(chip for chip, alias in self.logical_ids.items() if logical >> alias & 1)
 
 
 def read_machine(item: Json, npu_resources: Set[str]) -> Machine:
@@ -45,30 +66,34 @@ def read_machine(item: Json, npu_resources: Set[str]) -> Machine:
     condition = conditions(item).get("Ready")
     ready = condition is None or condition.get("status") == "True"
     addresses = (a["address"] for a in status.get("addresses") or () if a["type"] == "InternalIP")
-    device_infos = dig(meta, "annotations", "baseDeviceInfos") or ""
+    labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
+    device_infos = annotations.get(DEVICE_INFOS) or ""
+    infos = read_device_infos(device_infos) if device_infos else {}
+    logical_ids = {chip: i.logical_id for chip, i in infos.items() if i.logical_id is not None}
+    two_ids = resource == ANY_NPU and (
+        logical_ids or labels.get(CHIP_NAME, "").startswith("Ascend950")
+    )
+    units = UNITS_PER_SHARED_CHIP if labels.get(SOFT_SHARE_LABEL) == "true" else 1
     return Machine(
         name=meta["name"],
         address=next(addresses, ""),
-        labels={sys.intern(k): sys.intern(v) for k, v in (meta.get("labels") or {}).items()},
+        labels={sys.intern(k): sys.intern(v) for k, v in labels.items()},
         taints=tuple(dict.fromkeys(taints)),
         allocatable=allocatable,
         resource=resource,
-        capacity=capacity.get(resource, 0),
+        capacity=capacity.get(resource, 0) // units,
         device_infos=device_infos,
-        chips=_listed_chips(device_infos),
+        chips=mask_of(infos),
         advertises=bool(resource)
         or any(count and name.startswith("huawei.com/Ascend") for name, count in capacity.items()),
         ready=ready,
         not_ready_since=0.0 if ready else seconds(dig(condition, "lastTransitionTime")),
+        logical_ids=logical_ids if two_ids else None,
+        server_index=annotations.get("serverIndex", ""),
+        condemned=annotations.get("NodeHealthyStatus") == "UnHealthy",
+        too_deep=is_too_deep(item),
     )
 
 
 def _amounts(quantities: Json | None) -> dict[str, int]:
     return {sys.intern(name): amount(name, q) for name, q in (quantities or {}).items()}
-
-
-def _listed_chips(text: str) -> int:
-    # The annotation is only a hint: without it, the device report gives the inventory.
-    with suppress(ValueError):
-        return read_chips(",".join(read_object(text or "{}")))
-    return 0

@@ -1,17 +1,28 @@
 """Turns a pod or a pod template into a Shape."""
 
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import replace
 from functools import lru_cache
 from typing import cast
 
-from npu_cluster.decode.objects import amount, dig, expressions, label_selector, strings
+from npu_cluster.decode.objects import amount, conditions, dig, expressions, label_selector, strings
 from npu_cluster.kube.api import Json
 from npu_core.options import LabelReader
-from npu_core.shapes import Group, GroupPolicy, PodTerm, Requirement, Shape, Toleration
+from npu_core.shapes import (
+    Group,
+    GroupPolicy,
+    HostPort,
+    PodTerm,
+    Requirement,
+    Shape,
+    Spread,
+    Toleration,
+)
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_NO_POD = (Requirement("", "Exists"),)
 
 
 def read_shape(
@@ -33,15 +44,46 @@ def read_shape(
         ),
         tolerations=tuple(map(_toleration, spec.get("tolerations") or ())),
         anti_affinity=tuple(
-            _pod_term(term, namespace, labels)
+            _pod_term(term, namespace, labels, attracts=False)
             for term in dig(affinity, "podAntiAffinity", REQUIRED) or ()
-            if term.get("labelSelector") is not None
         ),
         group=_group(reader, namespace),
         vnpu_level=reader.choice("vnpu-level", ("low", "high"), "low"),
         vnpu_dvpp=reader.choice("vnpu-dvpp", ("yes", "no", "null"), "null"),
+        pod_affinity=tuple(
+            _pod_term(term, namespace, labels, attracts=True)
+            for term in dig(affinity, "podAffinity", REQUIRED) or ()
+        ),
+        spread=tuple(
+            _spread(constraint, namespace, labels)
+            for constraint in spec.get("topologySpreadConstraints") or ()
+            if constraint.get("whenUnsatisfiable") != "ScheduleAnyway"
+        ),
+        host_ports=tuple(_host_ports(spec)),
+        related=_related(affinity),
+        claims=bool(spec.get("resourceClaims")),
     )
     return _shared(shape), _container_problem(spec, wanted) or "; ".join(reader.problems)
+
+
+def resized(shape: Shape, pod: Json) -> Shape:
+    """A bound pod's shape, with the requests that it has after any resize in place."""
+    if pod["metadata"].get("generation") == 1:
+        return shape
+    status = pod.get("status") or {}
+    infeasible = dig(conditions(pod), "PodResizePending", "reason") == "Infeasible"
+    statuses = (
+        *(status.get("containerStatuses") or ()),
+        *(status.get("initContainerStatuses") or ()),
+    )
+    granted = {
+        each["name"]: _amounts(dig(each, "resources", "requests"))
+        | _amounts(each.get("allocatedResources"))
+        for each in statuses
+        if each.get("resources") is not None
+    }
+    requests = tuple(sorted(_requests(pod["spec"], granted, infeasible).items()))
+    return shape if requests == shape.requests else _shared(replace(shape, requests=requests))
 
 
 def has_preferences(spec: Json) -> bool:
@@ -62,25 +104,57 @@ def _shared(shape: Shape) -> Shape:
     return shape
 
 
+def _amounts(quantities: Json | None) -> Counter[str]:
+    return +Counter({name: amount(name, each) for name, each in (quantities or {}).items()})
+
+
 def _asked(container: Json) -> Counter[str]:
     resources = container.get("resources") or {}
-    given = {**(resources.get("limits") or {}), **(resources.get("requests") or {})}
-    return +Counter({name: amount(name, quantity) for name, quantity in given.items()})
+    return _amounts({**(resources.get("limits") or {}), **(resources.get("requests") or {})})
 
 
-def _requests(spec: Json) -> Counter[str]:
-    """What kube-scheduler counts: sidecars run throughout, other init containers one by one."""
+def _requests(
+    spec: Json, granted: Mapping[str, Counter[str]] | None = None, infeasible: bool = False
+) -> Counter[str]:
+    """What kube-scheduler counts: sidecars run throughout, other init containers one by one.
+
+    `granted` is what the kubelet has given each container. During a resize the larger of that
+    and the request counts, unless the kubelet has found the resize `infeasible`.
+    """
+
+    def counted(container: Json) -> Counter[str]:
+        if not granted or (given := granted.get(container["name"])) is None:
+            return _asked(container)
+        return given if infeasible else given | _asked(container)
+
     running, peak = Counter({"pods": 1}), Counter[str]()
     for container in spec.get("initContainers") or ():
         if container.get("restartPolicy") == "Always":
-            running += _asked(container)
+            running += counted(container)
         else:
             peak |= running + _asked(container)
     for container in spec.get("containers") or ():
-        running.update(_asked(container))
+        running.update(counted(container))
     running |= peak
-    running.update({name: amount(name, q) for name, q in (spec.get("overhead") or {}).items()})
+    if whole_pod := spec.get("resources"):
+        # The API server makes a pod-level limit the request, if no container asks for any.
+        limits = {k: v for k, v in _amounts(whole_pod.get("limits")).items() if k not in running}
+        running = Counter({**running, **limits, **_amounts(whole_pod.get("requests"))})
+    if overhead := spec.get("overhead"):
+        running.update(_amounts(overhead))
     return running
+
+
+def _host_ports(spec: Json) -> Iterator[HostPort]:
+    sidecars = (c for c in spec.get("initContainers") or () if c.get("restartPolicy") == "Always")
+    for container in (*sidecars, *(spec.get("containers") or ())):
+        for entry in container.get("ports") or ():
+            # Under `hostNetwork`, the API server copies the port into pods but not into templates.
+            port = entry.get("hostPort") or (spec.get("hostNetwork") and entry.get("containerPort"))
+            if port:
+                address = entry.get("hostIP") or ""
+                protocol = entry.get("protocol") or "TCP"
+                yield HostPort(int(port), protocol, "" if address == "0.0.0.0" else address)
 
 
 def _container_problem(spec: Json, wanted: list[str]) -> str:
@@ -103,17 +177,42 @@ def _toleration(entry: Json) -> Toleration:
     return Toleration(entry.get("key", ""), value, entry.get("effect", ""))
 
 
-def _pod_term(term: Json, namespace: str, labels: Mapping[str, str]) -> PodTerm:
-    selector = label_selector(term["labelSelector"]) + tuple(
+def _selector(term: Json, labels: Mapping[str, str]) -> tuple[Requirement, ...]:
+    if term.get("labelSelector") is None:
+        return _NO_POD
+    return label_selector(term["labelSelector"]) + tuple(
         Requirement(key, operator, (labels[key],))
         for field, operator in (("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn"))
         for key in term.get(field) or ()
         if key in labels
     )
-    # Namespace labels are not mirrored. For a selector on them, kube-scheduler's offer decides.
-    everywhere = term.get("namespaceSelector") == {}
+
+
+def _pod_term(term: Json, namespace: str, labels: Mapping[str, str], attracts: bool) -> PodTerm:
+    # Namespace labels are not mirrored. A selector on them is read in the way that rules out
+    # fewer nodes, and kube-scheduler's offer decides the rest.
+    chosen = term.get("namespaceSelector")
+    everywhere = chosen == {} or (attracts and chosen is not None)
     namespaces = () if everywhere else tuple(term.get("namespaces") or (namespace,))
-    return PodTerm(selector, namespaces, term["topologyKey"])
+    return PodTerm(_selector(term, labels), namespaces, term["topologyKey"])
+
+
+def _spread(constraint: Json, namespace: str, labels: Mapping[str, str]) -> Spread:
+    # Here, unlike in an affinity term, kube-scheduler counts no pod for an empty selector.
+    selector = _selector(constraint, labels) or _NO_POD
+    return Spread(
+        PodTerm(selector, (namespace,), constraint["topologyKey"]),
+        max_skew=int(constraint.get("maxSkew") or 1),
+        min_domains=int(constraint.get("minDomains") or 1),
+        honours_affinity=constraint.get("nodeAffinityPolicy") != "Ignore",
+        honours_taints=constraint.get("nodeTaintsPolicy") == "Honor",
+    )
+
+
+def _related(affinity: Json | None) -> tuple[tuple[str, str], ...]:
+    for term in dig(affinity, "podAffinity", PREFERRED) or ():
+        return tuple(strings(term, "podAffinityTerm", "labelSelector", "matchLabels").items())
+    return ()
 
 
 def _group(reader: LabelReader, namespace: str) -> Group | None:

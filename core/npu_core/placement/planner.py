@@ -3,14 +3,14 @@
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from npu_core.nodes import Node
+from npu_core.nodes import Node, Tenant
 from npu_core.placement.explain import refusals
 from npu_core.placement.filters.affinity import disagreement
 from npu_core.placement.filters.kubernetes import mismatch
 from npu_core.placement.filters.member_classes import MemberClass
 from npu_core.placement.filters.validity import invalid
 from npu_core.placement.filters.verdicts import NodeRejection
-from npu_core.placement.hardware import vnpu
+from npu_core.placement.hardware import sharing, vnpu
 from npu_core.placement.hardware.selection import build_of, kind_on, named_kind
 from npu_core.placement.policy import Policy
 from npu_core.placement.search.seating import NOT_OFFERED, MemberCandidates, Seating
@@ -101,6 +101,37 @@ def rank_nodes(
     return Ranking(tuple(placements), refusal, refused, tuple(seating.scale.warnings))
 
 
+def stands_alone(request: Request) -> bool:
+    """Whether the request has one member, and no topology rule chooses its node."""
+    options = request.options
+    ruled = options.tor_affinity or options.service
+    return len(request.members) == 1 == request.npu_pods and not ruled
+
+
+def judged_by_signature(request: Request) -> bool:
+    """Whether nodes with equal `node_signature` are equally good for the lone member."""
+    shape = request.members[0].shape
+    personal = shape.group or request.layout or request.avoid or depends_on_neighbours(request)
+    return not personal and shape.resource not in ("", DYNAMIC_VNPU)
+
+
+def depends_on_neighbours(request: Request) -> bool:
+    """Whether any pod that comes or goes can change the answer, although it frees nothing."""
+    shapes = (member.shape for member in request.members)
+    return bool(request.options.soft_share) or any(
+        shape.anti_affinity or shape.pod_affinity or shape.spread or shape.host_ports
+        for shape in shapes
+    )
+
+
+def may_share(placement: Placement, tenant: Tenant) -> bool:
+    """Whether the two may be on one chip. That the chip has room for both is the plan's concern."""
+    if placement.template or tenant.template:
+        return bool(placement.template and tenant.template)
+    ours, theirs = sharing.share_in(placement.annotations), sharing.share_in(tenant.annotations)
+    return bool(ours and theirs and ours.policy == theirs.policy)
+
+
 def suitable_nodes(request: Request, nodes: Mapping[str, Node], policy: Policy) -> frozenset[str]:
     """The nodes whose hardware and labels suit some NPU member, however full or ill they are."""
     found: set[str] = set()
@@ -138,7 +169,10 @@ def node_signature(node: Node) -> Hashable:
         node.ready,
         node.pressured,
         None if node.load is None else round(node.load * LOAD_BUCKETS),
-        tuple((h.job, h.priority, h.created, h.chips.get(node.name, 0)) for h in node.holds),
+        tuple(
+            (hold.job, hold.priority, hold.created, hold.needed, hold.chips.get(node.name, 0))
+            for hold in node.holds
+        ),
         slices,
     )
 

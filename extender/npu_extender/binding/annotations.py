@@ -4,13 +4,18 @@ import orjson
 
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.decode import annotations as keys
+from npu_cluster.decode.device_infos import DeviceInfo, read_device_infos
 from npu_cluster.decode.machines import Machine
-from npu_core.masks import chip_names, ids_of
+from npu_core.masks import ids_of
+from npu_core.nodes import Node
+from npu_core.placement.hardware.profiles import ANY_NPU
+from npu_core.plans import Placement
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Pod
 from npu_extender.binding.assumptions import Slot
 
 CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
+NPU_CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-npu-configuration"
 
 
 def binding_annotations(
@@ -27,38 +32,61 @@ def binding_annotations(
         annotations[keys.GANG_BIND] = batch
     if not resource:
         return annotations
-    node = mirror.nodes()[placement.node]
+    node, machine = mirror.nodes()[placement.node], mirror.inventory.machines[placement.node]
+    request, rank = slot.claim.request, placement.member.rank
+    annotations |= chip_annotations(placement, pod, node, machine)
     annotations |= {
-        resource: keys.write_chips(resource, placement.chips, placement.template),
         keys.PREDICATE_TIME: str(stamp),
         keys.KIND: placement.kind,
-        "distributed-job": "true" if slot.claim.request.npu_pods > 1 else "false",
+        "distributed-job": "true" if request.npu_pods > 1 else "false",
     }
-    if placement.member.rank >= 0:
-        annotations[keys.RANK] = str(placement.member.rank)
+    if rank >= 0:
+        annotations[keys.RANK] = str(rank)
     if placement.block >= 0:
         annotations[keys.BLOCK] = annotations["super-pod-rank"] = str(placement.block)
         annotations["super-pod-id"] = str(node.super_pod)
-    if placement.chips == node.chips and resource != DYNAMIC_VNPU:
-        machine = mirror.inventory.machines[node.name]
-        # `AscendReal` without the configuration would block the rank table for good.
-        if configuration := _configuration(pod, machine, placement.chips, node.super_pod):
-            annotations |= {keys.REAL: annotations[resource], CONFIGURATION: configuration}
+    if (state := mirror.states.by_job.get(request.job)) and state.in_place(rank, node.name):
+        annotations["reschedule-in-place"] = "true"
     return annotations
 
 
-def _configuration(pod: Pod, machine: Machine, chips: int, super_pod: int) -> str:
-    try:
-        infos = orjson.loads(machine.device_infos)
-        devices = [
-            {
-                "device_id": str(chip),
-                "device_ip": infos[name]["IP"],
-                "super_device_id": str(infos[name].get("SuperDeviceID", 0)),
-            }
-            for chip, name in zip(ids_of(chips), chip_names(machine.resource, chips), strict=True)
-        ]
-    except (ValueError, LookupError, TypeError):
-        return ""  # the device plugin will write both
-    server = {"pod_name": pod.name, "server_id": machine.address, "super_pod_id": super_pod}
-    return orjson.dumps(server | {"devices": devices}).decode()
+def chip_annotations(
+    placement: Placement, pod: Pod, node: Node, machine: Machine
+) -> dict[str, str]:
+    """What the device plugin mounts, and what Ascend Operator builds the rank table from."""
+    resource, chips = pod.shape.resource, placement.chips
+    physical = keys.write_chips(resource, chips, placement.template)
+    annotations = {resource: physical}
+    if machine.logical_ids:
+        annotations[resource] = ",".join(f"npu-{chip}" for chip in machine.logical(chips))
+    # The device plugin writes the rest itself, except for a pod that takes the whole node.
+    # Where chips have two ids we always do, so that no reader mistakes one for the other.
+    whole_node = chips == node.chips
+    cut = resource == DYNAMIC_VNPU or node.soft_shared
+    if cut or not (whole_node or machine.logical_ids):
+        return annotations
+    infos = read_device_infos(machine.device_infos)
+    if not infos.keys() >= set(ids_of(chips)):
+        return annotations  # an older plugin, which publishes none and annotates every pod
+    configuration = {
+        "pod_name": pod.name,
+        # Older releases read the address here. Pods that share a node need distinct ids.
+        "server_id": machine.address if whole_node else pod.uid,
+        "server_ip": machine.address,
+        "host_ip": machine.address,
+        "super_pod_id": node.super_pod,
+        "rack_id": node.rack,
+        "server_index": machine.server_index,
+        "devices": [_device(chip, infos[chip]) for chip in ids_of(chips)],
+    }
+    key = NPU_CONFIGURATION if resource == ANY_NPU else CONFIGURATION
+    return annotations | {keys.REAL: physical, key: orjson.dumps(configuration).decode()}
+
+
+def _device(chip: int, info: DeviceInfo) -> dict[str, object]:
+    return {
+        "device_id": str(chip),
+        "device_ip": info.address,
+        "super_device_id": str(info.super_device_id),
+        **({"levelList": info.levels} if info.levels else {}),
+    }

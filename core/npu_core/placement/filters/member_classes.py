@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from npu_core.nodes import Node
+from npu_core.nodes import Hold, Node
 from npu_core.options import quoted
 from npu_core.placement.filters.affinity import Repulsion, domain, fellows
 from npu_core.placement.filters.kubernetes import lack_of_room, mismatch, taint_rejection
@@ -25,11 +25,19 @@ NO_NETWORK_LIST = NodeRejection("network", "the device plugin does not report NP
 NO_NETWORK = NodeRejection("network", "a distributed job cannot use its network-unhealthy NPUs")
 
 
+def barring_holds(request: Request, node: Node) -> list[Hold]:
+    return [
+        hold
+        for hold in node.holds
+        if request.ends > hold.needed and hold.bars(request.job, request.priority, request.created)
+    ]
+
+
 def held_from(request: Request, node: Node) -> int:
+    """The node's chips that are kept for others."""
     held = 0
-    for hold in node.holds:
-        if hold.bars(request.job, request.priority, request.created):
-            held |= hold.chips.get(node.name, 0)
+    for hold in barring_holds(request, node):
+        held |= hold.chips.get(node.name, 0)
     return held
 
 

@@ -24,7 +24,8 @@ def npusched(*arguments: str) -> str:
 
 
 def generated() -> dict[str, str]:
-    policy = template(POLICY_API, "--show-only=templates/admission-policy.yaml")
+    policies = ("admission-policy", "account-policies")
+    policy = template(POLICY_API, *(f"--show-only=templates/{name}.yaml" for name in policies))
     snippet = npusched("scheduler-config", "--snippet", "--extender-url=http://127.0.0.1:8888")
     return {
         "npusched.yaml": HEADER + _tidy(template("--set=createNamespaces=false")),

@@ -1,6 +1,7 @@
 """Who may call the extender, how much they may send, and what a tenant cannot take."""
 
 import json
+import re
 import ssl
 import subprocess
 import time
@@ -19,6 +20,7 @@ from npu_sandbox.product import NPUSCHED
 
 NPU = "huawei.com/Ascend910"
 REAL = "huawei.com/AscendReal"
+ACCOUNTS = "system:serviceaccount:npusched:npusched"
 GROUP = "scheduling.k8s.io/group-name"
 
 
@@ -85,6 +87,59 @@ def release(bare_cluster, tmp_path):
     installed.uninstall()
 
 
+def admitted(cluster, user, method, path, body):
+    """Whether the chart's policies let a write pass. Any other refusal is an error."""
+    endpoint = cluster.api.endpoint
+    api = Client(replace(endpoint, headers=endpoint.headers | {"Impersonate-User": user}))
+    try:
+        return bool(api.request(method, path, body, dryRun="All"))
+    except ApiError as error:
+        if not re.search("only the scheduler and the device plugin|npusched may", str(error)):
+            raise
+        return False
+
+
+def test_our_own_accounts_write_only_what_they_need(bare_cluster, release):
+    cluster = bare_cluster
+    scheduler, operator = (f"{ACCOUNTS}-{name}" for name in ("scheduler", "operator"))
+    node = path_of("v1", "Node", name=cluster.add_nodes(1)[0])
+    pod, service = cluster.path(cluster.pod("web", 0)), cluster.deployment("api", 0, 0)
+
+    def patches(user, path, patch):
+        return admitted(cluster, user, "PATCH", path, patch)
+
+    def writes(user, namespace, name, method="POST"):
+        path = path_of("v1", "ConfigMap", namespace) + (f"/{name}" if method == "PUT" else "")
+        return admitted(cluster, user, method, path, {"metadata": {"name": name}})
+
+    spec = cluster.api.get(pod)["spec"]
+    spec["containers"][0]["image"] = "other"
+    image = {"spec": {"containers": spec["containers"]}}
+    template = {"spec": {"template": {"spec": {"serviceAccountName": "other"}}}}
+    taint = {"key": "a", "effect": "NoExecute"}
+    denied = [
+        lambda: patches(scheduler, pod, image),
+        lambda: patches(operator, pod, image),
+        lambda: patches(operator, cluster.path(service), template),
+        lambda: patches(operator, node, {"metadata": {"labels": {"zone": "b"}}}),
+        lambda: patches(operator, node, {"metadata": {"labels": {"kubernetes.io/hostname": None}}}),
+        lambda: patches(operator, node, {"spec": {"taints": [taint]}}),
+        lambda: writes(operator, "kube-system", "coredns"),
+        lambda: writes(operator, cluster.namespace, "job-reschedule-reason"),
+        lambda: writes(operator, "npusched", "npusched-config", "PUT"),
+        lambda: writes(scheduler, "npusched", "job-1"),
+    ]
+    cluster.wait(lambda: not any(write() for write in denied), "every such write to be denied")
+
+    assert patches(scheduler, pod, {"metadata": {"annotations": {"npusched.io/wake": "1"}}})
+    assert patches(operator, pod, {"metadata": {"labels": {"version": "9"}, "finalizers": None}})
+    assert patches(operator, cluster.path(service), {"spec": {"replicas": 1}})
+    assert patches(operator, node, {"metadata": {"labels": {"npusched.io/pressure-memory": "a"}}})
+    assert patches(operator, node, {"spec": {"unschedulable": True}})
+    assert writes(operator, cluster.namespace, "reset-config-train")
+    assert writes(operator, "npusched", "job-1")
+
+
 def test_the_admission_policy_guards_only_chip_annotations(bare_cluster, release):
     cluster = bare_cluster
     [node] = cluster.add_nodes(1)
@@ -95,14 +150,7 @@ def test_the_admission_policy_guards_only_chip_annotations(bare_cluster, release
         cluster.tool("kubectl", "-n", cluster.namespace, "create", *words)
 
     def allowed(user, method, path, body):
-        endpoint = cluster.api.endpoint
-        api = Client(replace(endpoint, headers=endpoint.headers | {"Impersonate-User": user}))
-        try:
-            return bool(api.request(method, path, body, dryRun="All"))
-        except ApiError as error:
-            if "only the scheduler and the device plugin" not in str(error):
-                raise
-            return False
+        return admitted(cluster, user, method, path, body)
 
     def creates(user, notes, chips=1, **pod):
         meta = {"name": "new", "annotations": notes}
@@ -128,6 +176,8 @@ def test_the_admission_policy_guards_only_chip_annotations(bare_cluster, release
     assert not edits("system:serviceaccount:npusched:npusched-operator", chip)
     assert not creates("tenant", chip, spec=pinned)
     assert not creates("tenant", chip, scheduler="default-scheduler")
+    first = {"name": "first", "image": "none", "resources": {"limits": {NPU: 1}}}
+    assert not creates("tenant", chip, 0, scheduler="other", spec={"initContainers": [first]})
     assert not creates(f"{system}job-controller", chip, spec=pinned)
 
     assert edits("tenant", {"note": "mine"})

@@ -129,6 +129,22 @@ def test_the_policy_needs_its_api_and_can_be_turned_off(chart):
     assert policy not in chart({"admissionPolicy": {"enabled": False}}, render.POLICY_API)
 
 
+def test_queues_are_created_only_where_their_kind_exists(chart):
+    api = "--api-versions=scheduling.volcano.sh/v1beta1/Queue"
+    assert {("Queue", "default"), ("Queue", "root")} <= set(chart({}, api))
+    assert ("Queue", "default") not in chart() | chart({"createQueues": False}, api)
+
+
+def test_the_network_policy_opens_only_the_ports_of_probes_and_metrics(chart):
+    peers = [{"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}]
+    objects = chart({"networkPolicy": {"from": peers}})
+    policy = objects["NetworkPolicy", "npusched-daemons"]["spec"]
+    [rule] = policy["ingress"]
+    declared = {port["containerPort"] for c in containers(objects).values() for port in c["ports"]}
+    assert {each["port"] for each in rule["ports"]} == declared
+    assert (rule["from"], policy["policyTypes"]) == (peers, ["Ingress"])
+
+
 def test_a_release_may_live_in_huaweis_namespace():
     objects = [o for o in yaml.safe_load_all(render.template("--namespace=mindx-dl")) if o]
     keys = [(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]) for o in objects]

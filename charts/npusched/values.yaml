@@ -21,6 +21,10 @@ logLevel: info
 # Create volcano-system and mindx-dl if they are missing. They are never deleted.
 createNamespaces: true
 
+# Create Volcano's Queues `default` and `root` if their CRD is installed and they are missing.
+# They are never deleted.
+createQueues: true
+
 scheduler:
   replicas: 2
   image:
@@ -61,13 +65,20 @@ podSecurityContext:
 podDisruptionBudget:
   enabled: true
 
-# Keeps tenants from writing chip annotations. Skipped before Kubernetes 1.30, which lacks the API.
+# Keeps tenants from writing chip annotations, and our own accounts to what they need to write.
+# Skipped before Kubernetes 1.30, which lacks the API.
 admissionPolicy:
   enabled: true
   # Trusted besides our scheduler, kube-system's accounts and cluster administrators.
   # Add the device plugin's account if it runs outside kube-system.
   trustedUsers:
     - system:serviceaccount:volcano-system:volcano-scheduler
+
+# Closes every port of our pods but those of the probes and metrics.
+networkPolicy:
+  enabled: true
+  from: []  # who may read metrics, as NetworkPolicy peers; empty: anyone
+  egress: []  # NetworkPolicy rules for the API server, DNS and Prometheus; empty: anywhere
 
 monitoring:
   labels: {}  # by which your Prometheus selects the next two

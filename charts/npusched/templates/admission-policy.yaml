@@ -38,8 +38,9 @@ spec:
       expression: >-
         (has(object.spec.nodeName) && object.spec.nodeName != '') ||
         (!(object.spec.schedulerName in {{ toJson .Values.schedulerNames }}) &&
-        object.spec.containers.exists(c, has(c.resources) && has(dyn(c.resources).limits) &&
-        dyn(c.resources).limits.exists(name, name.startsWith('huawei.com/'))))
+        [object.spec.containers, has(object.spec.initContainers) ? object.spec.initContainers : []]
+        .exists(list, list.exists(c, has(c.resources) && has(dyn(c.resources).limits) &&
+        dyn(c.resources).limits.exists(name, name.startsWith('huawei.com/')))))
     # kube-system's workload controllers create pods from tenants' templates.
     - name: forTenant
       expression: >-

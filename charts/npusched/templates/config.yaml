@@ -30,7 +30,9 @@ data:
     profiles:
       {{- range .Values.schedulerNames }}
       - schedulerName: {{ quote . }}
-        plugins: {postFilter: {disabled: [{name: "*"}]}}
+        plugins:
+          filter: {disabled: [{name: NodeResourcesFit}], enabled: [{name: NodeResourcesFit}]}
+          postFilter: {disabled: [{name: DefaultPreemption}]}
       {{- end }}
     extenders:
       - urlPrefix: http://127.0.0.1:8888

@@ -32,6 +32,7 @@ MODES = {
     "310p-duo-whole": Options(duo=True, duo_distributed=True),
 }
 DUO = {"infer-card-type": "card-300i-duo"}
+ANY = "huawei.com/npu"
 P310 = "huawei.com/Ascend310P"
 
 
@@ -69,8 +70,26 @@ MESH = Options(schedule_policy="chip4-node8")
 CHOICES = {
     "keeps a whole ring": (job(2), node("n", [0, 1, 2, 3, 5, 6, 7]), (5, 6)),
     "a lone pod takes unlinked chips": (job(1), node("n", network_unhealthy=1 << 6), (6,)),
-    "a mesh holds up to four": (job(3, options=MESH), node("n", [0, 1, 4, 5, 6]), (4, 5, 6)),
-    "five go anywhere": (job(5, options=MESH), node("n", [0, 1, 4, 5, 6]), (0, 1, 4, 5, 6)),
+    "a mesh holds up to four": (
+        job(shape(3, ANY), options=MESH),
+        node("n", [0, 1, 4, 5, 6], resource=ANY),
+        (4, 5, 6),
+    ),
+    "five go anywhere": (
+        job(shape(5, ANY), options=MESH),
+        node("n", [0, 1, 4, 5, 6], resource=ANY),
+        (0, 1, 4, 5, 6),
+    ),
+    "the mesh policy also names the 910 module": (
+        job(2, options=MESH),
+        node("n", kind="module"),
+        (0, 1),
+    ),
+    "a policy's alias": (
+        job(2, options=Options(schedule_policy="module-a3-16")),
+        node("n", range(1, 16), 16),
+        (2, 3),
+    ),
     "no kind named, so the node's applies": (job(3), node("n", kind="module-910b-8"), (0, 1, 2)),
     "a policy on an unlabelled node": (
         job(3, options=Options(schedule_policy="chip8-node8")),
@@ -148,6 +167,30 @@ SLICES = {
 @pytest.mark.parametrize(("pods", "want"), SLICES.values(), ids=list(SLICES))
 def test_dynamic_slices(pods, want):
     assert [(p.chips, p.template) for p in planned(job(*pods), cluster(cuttable()))] == want
+
+
+NAME = "node.kubernetes.io/npu.chip.name"
+TEMPLATES = {
+    "910B4": ({NAME: "910B4"}, 5, "vir05_1c_8g"),
+    "910B4-1": ({NAME: "910B4-1"}, 5, "vir05_1c_16g"),
+    "910B2C": ({NAME: "910B2C"}, 3, "vir03_1c_8g"),
+    "A3 with 20 cores": ({NAME: "Ascend910", "servertype": "Ascend910A3-20"}, 10, "vir10_3c_32g"),
+    "A3 with 24 cores": ({"servertype": "Ascend910A3-24"}, 6, "vir06_1c_16g"),
+}
+
+
+@pytest.mark.parametrize(("labels", "count", "want"), TEMPLATES.values(), ids=list(TEMPLATES))
+def test_templates_follow_the_exact_chip(labels, count, want):
+    nodes = cluster(node("n", resource=DYNAMIC_VNPU, labels=labels))
+    assert planned(job(cores(count)), nodes)[0].template == want
+
+
+@pytest.mark.parametrize("pod", [cores(3), cores(6, vnpu_level="high"), cores(6, vnpu_dvpp="yes")])
+def test_a3_slices_have_two_sizes_and_no_variants(pod):
+    nodes = cluster(node("n", resource=DYNAMIC_VNPU, labels={"servertype": "Ascend910A3-24"}))
+    refusal = refused(job(pod), nodes)
+    assert refusal.permanent
+    assert "6 or 12 cores, or a multiple of 24, with vnpu-level low" in refusal.reason
 
 
 def test_a_slice_size_without_a_template_is_permanent():

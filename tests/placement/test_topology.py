@@ -58,6 +58,12 @@ def test_blocks_wait_for_room_within_super_pods():
     assert refused(blocks(4, 4), super_pods(4), Policy(super_pod_size=3)).permanent
 
 
+def test_a_super_pod_policy_without_sp_block_is_one_block():
+    request = job(16, 16, options=Options(schedule_policy="chip2-node16-sp"))
+    assert refused(request, super_pods(1, 1)).code == "super-pod"
+    assert [(p.node[:2], p.block) for p in planned(request, super_pods(1, 2))] == [("s1", 0)] * 2
+
+
 def test_shuffled_ranks_form_consecutive_blocks():
     request = blocks(12, 4)
     request = replace(request, members=tuple(random.Random(1).sample(request.members, 12)))

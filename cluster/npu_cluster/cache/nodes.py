@@ -19,7 +19,17 @@ from npu_cluster.kube.nesting import TOO_DEEP
 from npu_cluster.kube.watch import NewWatch, Watch
 from npu_core.health import Barred, Devices, Health
 from npu_core.masks import mask_of
-from npu_core.nodes import DRAIN_LABEL, Hold, Node, Switch, Tenant, chips_of, occupy
+from npu_core.nodes import (
+    DRAIN_LABEL,
+    SOFT_SHARE_LABEL,
+    UNITS_PER_SHARED_CHIP,
+    Hold,
+    Node,
+    Switch,
+    Tenant,
+    chips_of,
+    occupy,
+)
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Pod
 
@@ -326,6 +336,8 @@ def _inventory(machine: Machine, devices: Devices, used: int) -> int:
         return 0
     chips = machine.chips | devices.free | devices.unhealthy | devices.recovering | used
     # Chips that unknown processes use are in no list, so the capacity says how many there are.
-    while machine.resource != DYNAMIC_VNPU and chips.bit_count() < min(machine.capacity, 1024):
+    units = UNITS_PER_SHARED_CHIP if machine.labels.get(SOFT_SHARE_LABEL) == "true" else 1
+    count = 0 if machine.resource == DYNAMIC_VNPU else min(machine.capacity // units, 1024)
+    while chips.bit_count() < count:
         chips |= chips + 1
     return chips

@@ -9,7 +9,6 @@ from npu_cluster.decode.objects import amount, conditions, dig, seconds
 from npu_cluster.kube.api import Json
 from npu_cluster.kube.nesting import is_too_deep
 from npu_core.masks import ids_of, mask_of
-from npu_core.nodes import SOFT_SHARE_LABEL, UNITS_PER_SHARED_CHIP
 from npu_core.placement.filters.kubernetes import CORDON
 from npu_core.placement.hardware.profiles import ANY_NPU
 from npu_core.placement.hardware.vnpu import CHIP_NAME
@@ -24,7 +23,7 @@ class Machine:
     taints: tuple[Taint, ...]
     allocatable: Mapping[str, int]
     resource: str  # the NPU resource it advertises, if any
-    capacity: int  # in chips, or AI cores for dynamic vNPUs
+    capacity: int  # in units of the resource, which are not always chips
     device_infos: str  # the annotation baseDeviceInfos, if present
     chips: int  # those that it lists
     advertises: bool  # whole chips or static vNPUs
@@ -73,7 +72,6 @@ def read_machine(item: Json, npu_resources: Set[str]) -> Machine:
     two_ids = resource == ANY_NPU and (
         logical_ids or labels.get(CHIP_NAME, "").startswith("Ascend950")
     )
-    units = UNITS_PER_SHARED_CHIP if labels.get(SOFT_SHARE_LABEL) == "true" else 1
     return Machine(
         name=meta["name"],
         address=next(addresses, ""),
@@ -81,7 +79,7 @@ def read_machine(item: Json, npu_resources: Set[str]) -> Machine:
         taints=tuple(dict.fromkeys(taints)),
         allocatable=allocatable,
         resource=resource,
-        capacity=capacity.get(resource, 0) // units,
+        capacity=capacity.get(resource, 0),
         device_infos=device_infos,
         chips=mask_of(infos),
         advertises=bool(resource)

@@ -141,7 +141,7 @@ def suitable_nodes(request: Request, nodes: Mapping[str, Node], policy: Policy) 
         for node in nodes.values():
             if node.resource != shape.resource or mismatch(shape, node):
                 continue
-            kind = kind_on(build_of(node), named, bool(request.options.sp_block), policy.kinds)
+            kind = kind_on(build_of(node), named, policy.kinds)
             if shape.resource == DYNAMIC_VNPU or (
                 not isinstance(kind, NodeRejection)
                 and shape.count in kind.valid_sizes(request.npu_pods > 1)

@@ -6,13 +6,13 @@ from npu_core.nodes import Hold, Node
 from npu_core.options import quoted
 from npu_core.placement.filters.affinity import Repulsion, domain, fellows
 from npu_core.placement.filters.kubernetes import lack_of_room, mismatch, taint_rejection
-from npu_core.placement.filters.validity import block_nodes
 from npu_core.placement.filters.verdicts import Fit, NodeRejection, counted
 from npu_core.placement.hardware import vnpu
 from npu_core.placement.hardware.chips import choose_chips, shortage, whole_groups
 from npu_core.placement.hardware.profiles import HardwareProfile
 from npu_core.placement.hardware.selection import Build, build_of, kind_on, named_kind
 from npu_core.placement.policy import Policy
+from npu_core.placement.topology.runs import block_pods
 from npu_core.plans import Member, Request
 from npu_core.shapes import DYNAMIC_VNPU
 
@@ -58,8 +58,8 @@ class MemberClass:
         named = named_kind(request.options, shape, policy.kinds) if whole_chips else None
         self.named = named if isinstance(named, HardwareProfile) else None
         self.block_nodes = 0  # nodes in a logical super-pod, if the job has them
-        if self.named and self.named.super_pod and request.options.sp_block:
-            self.block_nodes = block_nodes(request.options.sp_block, self.named)
+        if self.named and self.named.super_pod:
+            self.block_nodes = block_pods(request.options, self.named, request.npu_pods)
 
     def screen(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -121,7 +121,7 @@ class MemberClass:
         self, build: Build, chips: int, free: int, unlinked: int | None, shunned: bool, held: int
     ) -> Fit | NodeRejection:
         request, count, reserved = self._request, self.shape.count, self._policy.reserved_npus
-        kind = kind_on(build, self.named, bool(request.options.sp_block), self._policy.kinds)
+        kind = kind_on(build, self.named, self._policy.kinds)
         if isinstance(kind, NodeRejection):
             return kind
         distributed = request.npu_pods > 1

@@ -33,13 +33,13 @@ def _invalid_shape(
         return Refusal("invalid-size", "A pod that names an NPU resource must ask for one.", True)
     meant = (n for n in nodes.values() if n.resource == shape.resource and not mismatch(shape, n))
     if shape.resource == DYNAMIC_VNPU:
-        return _invalid_cores(shape.count, meant)
+        return _invalid_cores(shape, meant)
     named = named_kind(request.options, shape, policy.kinds)
     if isinstance(named, Refusal):
         return named
     kinds = [named] if named else _kinds_present(shape, meant, policy)
     refusal = _invalid_size(request, shape.count, kinds, policy.reserved_npus)
-    if refusal is None and named and named.super_pod and request.options.sp_block:
+    if refusal is None and named and named.super_pod:
         problem = _invalid_block(request, shape.count, named, policy.super_pod_size)
         return Refusal("invalid-sp-block", problem, True) if problem else None
     return refusal
@@ -87,7 +87,8 @@ def _invalid_size(
 
 
 def _invalid_block(request: Request, count: int, kind: HardwareProfile, most_nodes: int) -> str:
-    block, pods = request.options.sp_block, request.npu_pods
+    pods = request.npu_pods
+    block = request.options.sp_block or pods * count
     if pods <= 1:
         fix = f"sp-block is {block}, but for a single pod it must equal the request, {count}."
         return "" if block == count else fix
@@ -103,14 +104,15 @@ def _invalid_block(request: Request, count: int, kind: HardwareProfile, most_nod
     return f"sp-block {block} {problem}. Use {spelled(valid)}."
 
 
-def _invalid_cores(cores: int, nodes: Iterable[Node]) -> Refusal | None:
+def _invalid_cores(shape: Shape, nodes: Iterable[Node]) -> Refusal | None:
     sizes: set[str] = set()
     for node in nodes:
         if model := vnpu.model_of(node.labels):
-            if model.allows(cores):
+            if model.allows(shape):
                 return None
             sizes.add(model.sizes)
     if not sizes:
         return None
-    reason = f"A pod asks for {cores} AI cores, but a vNPU here has {'; or '.join(sorted(sizes))}."
+    valid = "; or ".join(sorted(sizes))
+    reason = f"A pod asks for {shape.count} AI cores, but a vNPU here has {valid}."
     return Refusal("invalid-size", reason, True)

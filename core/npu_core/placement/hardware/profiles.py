@@ -39,6 +39,10 @@ class HardwareProfile:
     needs_network: bool = False  # distributed jobs cannot use network-unhealthy chips
     one_pod_per_node: bool = False  # of a distributed job
     minds_sub_health: bool = True
+    policy_alias: str = ""
+    rack_nodes: int = 0  # nodes in a rack, where `ra-block` applies
+    multilevel: bool = False  # the job's levels apply, and a pod takes all of a node's usable chips
+    soft_share: bool = False  # a pod takes a percentage of one chip
 
     def valid_sizes(self, distributed: bool) -> tuple[int, ...]:
         if distributed and self.distributed_sizes is not None:
@@ -71,6 +75,7 @@ BUILT_IN = (
         layout="ring",
         group_size=4,
         accelerator_type="module",
+        schedule_policy="chip4-node8",
         unlabelled=True,
     ),
     replace(
@@ -127,6 +132,7 @@ BUILT_IN = (
         distributed_sizes=_pairs(16),
         accelerator_type="module-a3-16",
         schedule_policy="chip2-node16",
+        policy_alias="module-a3-16",
     ),
     replace(_A3_X8, name="a3-x8", distributed_sizes=_pairs(8), schedule_policy="chip2-node8"),
     replace(
@@ -137,10 +143,10 @@ BUILT_IN = (
     ),
     replace(_ATLAS_X8, name="350-x8", schedule_policy="chip1-node8"),
     replace(_ATLAS_X16, name="350-x16", schedule_policy="chip1-node16"),
+    replace(_ATLAS_X8, name="850-x8", schedule_policy="chip8-node8"),
     replace(
         _ATLAS_X8,
         name="850-super-pod",
-        sizes=(1, 2, 4, 8),
         distributed_sizes=(8,),
         schedule_policy="chip8-node8-sp",
         super_pod=True,
@@ -151,6 +157,7 @@ BUILT_IN = (
         distributed_sizes=(8,),
         schedule_policy="chip8-node8-ra64-sp",
         super_pod=True,
+        rack_nodes=8,
     ),
     replace(_310, name="310-card", sizes=up_to(4), layout="ring", mode="card"),
     replace(_310, name="310-chip", unlabelled=True),

@@ -31,7 +31,8 @@ def build_of(node: Node) -> Build:
         node.resource,
         labels.get(ACCELERATOR_TYPE, ""),
         labels.get(CARD_TYPE, ""),
-        node.chips.bit_length(),
+        # Ids in an Atlas 950 rack run to 63. Elsewhere they start at 0, but may have gaps.
+        node.chips.bit_count() if node.resource == ANY_NPU else node.chips.bit_length(),
         node.super_pod >= 0,
     )
 
@@ -41,7 +42,7 @@ def named_kind(
 ) -> HardwareProfile | Refusal | None:
     """The kind that the job asks for, or None if it leaves that to each node."""
     if options.schedule_policy:
-        by_policy = {k.schedule_policy: k for k in reversed(tuple(kinds)) if k.schedule_policy}
+        by_policy = _by_policy(shape.resource, tuple(kinds))
         return _pick("huawei.com/schedule_policy", options.schedule_policy, by_policy)
     kinds = [kind for kind in kinds if kind.resource == shape.resource]
     by_type = {k.accelerator_type: k for k in reversed(kinds) if k.accelerator_type}
@@ -57,6 +58,16 @@ def named_kind(
     duo = "duo-whole" if options.duo_distributed else f"duo-{options.strategy_310}"
     modes = (duo, options.strategy_310) if options.duo else (options.strategy_310,)
     return next((kind for mode in modes for kind in kinds if kind.mode == mode), None)
+
+
+@lru_cache(maxsize=64)
+def _by_policy(resource: str, kinds: tuple[HardwareProfile, ...]) -> dict[str, HardwareProfile]:
+    """One name can cover two products, and then the resource tells them apart."""
+    found: dict[str, HardwareProfile] = {}
+    for kind in sorted(kinds, key=lambda kind: kind.resource != resource):
+        for name in filter(None, (kind.schedule_policy, kind.policy_alias)):
+            found.setdefault(name, kind)
+    return found
 
 
 def _pick(key: str, value: str, known: dict[str, HardwareProfile]) -> HardwareProfile | Refusal:
@@ -87,9 +98,8 @@ def own_kind(build: Build, kinds: tuple[HardwareProfile, ...]) -> HardwareProfil
 
 @lru_cache(maxsize=1024)
 def kind_on(
-    build: Build, named: HardwareProfile | None, blocks: bool, kinds: tuple[HardwareProfile, ...]
+    build: Build, named: HardwareProfile | None, kinds: tuple[HardwareProfile, ...]
 ) -> HardwareProfile | NodeRejection:
-    """`blocks` is whether the job has an sp-block."""
     own = own_kind(build, kinds)
     if named is None:
         label = quoted(build.accelerator_type)
@@ -98,12 +108,11 @@ def kind_on(
         )
     if named.card_type not in ("", build.card_type):
         return NodeRejection("kind", f"node lacks label {CARD_TYPE}={named.card_type}")
-    in_blocks = blocks and named.super_pod
-    if in_blocks and not build.in_super_pod:
+    if named.super_pod and not build.in_super_pod:
         return NodeRejection("kind", "node is in no super-pod")
     if named.mode or own is named:
         return named
-    if own and build.accelerator_type and not in_blocks and _wiring(own) != _wiring(named):
+    if own and build.accelerator_type and not named.super_pod and _wiring(own) != _wiring(named):
         return NodeRejection("kind", f"node is {own.name}, the job asks for {named.name}")
     too_small = named.group_size and build.width <= named.chips // 2
     if build.width > named.chips or too_small:

@@ -29,14 +29,19 @@ class Model:
     cpus: int
     templates: tuple[Template, ...]
     group_cores: int = 0  # slices are cut along groups of this many cores
+    plain_only: bool = False  # `vnpu-level` must be low, and `vnpu-dvpp` null
 
-    def allows(self, cores: int) -> bool:
+    def allows(self, shape: Shape) -> bool:
+        if self.plain_only and (shape.vnpu_level, shape.vnpu_dvpp) != ("low", "null"):
+            return False
+        cores = shape.count
         return cores % self.cores == 0 or any(cores == each.cores for each in self.templates)
 
     @property
     def sizes(self) -> str:
         slices = spelled([template.cores for template in self.templates])
-        return f"{slices} cores, or a multiple of {self.cores}"
+        labels = ", with vnpu-level low and vnpu-dvpp null" if self.plain_only else ""
+        return f"{slices} cores, or a multiple of {self.cores}{labels}"
 
 
 _B1 = (
@@ -44,6 +49,8 @@ _B1 = (
     Template("vir06_1c_16g", 6, 1),
     Template("vir12_3c_32g", 12, 3),
 )
+_B3 = (Template("vir05_1c_16g", 5, 1), Template("vir10_3c_32g", 10, 3))
+# By the node's chip name or, failing that, its `servertype`.
 MODELS = {
     "310P": Model(
         8,
@@ -61,7 +68,8 @@ MODELS = {
     ),
     "910B1": Model(25, 6, _B1),
     "910B2": Model(24, 6, _B1),
-    "910B3": Model(20, 6, (Template("vir05_1c_16g", 5, 1), Template("vir10_3c_32g", 10, 3))),
+    "910B2C": Model(24, 6, _B1),
+    "910B3": Model(20, 6, _B3),
     "910B4": Model(
         20,
         6,
@@ -72,18 +80,20 @@ MODELS = {
             Template("vir10_3c_16g_nm", 10, 3, "no"),
         ),
     ),
+    "910B4-1": Model(20, 6, _B3, plain_only=True),
+    "Ascend910B-25": Model(25, 6, _B1),
+    "Ascend910B-24": Model(24, 6, _B1),
+    "Ascend910A3-20": Model(20, 6, _B3, plain_only=True),
+    "Ascend910A3-24": Model(24, 6, _B1[1:], plain_only=True),
 }
 
 
 def model_of(labels: Mapping[str, str]) -> Model | None:
     """910B3 and 910B4 have the same `servertype`, so only the chip's name tells them apart."""
-    for text in (labels.get(CHIP_NAME, ""), labels.get(SERVER_TYPE, "")):
-        for name, model in MODELS.items():
-            if name in text:
-                return model
-    return {"Ascend910B-25": MODELS["910B1"], "Ascend910B-24": MODELS["910B2"]}.get(
-        labels.get(SERVER_TYPE, "")
-    )
+    chip, server = labels.get(CHIP_NAME, "").removeprefix("Ascend"), labels.get(SERVER_TYPE, "")
+    if chip.startswith("310P") or server.startswith("Ascend310P"):
+        return MODELS["310P"]
+    return MODELS.get(chip) or MODELS.get(server)
 
 
 def fit_cores(shape: Shape, node: Node, held: int, reserved: int) -> Fit | NodeRejection:
@@ -92,7 +102,7 @@ def fit_cores(shape: Shape, node: Node, held: int, reserved: int) -> Fit | NodeR
         return NodeRejection(
             "kind", f"labels {SERVER_TYPE} and {CHIP_NAME} name no chip that can be cut"
         )
-    if not model.allows(shape.count):
+    if not model.allows(shape):
         return NodeRejection("size", f"its chips are cut into {model.sizes}")
     untouched = ids_of(node.free & ~held)[: -reserved or None]
     used = shape.count + sum(t.shape.count for t in node.tenants if t.chips)

@@ -174,6 +174,10 @@ class Cluster:
         """End a running pod: Failed, or Succeeded with exit code 0."""
         self.nodes.finish_pod(self.namespace, pod_name, exit_code)
 
+    def crash(self, pod_name, exit_code=1):
+        """End a pod's containers. Under `OnFailure` or `Always` they restart in place."""
+        self.nodes.crash_pod(self.namespace, pod_name, exit_code)
+
     # Reading
 
     def pods(self, name=""):

@@ -56,7 +56,12 @@ class AgentControl:
         self._call("heal", node=node, kind=kind, chips=chips)
 
     def finish_pod(self, namespace: str, name: str, exit_code: int) -> None:
+        """End a pod, whatever its restart policy."""
         self._call("finish", namespace=namespace, name=name, exit_code=exit_code)
+
+    def crash_pod(self, namespace: str, name: str, exit_code: int = 1) -> None:
+        """End a pod's containers. Its restart policy decides whether they start again."""
+        self._call("crash", namespace=namespace, name=name, exit_code=exit_code)
 
     def pause(self, node: str) -> None:
         """Stop writing the node's ConfigMaps, so that a test can write its own."""

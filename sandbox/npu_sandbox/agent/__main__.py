@@ -15,7 +15,7 @@ from npu_sandbox.agent.publisher import Publisher
 from npu_sandbox.aioclient import AsyncClient
 from npu_sandbox.errors import SandboxError
 
-_VERBS = "add|remove|reset|fault|heal|finish|pause|load|clusterd"
+_VERBS = "add|remove|reset|fault|heal|finish|crash|pause|load|clusterd"
 
 
 def _application(commands: Commands, nodes: dict[str, Node]) -> web.Application:

@@ -104,6 +104,13 @@ def plugin_annotations(node: Node, pod: Pod) -> dict[str, str]:
             | ({"super_device_id": str(node.super_device_id(chip))} if hardware.super_pod else {})
             for chip in sorted(pod.holds)
         ]
-        server = {"pod_name": pod.name, "server_id": node.ip, "super_pod_id": node.super_pod}
+        server = {
+            "pod_name": pod.name,
+            "server_id": pod.uid if node.spec.newest else node.ip,
+            "server_ip": node.ip,
+            "host_ip": node.ip,
+            "super_pod_id": node.super_pod,
+            "server_index": str(node.spec.server_index if node.super_pod >= 0 else -1),
+        }
         written[CONFIGURATION] = text({**server, "devices": devices})
     return written

@@ -6,7 +6,7 @@ import time
 
 from npu_sandbox.agent.exporter import IDLE
 from npu_sandbox.agent.kubelet import Kubelet
-from npu_sandbox.agent.node import Node, NodeSpec
+from npu_sandbox.agent.node import Node, NodeSpec, Pod
 from npu_sandbox.agent.publisher import Publisher
 from npu_sandbox.client import Json
 from npu_sandbox.errors import SandboxError
@@ -75,10 +75,10 @@ class Commands:
         await self._show(targets)
 
     async def finish(self, namespace: str, name: str, exit_code: int) -> None:
-        for pod in self._kubelet.pods.values():
-            if (pod.namespace, pod.name, pod.phase) == (namespace, name, "Running"):
-                return await self._kubelet.finish(pod, exit_code)
-        raise SandboxError(f"no pod {namespace}/{name} is running on a simulated node")
+        await self._kubelet.finish(self._running_pod(namespace, name), exit_code)
+
+    async def crash(self, namespace: str, name: str, exit_code: int) -> None:
+        await self._kubelet.crash(self._running_pod(namespace, name), exit_code)
 
     async def pause(self, node: str, paused: bool) -> None:
         target = self.node(node)
@@ -102,6 +102,12 @@ class Commands:
             some = ", ".join(itertools.islice(self._nodes, 4)) or "none"
             raise SandboxError(f"no simulated node {name!r}; nodes include: {some}")
         return self._nodes[name]
+
+    def _running_pod(self, namespace: str, name: str) -> Pod:
+        for pod in self._kubelet.pods.values():
+            if (pod.namespace, pod.name, pod.phase) == (namespace, name, "Running"):
+                return pod
+        raise SandboxError(f"no pod {namespace}/{name} is running on a simulated node")
 
     async def _show(self, nodes: list[Node]) -> None:
         for node in nodes:

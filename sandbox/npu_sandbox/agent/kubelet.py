@@ -44,6 +44,7 @@ def _read(node: Node, raw: Json) -> Pod:
         containers=[(c["name"], c.get("image", "")) for c in spec["containers"]],
         requests=counts(spec.get("initContainers", [])) + regular,
         limit=sum(regular),
+        restart_policy=spec.get("restartPolicy", "Always"),
         consumed=meta.get("annotations", {}).get("predicate-time") == allocate.CONSUMED,
     )
 
@@ -99,9 +100,19 @@ class Kubelet:
     async def finish(self, pod: Pod, exit_code: int) -> None:
         phase = "Failed" if exit_code else "Succeeded"
         self._release(self._nodes[pod.node], pod, phase)
-        ended = {"exitCode": exit_code, "reason": "Error" if exit_code else "Completed"}
-        state = {"terminated": {**ended, "finishedAt": timestamp()}}
-        await self._write(pod, _status(pod, phase, state))
+        await self._write(pod, _status(pod, phase, _terminated(exit_code)))
+
+    async def crash(self, pod: Pod, exit_code: int) -> None:
+        """End the containers. If the restart policy starts them again, the pod keeps its chips."""
+        restarts = {"Always": True, "OnFailure": exit_code != 0}.get(pod.restart_policy)
+        if pod.terminating or not restarts:
+            await self.finish(pod, exit_code)
+            return
+        ended = _terminated(exit_code)
+        await self._write(pod, _status(pod, "Running", ended))
+        if not pod.finished:
+            pod.restarts, pod.last_state = pod.restarts + 1, ended
+            await self._write(pod, _status(pod, "Running", {"running": {"startedAt": timestamp()}}))
 
     def _next(self, pod: Pod, step: Coroutine[Any, Any, None]) -> None:
         if pod.task:
@@ -177,10 +188,16 @@ class Kubelet:
         await self._api.request("PATCH", f"{pod.path}/status", patch, _GONE, strategic=True)
 
 
+def _terminated(exit_code: int) -> Json:
+    reason = "Error" if exit_code else "Completed"
+    return {"terminated": {"exitCode": exit_code, "reason": reason, "finishedAt": timestamp()}}
+
+
 def _status(pod: Pod, phase: str, state: Json) -> Json:
-    running = phase == "Running"
+    running = "running" in state
     ready = {"status": str(running), "lastTransitionTime": timestamp()}
-    common = {"imageID": "", "restartCount": 0, "ready": running, "state": state}
+    common = {"imageID": "", "ready": running, "state": state}
+    common |= {"restartCount": pod.restarts, "lastState": pod.last_state}
     return {
         "phase": phase,
         "conditions": [{"type": kind, **ready} for kind in ("Ready", "ContainersReady")],

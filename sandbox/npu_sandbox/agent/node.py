@@ -48,6 +48,10 @@ class Pod:
     """NPU counts, one for each container that asks, init containers first."""
     limit: int
     """The NPU count of the regular containers."""
+    restart_policy: str = "Never"
+    restarts: int = 0
+    last_state: Json = field(default_factory=dict)
+    """How its containers ended before their latest restart."""
     phase: str = "Pending"
     consumed: bool = False
     terminating: bool = False

@@ -51,3 +51,10 @@ bench: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m bench.chaos $(ARGS)
+
+.PHONY: conformance
+
+# Needs real controllers in NPUSCHED_PEER_DIR; `make test` runs the same tests on stand-ins.
+conformance: $(READY)
+	$(if $(NPUSCHED_PEER_DIR),,$(error set NPUSCHED_PEER_DIR: see docs/compatibility.md))
+	$(BIN)/pytest e2e/conformance -k 'not stand-in' $(ARGS)

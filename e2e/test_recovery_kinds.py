@@ -45,15 +45,11 @@ def test_a_spent_budget_frees_its_chips(cluster, kind):
     cluster.running("next", 2)
 
 
-def test_a_spent_volcano_job_is_sent_one_abort(cluster):
+def test_a_spent_volcano_job_is_aborted(cluster):
     job, before = start(cluster, "volcano-job", 2, **SPENT)
     cluster.finish(before[1].pod)
-    commands = f"/apis/bus.volcano.sh/v1alpha1/namespaces/{cluster.namespace}/commands"
-    (command,) = cluster.wait(lambda: cluster.api.items(commands), "the Command")
-    assert (command["action"], command["target"]["uid"]) == ("AbortJob", job["metadata"]["uid"])
-    cluster.api.patch(f"{cluster.path(job)}/status", {"status": {"state": {"phase": "Aborted"}}})
+    cluster.wait(lambda: cluster.get(job)["status"]["state"]["phase"] == "Aborted", "the abort")
     cluster.wait(lambda: not cluster.state("volcano-job")["halting"], "the halt to be seen")
-    assert len(cluster.api.items(commands)) == 1
 
 
 @pytest.mark.parametrize("kind", ["statefulset", "volcano-job"])

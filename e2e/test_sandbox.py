@@ -11,13 +11,11 @@ import time
 import pytest
 
 from e2e.harness.proxy import Proxy
-from npu_sandbox import manifests
 from npu_sandbox.checker.invariants import Checker
 from npu_sandbox.client import Client, path_of
 from npu_sandbox.errors import ApiError, SandboxError
 from npu_sandbox.hardware import HARDWARE
 from npu_sandbox.sandbox import Sandbox
-from npu_sandbox.standins import crds
 
 NPU = "huawei.com/Ascend910"
 
@@ -113,35 +111,26 @@ def test_the_agent_survives_an_api_server_restart(cluster):
         Client.from_kubeconfig(guest).get("/api/v1/nodes")
 
 
-def test_stand_ins_make_the_pods_of_each_kind(cluster):
-    cluster.standins()
-    pod = manifests.template()
-    roles = {"Master": {"template": pod}, "Worker": {"replicas": 1, "template": pod}}
-    job = {"name": "w", "template": {"spec": {"parallelism": 2, "template": pod}}}
-    specs = {
-        "vc": (crds.VOLCANO_JOB, {"tasks": [{"name": "t", "replicas": 2, "template": pod}]}),
-        "ac": (crds.ASCEND_JOB, {"replicaSpecs": roles}),
-        "pt": (crds.PYTORCH_JOB, {"pytorchReplicaSpecs": roles}),
-        "js": (crds.JOB_SET, {"replicatedJobs": [job]}),
-    }
-    server = manifests.template(spec={"restartPolicy": "Always"})
-    group = {"leaderWorkerTemplate": {"size": 2, "workerTemplate": server}}
-    specs["lws"] = (crds.LEADER_WORKER_SET, group)
-    for name, ((version, kind), spec) in specs.items():
-        cluster.create(
-            {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
-        )
-    cluster.wait(lambda: [len(cluster.pods(name)) for name in specs] == [0, 0, 2, 2, 2])
-    for group in cluster.api.items(path_of(*crds.POD_GROUP, cluster.namespace)):
-        cluster.api.patch(f"{cluster.path(group)}/status", {"status": {"phase": "Inqueue"}})
-    cluster.wait(lambda: len(cluster.pods()) == 10)
-    cluster.wait(lambda: not any(each["spec"].get("schedulingGates") for each in cluster.pods()))
-    [old] = cluster.pods("ac-worker-0")
-    assert old["metadata"]["annotations"]["hccl/rankIndex"] == "1"
-    cluster.delete(old)
-    cluster.wait(
-        lambda: (new := cluster.get(old)) and new["metadata"]["uid"] != old["metadata"]["uid"]
+@pytest.mark.parametrize(
+    ("policy", "code", "phase"),
+    [
+        ("Always", 0, "Running"),
+        ("OnFailure", 7, "Running"),
+        ("OnFailure", 0, "Succeeded"),
+        ("Never", 7, "Failed"),
+    ],
+)
+def test_the_restart_policy_decides_what_a_crash_does(cluster, policy, code, phase):
+    [node] = cluster.add_nodes(1)
+    pod = reaches(
+        cluster, cluster.pod("a", 8, spec={"restartPolicy": policy, "nodeName": node}), "Running"
     )
+    cluster.crash("a", code)
+    status = cluster.get(pod)["status"]
+    [container] = status["containerStatuses"]
+    restarted = phase == "Running"
+    assert (status["phase"], container["restartCount"]) == (phase, int(restarted))
+    assert container["lastState" if restarted else "state"]["terminated"]["exitCode"] == code
 
 
 def test_the_proxy_refuses_requests_and_loses_replies(cluster):

@@ -11,7 +11,7 @@ metadata:
 spec:
   schedulerName: npu-scheduler
   runPolicy:
-    schedulingPolicy: {minAvailable: 2}
+    schedulingPolicy: {minAvailable: 2, queue: default}
   successPolicy: AllWorkers
   replicaSpecs:
     Master:

@@ -64,8 +64,16 @@ def up(
     kubernetes: Annotated[str | None, typer.Option(help="A version such as 1.29.")] = None,
     prometheus: Annotated[bool, typer.Option(help="Scrape the nodes' chip metrics.")] = False,
     standins: Annotated[
-        bool, typer.Option(help="Run stand-ins for Volcano Job, AscendJob and other CRDs.")
+        bool,
+        typer.Option(
+            help="Run controllers for Volcano Job, AscendJob and other CRDs: "
+            "the real ones found in NPUSCHED_PEER_DIR, and stand-ins for the rest."
+        ),
     ] = False,
+    peer: Annotated[
+        list[str] | None,
+        typer.Option(help="Of the real controllers, run only this one; repeatable."),
+    ] = None,
 ) -> None:
     """Start the cluster and npusched in the background, and print how to reach them."""
     from npu_sandbox import background
@@ -76,7 +84,7 @@ def up(
         groups = [_node_group(text) for text in nodes or ["a3=16"]]
         names = scheduler_name or ["npu-scheduler"]
         request = background.Request(
-            groups, super_pod_size, _settings(config), names, kubernetes, prometheus, standins
+            groups, super_pod_size, _settings(config), names, kubernetes, prometheus, standins, peer
         )
         state = background.up(request, lambda step: typer.echo(f"{step}...", err=True))
     # Only the exports go to stdout, so that `eval "$(npusched sandbox up)"` works.
@@ -109,6 +117,20 @@ def fault(
     with plain_errors():
         background.nodes().fault(node, kind, *chip or ())
     typer.echo(f"{node}: {FAULTS[kind]}")
+
+
+@app.command()
+def crash(
+    pod: str,
+    namespace: Annotated[str, typer.Option("--namespace", "-n")] = "default",
+    exit_code: Annotated[int, typer.Option(min=0, max=255)] = 1,
+) -> None:
+    """End a pod's containers. Its restart policy decides whether they start again."""
+    from npu_sandbox import background
+
+    with plain_errors():
+        background.nodes().crash_pod(namespace, pod, exit_code)
+    typer.echo(f"{namespace}/{pod}: exited with code {exit_code}")
 
 
 @app.command()

@@ -84,7 +84,7 @@ def _drains(cluster, daemon, gauge, seconds):
 
 def _reset(cluster, reuse):
     sandbox = cluster.sandbox
-    kept = _SHARED | (set(sandbox.product.daemons) if reuse else set())
+    kept = _SHARED | sandbox.peers.running | (set(sandbox.product.daemons) if reuse else set())
     for name, process in sandbox.processes.all.items():
         if name not in kept:
             process.kill()

@@ -24,6 +24,7 @@ from npu_sandbox.client import Json
 from npu_sandbox.control import AgentControl
 from npu_sandbox.errors import SandboxError
 from npu_sandbox.hardware import HARDWARE
+from npu_sandbox.peers import catalog
 from npu_sandbox.processes import exit_on_signals
 from npu_sandbox.product import Setup
 from npu_sandbox.sandbox import Sandbox
@@ -38,6 +39,7 @@ class Request:
     kubernetes: str | None = None
     prometheus: bool = False
     standins: bool = False
+    peers: list[str] | None = None
 
 
 def home() -> Path:
@@ -121,9 +123,14 @@ def _furnish(sandbox: Sandbox, request: Request) -> None:
         sandbox.nodes.add(number, hardware, "node-", count, size, **options)
         count += number
         super_pods += -(-number // size) if size else 0
-    settings, prometheus = dict(request.settings), None
-    if request.standins:
-        sandbox.start_standins()
+    # As in the chart, the daemons are told the names that kube-scheduler answers to.
+    settings, prometheus = {"schedulerNames": request.scheduler_names, **request.settings}, None
+    if request.standins or request.peers:
+        peers = request.peers or catalog.found()
+        if catalog.HUAWEI_SCHEDULER in peers:
+            raise SandboxError(f"{catalog.HUAWEI_SCHEDULER} cannot run beside npusched")
+        print(f"step Starting {', '.join([*peers, 'the stand-ins'])}", flush=True)
+        sandbox.start_controllers(peers)
     if request.prometheus:
         print("step Starting Prometheus", flush=True)
         prometheus = sandbox.start_prometheus()

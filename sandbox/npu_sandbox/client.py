@@ -16,19 +16,26 @@ from npu_sandbox.kubeconfig import Endpoint
 
 Json = dict[str, Any]
 
-_CLUSTER_SCOPED = {
+CLUSTER_SCOPED = {
     "ClusterRole",
     "ClusterRoleBinding",
+    "ClusterQueue",
+    "ClusterTrainingRuntime",
     "CustomResourceDefinition",
+    "HyperNode",
+    "MutatingWebhookConfiguration",
     "Namespace",
     "Node",
     "PriorityClass",
+    "Queue",
+    "ResourceFlavor",
+    "ValidatingWebhookConfiguration",
 }
 
 
 def path_of(api_version: str, kind: str, namespace: str | None = None, name: str = "") -> str:
     root = "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
-    scope = f"/namespaces/{namespace}" if namespace and kind not in _CLUSTER_SCOPED else ""
+    scope = f"/namespaces/{namespace}" if namespace and kind not in CLUSTER_SCOPED else ""
     word = kind.lower()
     plural = (
         word + "es" if word[-1] == "s" else word[:-1] + "ies" if word[-1] == "y" else word + "s"

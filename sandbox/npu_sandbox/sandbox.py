@@ -1,14 +1,17 @@
 """Puts the parts together: control plane, node agent, and on demand everything else."""
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Self
 
 import yaml
 
 from npu_sandbox.binaries import Binaries
-from npu_sandbox.client import Client
+from npu_sandbox.client import Client, Json
 from npu_sandbox.control import AgentControl
+from npu_sandbox.peers import catalog
+from npu_sandbox.peers.runner import Peers
 from npu_sandbox.plane import ControlPlane
 from npu_sandbox.processes import Process, Processes, free_port
 from npu_sandbox.product import Product
@@ -23,6 +26,7 @@ class Sandbox:
     nodes: AgentControl
     product: Product
     processes: Processes
+    peers: Peers
 
     def __init__(
         self, folder: Path, kubernetes: str | None = None, kubeconfig: Path | None = None
@@ -61,6 +65,7 @@ class Sandbox:
         command = [sys.executable, "-m", "npu_sandbox.agent", self.kubeconfig, port]
         self.processes.define("agent", command, self.nodes.ready).start()
         self.product = self.replica("")
+        self.peers = Peers(self.folder / "peers", self.plane, self.api, self.processes)
 
     def replica(self, suffix: str) -> Product:
         """Another extender, operator and kube-scheduler, not yet running."""
@@ -76,12 +81,23 @@ class Sandbox:
         return process
 
     def start_standins(self) -> None:
-        """Install the stand-in CRDs and run their controller."""
-        command = [sys.executable, "-m", "npu_sandbox.standins", self.kubeconfig]
-        process = self.processes.define("standins", command, lambda: crds.established(self.api))
-        if not process.running:
-            crds.install(self.api)
-            process.start()
+        """Run a stand-in for every workload controller."""
+        self.start_controllers(())
+
+    def start_controllers(self, peers: Collection[str]) -> None:
+        """Run exactly these real controllers, and stand-ins for the others."""
+        crds.install(self.api)
+        self.peers.run(peers)
+        command = [sys.executable, "-m", "npu_sandbox.standins", self.kubeconfig, *sorted(peers)]
+        process = self.processes.all.get("standins")
+        if process and process.command != command:
+            process.kill()
+        self.processes.define("standins", command).start()
+
+    def start_huawei_scheduler(self, init_params: Json | None = None) -> None:
+        """Volcano's scheduler with Huawei's plugin, named `volcano`, to compare with."""
+        self.peers.configure_huawei_scheduler(init_params or {})
+        self.start_controllers(self.peers.running | {"volcano", catalog.HUAWEI_SCHEDULER})
 
     def start_prometheus(self) -> str:
         """Scrape every node each second. Returns Prometheus's URL."""

@@ -59,9 +59,15 @@ def health(config_map: Json) -> dict[tuple[str, str], set[int]]:
         return {}
 
 
+def _pod_group(pod: Json) -> str | None:
+    """Volcano's automatic groups are left out, since they say nothing about the job."""
+    name: str = pod["metadata"].get("annotations", {}).get("scheduling.k8s.io/group-name", "")
+    return None if re.fullmatch(r"podgroup-[0-9a-f-]{36}", name) else name
+
+
 def job_key(pod: Json) -> str:
     meta = pod["metadata"]
-    group = meta.get("annotations", {}).get("scheduling.k8s.io/group-name")
+    group = _pod_group(pod)
     labels = meta.get("labels", {})
     sets = labels.get("jobset.sigs.k8s.io/jobset-uid")
     sets = sets or labels.get("leaderworkerset.sigs.k8s.io/group-key")
@@ -78,7 +84,7 @@ def job(pod: Json, lookup: Lookup) -> Job:
         if not (owner := lookup(first["apiVersion"], first["kind"], namespace, first["name"])):
             break
         family.append(owner)
-    name = pod["metadata"].get("annotations", {}).get("scheduling.k8s.io/group-name")
+    name = _pod_group(pod)
     if name and (group := lookup("scheduling.volcano.sh/v1beta1", "PodGroup", namespace, name)):
         family.append(group)
     marks = [m["metadata"].get("labels", {}) | m["metadata"].get("annotations", {}) for m in family]

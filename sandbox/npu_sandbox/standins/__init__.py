@@ -1,1 +1,1 @@
-"""Stand-ins for workload controllers that the sandbox cannot run. They only make children."""
+"""Small stand-ins for the workload controllers, one module for each real program."""

@@ -1,115 +1,95 @@
-"""The stand-in controller: `python -m npu_sandbox.standins KUBECONFIG`."""
+"""Runs the stand-ins: `python -m npu_sandbox.standins KUBECONFIG [PEER...]`.
+
+Each PEER names a real controller that is running, and whose stand-in therefore stays off.
+"""
 
 import asyncio
 import logging
 import sys
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from npu_sandbox import kubeconfig
 from npu_sandbox.aioclient import AsyncClient
-from npu_sandbox.client import Json, path_of
+from npu_sandbox.client import Json
 from npu_sandbox.errors import ApiError
-from npu_sandbox.standins import crds, sets, training
+from npu_sandbox.standins import (
+    ascend_operator,
+    crds,
+    infer_operator,
+    jobset,
+    kuberay,
+    lws,
+    mpi_operator,
+    rank_table,
+    trainer,
+    training_operator,
+    volcano,
+)
+from npu_sandbox.standins.crds import Kind
+from npu_sandbox.standins.objects import (
+    CONFIG_MAP,
+    DEPLOYMENT,
+    JOB,
+    POD,
+    STATEFUL_SET,
+    address,
+    kind_of,
+    leaving,
+)
+from npu_sandbox.standins.store import Store
 
 log = logging.getLogger("standins")
 
-_OWNERS = {
-    crds.VOLCANO_JOB: training.volcano_job,
-    crds.ASCEND_JOB: training.ascend_job,
-    crds.PYTORCH_JOB: training.pytorch_job,
-    crds.JOB_SET: sets.job_set,
-    crds.LEADER_WORKER_SET: sets.leader_worker_set,
+Reconcile = Callable[[Store, Json], Awaitable[None]]
+
+STAND_INS: dict[str, dict[Kind, Reconcile]] = {
+    "volcano": {crds.VOLCANO_JOB: volcano.job},
+    "ascend-operator": {crds.ASCEND_JOB: ascend_operator.job, CONFIG_MAP: rank_table.fill},
+    "infer-operator": {crds.INSTANCE_SET: infer_operator.instance_set},
+    "lws": {crds.LEADER_WORKER_SET: lws.leader_worker_set, POD: lws.pod},
+    "jobset": {crds.JOB_SET: jobset.job_set},
+    "training-operator": dict.fromkeys((crds.PYTORCH_JOB, crds.TF_JOB), training_operator.job),
+    "mpi-operator": {crds.MPI_JOB: mpi_operator.job},
+    "kuberay": {crds.RAY_CLUSTER: kuberay.cluster, crds.RAY_JOB: kuberay.job},
+    "trainer": {crds.TRAIN_JOB: trainer.job},
 }
-_CHILDREN = (crds.POD_GROUP, ("v1", "Pod"), ("batch/v1", "Job"), ("apps/v1", "StatefulSet"))
-_FOLLOWED_FIELDS = ("minMember", "replicas", "suspend")
-_RACES = (404, 409)
+_WATCHED = (*crds.SHORT_NAMES, POD, CONFIG_MAP, JOB, STATEFUL_SET, DEPLOYMENT)
+_BATCH_SECONDS = 0.03
 
 
-def _path(item: Json, named: bool = True) -> str:
-    meta = item["metadata"]
-    return path_of(item["apiVersion"], item["kind"], meta["namespace"], meta["name"] * named)
-
-
-class Controller:
-    """Level-triggered: after any change, each owner's children are compared with its wishes."""
-
-    def __init__(self, api: AsyncClient) -> None:
-        self._api = api
-        self._objects: dict[str, Json] = {}
-        self._parents: set[str] = set()
-        self._dirty = asyncio.Event()
-
-    async def follow(self, kind: tuple[str, str]) -> None:
-        def changed(item: Json) -> None:
-            self._objects[item["metadata"]["uid"]] = item | {"apiVersion": kind[0], "kind": kind[1]}
-            self._dirty.set()
-
-        def deleted(item: Json) -> None:
-            self._objects.pop(item["metadata"]["uid"], None)
-            self._dirty.set()
-
-        while not await self._api.request("GET", f"{path_of(*kind)}?limit=1", tolerate=(404,)):
-            await asyncio.sleep(0.1)
-        await self._api.follow(path_of(*kind), changed, deleted)
-
-    async def run(self) -> None:
-        while await self._dirty.wait():
-            await asyncio.sleep(0.03)
-            self._dirty.clear()
-            owned: dict[str, list[Json]] = defaultdict(list)
-            for item in self._objects.values():
-                for reference in item["metadata"].get("ownerReferences", []):
-                    owned[reference["uid"]].append(item)
-            # The garbage collector needs up to 30 s to notice a new CRD.
-            for uid in self._parents - self._objects.keys():
-                self._parents.discard(uid)
-                await self._converge([], owned[uid])
-            for uid, item in list(self._objects.items()):
+async def _run(store: Store, stand_ins: list[dict[Kind, Reconcile]]) -> None:
+    """Level-triggered: after any change, every object is looked at again."""
+    parents: dict[str, Json] = {}
+    while await store.changed.wait():
+        await asyncio.sleep(_BATCH_SECONDS)
+        store.changed.clear()
+        # The garbage collector needs up to 30 s to notice a new CRD.
+        for uid in parents.keys() - store.objects.keys():
+            await store.converge(parents.pop(uid), [])
+        for uid in list(store.objects):
+            for stand_in in stand_ins:
+                item = store.objects.get(uid)
+                if not item or leaving(item) or not (reconcile := stand_in.get(kind_of(item))):
+                    continue
+                if kind_of(item) in crds.SHORT_NAMES:
+                    parents[uid] = item
                 try:
-                    if uid in self._objects and "deletionTimestamp" not in item["metadata"]:
-                        await self._reconcile(item, owned[uid])
-                except (ApiError, AttributeError, KeyError, TypeError, ValueError) as error:
-                    log.warning("cannot act on %s: %r", _path(item), error)
-
-    async def _reconcile(self, item: Json, children: list[Json]) -> None:
-        meta = item["metadata"]
-        labels = meta.get("labels", {})
-        if wishes := _OWNERS.get((item["apiVersion"], item["kind"])):
-            self._parents.add(meta["uid"])
-            await self._converge(wishes(item, children), children)
-        elif item["kind"] != "Pod":
-            return
-        elif sets.GATE in item["spec"].get("schedulingGates", []):
-            await self._api.request("PATCH", _path(item), sets.webhook_patch(item), _RACES)
-        elif labels.get(f"{sets.LWS}/worker-index") == "0":
-            path = path_of(*crds.LEADER_WORKER_SET, meta["namespace"], labels[f"{sets.LWS}/name"])
-            for owner in [o for o in self._objects.values() if _path(o) == path]:
-                await self._converge(sets.workers(owner, item), children)
-
-    async def _converge(self, wanted: Iterable[Json], children: list[Json]) -> None:
-        surplus = {_path(each): each for each in children}
-        for each in list(wanted):
-            if not (found := surplus.pop(_path(each), None)):
-                await self._api.request("POST", _path(each, named=False), each, _RACES)
-            elif change := {
-                key: each["spec"][key]
-                for key in _FOLLOWED_FIELDS
-                if key in each["spec"] and each["spec"][key] != found["spec"].get(key)
-            }:
-                await self._api.request("PATCH", _path(each), {"spec": change}, _RACES)
-        for path, each in surplus.items():
-            if "deletionTimestamp" not in each["metadata"]:
-                same = {"uid": each["metadata"]["uid"]}
-                options = {"propagationPolicy": "Background", "preconditions": same}
-                await self._api.request("DELETE", path, options, _RACES)
+                    await reconcile(store, item)
+                except (ApiError, AttributeError, LookupError, TypeError, ValueError) as error:
+                    log.warning("cannot act on %s: %r", address(item), error)
 
 
-async def main(config: Path) -> None:
-    controller = Controller(AsyncClient(kubeconfig.read(config)))
-    await asyncio.gather(controller.run(), *map(controller.follow, (*_OWNERS, *_CHILDREN)))
+async def main(config: Path, peers: list[str]) -> None:
+    store = Store(AsyncClient(kubeconfig.read(config)))
+    listed = {kind: asyncio.Event() for kind in _WATCHED}
+    async with asyncio.TaskGroup() as tasks:
+        for kind, event in listed.items():
+            tasks.create_task(store.follow(kind, event))
+        for event in listed.values():
+            await event.wait()
+        await _run(store, [each for name, each in STAND_INS.items() if name not in peers])
 
 
 if __name__ == "__main__":
-    asyncio.run(main(Path(sys.argv[1])))
+    asyncio.run(main(Path(sys.argv[1]), sys.argv[2:]))

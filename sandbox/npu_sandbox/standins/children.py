@@ -1,12 +1,17 @@
 """Builders for the objects that a stand-in creates."""
 
 import copy
+import hashlib
 
 from npu_sandbox.client import Json
-from npu_sandbox.standins.crds import POD_GROUP
+from npu_sandbox.standins.crds import POD_GROUP, Kind
+from npu_sandbox.standins.objects import POD
+
+GROUP = "scheduling.k8s.io/group-name"
+KUBEFLOW = "training.kubeflow.org"
 
 
-def child(kind: tuple[str, str], name: str, owner: Json, body: Json) -> Json:
+def child(kind: Kind, name: str, owner: Json, body: Json) -> Json:
     meta = owner["metadata"]
     reference = {key: owner[key] for key in ("apiVersion", "kind")}
     reference |= {"name": meta["name"], "uid": meta["uid"], "controller": True}
@@ -30,10 +35,39 @@ def stamped(template: Json, labels: Json, annotations: Json, env: Json | None = 
     return result
 
 
-def pod_group(name: str, job: Json, size: int, policy: Json) -> Json:
-    """A job's labels and annotations reach its PodGroup, but not its pods."""
-    meta = {key: job["metadata"].get(key, {}) for key in ("labels", "annotations")}
+def pod_group(name: str, job: Json, size: int, policy: Json, inherit: bool = True) -> Json:
+    """With `inherit`, the job's labels and annotations reach the group. Its pods never get them."""
+    meta = {key: job["metadata"].get(key, {}) for key in ("labels", "annotations") if inherit}
     spec = {"minMember": policy.get("minAvailable", size), "queue": policy.get("queue", "default")}
     if priority := policy.get("priorityClassName") or policy.get("priorityClass"):
         spec["priorityClassName"] = priority
     return child(POD_GROUP, name, job, {"metadata": meta, "spec": spec})
+
+
+def total_replicas(roles: Json) -> int:
+    return sum(each.get("replicas", 1) for each in roles.values())
+
+
+def replica(job: Json, role: str, spec: Json, index: int, operator: str) -> Json:
+    """One pod of a Kubeflow-style `replicaSpecs` entry."""
+    name = job["metadata"]["name"]
+    marks = {"job-name": name, "operator-name": operator}
+    marks |= {"replica-type": role.lower(), "replica-index": index}
+    if role in ("Master", "Chief", "Scheduler"):
+        marks["job-role"] = "master"
+    pod = stamped(spec["template"], {f"{KUBEFLOW}/{k}": v for k, v in marks.items()}, {})
+    restart = spec.get("restartPolicy", "Never")
+    pod["spec"]["restartPolicy"] = "Never" if restart == "ExitCode" else restart
+    return child(POD, f"{name}-{role.lower()}-{index}", job, pod)
+
+
+def grouped(pod: Json, group: str, task: str, scheduler: str = "volcano") -> Json:
+    """Make a pod, or a template that `stamped` returned, a member of a PodGroup."""
+    pod["metadata"]["annotations"] |= {GROUP: group, "volcano.sh/task-spec": task}
+    pod["spec"].setdefault("schedulerName", scheduler)
+    return pod
+
+
+def key_of(namespace: str, name: str) -> str:
+    """A label value that is unique to a name, as JobSet and LeaderWorkerSet make them."""
+    return hashlib.sha1(f"{namespace}/{name}".encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Runs the real controllers that npusched works beside, from programs that the user supplies."""

@@ -18,6 +18,7 @@ from npu_cluster.settings import Settings
 from npu_core.huawei.adoption import Legacy
 from npu_operator import scheduling
 from npu_operator.context import Context
+from npu_operator.ledger.writer import LedgerWriter
 from npu_operator.nodes.fleet import Fleet
 from npu_operator.nodes.quarantines import Quarantines
 from npu_operator.publishing.publisher import Publisher, read_published
@@ -108,6 +109,7 @@ class Replica:
                 registry,
                 self._dry_run,
             )
+            ledger = None if self._dry_run else LedgerWriter(context)
             fleet = Fleet(mirror, rules, onsets)
             publisher = self.publisher = Publisher(context, fleet, legacy)
             quarantines = Quarantines(context, fleet, rules)
@@ -115,6 +117,8 @@ class Replica:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(worker.run([*legacy.budgets, *legacy.histories]))
                 tasks.create_task(fleet.run())
+                if ledger:
+                    tasks.create_task(ledger.run())
                 tasks.create_task(scheduling.run(context))
                 if not self._dry_run:
                     for config_map in (*publisher.config_maps, quarantines.config_map):

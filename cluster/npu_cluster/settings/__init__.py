@@ -8,6 +8,7 @@ from pydantic_core import ErrorDetails
 
 from npu_cluster.files import FileError, read_documents
 from npu_cluster.settings.base import SettingsError
+from npu_cluster.settings.ledger import LedgerSettings
 from npu_cluster.settings.placement import PlacementSettings
 from npu_cluster.settings.queues import QueueSettings
 from npu_cluster.settings.recovery import RecoverySettings
@@ -18,7 +19,7 @@ from npu_core.shapes import DYNAMIC_VNPU
 __all__ = ["HealthSettings", "Settings", "SettingsError", "load_settings"]
 
 
-class Settings(RecoverySettings, PlacementSettings, QueueSettings, RuntimeSettings):
+class Settings(LedgerSettings, RecoverySettings, PlacementSettings, QueueSettings, RuntimeSettings):
     def npu_resources(self) -> frozenset[str]:
         return frozenset({DYNAMIC_VNPU, *(kind.resource for kind in self.policy().kinds)})
 

@@ -1,0 +1,125 @@
+"""Stored format 1 of the ledger. A page is compressed JSON, with one row for each entry."""
+
+import base64
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import orjson
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from npu_cluster.kube.api import Json
+from npu_cluster.store.job_state import StateError
+from npu_core.ledger.entries import Entry, Failures, Interruption, Run, Span, Total, Use
+
+LABEL = "npusched.io/ledger"
+HEAD_NAME = "npusched-ledger"
+_HEAD_KEY = "head.json"
+_ROWS_KEY = "entries.json.zlib"
+
+# A row is its tag, then these columns, in the order of the entry's fields.
+_SpanV1 = tuple[Use, float, float, float, str, str, str, str, str, tuple[int, ...], bool]
+_RunV1 = tuple[str, str, str, str, float, int, bool, float, str, int, float, float, float, str]
+_InterruptionV1 = tuple[
+    str, str, str, str, str, bool, float, float, float, str, bool, bool, float, float, float, str,
+    tuple[tuple[str, str, str, int, str], ...], int,
+]  # fmt: skip
+_AmountsV1 = tuple[float, float, float, float, float, float, float, float, float, float]
+_TotalV1 = tuple[float, float, str, str, str, str, _AmountsV1]
+_FailuresV1 = tuple[float, float, str, int, float, float]
+_ROWS_V1: dict[str, tuple[Any, TypeAdapter[Any]]] = {
+    "s": (Span, TypeAdapter(list[_SpanV1])),
+    "r": (Run, TypeAdapter(list[_RunV1])),
+    "i": (Interruption, TypeAdapter(list[_InterruptionV1])),
+    "t": (Total, TypeAdapter(list[_TotalV1])),
+    "f": (Failures, TypeAdapter(list[_FailuresV1])),
+}
+_TAGS = {kind: tag for tag, (kind, _) in _ROWS_V1.items()}
+
+
+class Page(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    size: int
+    first: float  # the earliest start among its entries
+    last: float  # the latest end
+
+    @property
+    def name(self) -> str:
+        return f"{HEAD_NAME}-{self.id}"
+
+
+class Head(BaseModel):
+    """The ledger is the pages that the head names, and the entries that it carries itself."""
+
+    model_config = ConfigDict(frozen=True)
+
+    version: Literal[1] = 1
+    writer: str = ""  # changes with each leader
+    since: float
+    detailed_since: float
+    at: float  # when the writer last knew the entries to be right
+    summaries: tuple[Page, ...] = ()
+    archive: tuple[Page, ...] = ()  # entries that are final
+    checkpoint: tuple[Page, ...] = ()  # those that could still change when it was made
+    journal: tuple[Page, ...] = ()  # changes since then, in order
+
+    @property
+    def pages(self) -> tuple[Page, ...]:
+        return (*self.summaries, *self.archive, *self.checkpoint, *self.journal)
+
+
+def pack(entries: Iterable[Entry]) -> bytes:
+    rows = [(_TAGS[type(entry)], *entry) for entry in entries]
+    return zlib.compress(orjson.dumps({"version": 1, "rows": rows}))
+
+
+def unpack(name: str, packed: bytes) -> list[Entry]:
+    try:
+        document = orjson.loads(zlib.decompress(packed))
+        if document["version"] != 1:
+            raise ValueError(f"it has version {document['version']!r:.20}; this release reads 1")
+        rows = defaultdict(list)
+        for tag, *columns in document["rows"]:
+            rows[tag].append(columns)
+        return [
+            _ROWS_V1[tag][0]._make(row)
+            for tag, alike in rows.items()
+            for row in _ROWS_V1[tag][1].validate_python(alike)
+        ]
+    except (ValueError, KeyError, TypeError, zlib.error) as error:
+        raise _damaged(name, error) from None
+
+
+def config_map(name: str, packed: bytes, head: Head | None = None) -> Json:
+    """The head's, or without one a page's. The label's value is a page's id."""
+    return {
+        "metadata": {"name": name, "labels": {LABEL: "head" if head else name.rpartition("-")[2]}},
+        "binaryData": {_ROWS_KEY: base64.b64encode(packed).decode()},
+        **({"data": {_HEAD_KEY: head.model_dump_json()}} if head else {"immutable": True}),
+    }
+
+
+def packed_in(item: Json) -> bytes:
+    return base64.b64decode((item.get("binaryData") or {}).get(_ROWS_KEY, ""))
+
+
+def read_head(item: Json) -> tuple[Head, list[Entry]]:
+    try:
+        head = Head.model_validate_json((item.get("data") or {}).get(_HEAD_KEY, ""))
+    except ValidationError as error:
+        raise _damaged(HEAD_NAME, error) from None
+    return head, unpack(HEAD_NAME, packed_in(item))
+
+
+def _damaged(name: str, error: Exception) -> StateError:
+    cause = str(error)
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc'])) or _HEAD_KEY}: {first['msg']}"
+    return StateError(
+        f"cannot read ConfigMap {name}: {cause}. It is damaged, or from a newer release: "
+        "restore it, upgrade, or delete it and lose what it held"
+    )

@@ -1,0 +1,234 @@
+"""Sums the ledger over a period. Reports, metrics and summaries all come from here."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass, field
+from typing import NamedTuple
+
+from npu_core.ledger.entries import (
+    WHOLE_NODE,
+    Entry,
+    Failures,
+    Interruption,
+    Ledger,
+    Run,
+    Span,
+    Total,
+    Use,
+    namespace_of,
+)
+
+DAY = 86400
+
+
+class Account(NamedTuple):
+    """Whose chips, and where. A field is empty if the sums are not divided by it."""
+
+    queue: str = ""
+    namespace: str = ""
+    hardware: str = ""
+    job: str = ""
+    node: str = ""
+
+
+@dataclass(slots=True)
+class Amounts:
+    """The first five are chip-seconds. `used`, `lost`, `idle` and `free` add up to `capacity`."""
+
+    capacity: float = 0.0
+    used: float = 0.0
+    borrowed: float = 0.0  # a part of `used`
+    lost: float = 0.0
+    idle: float = 0.0
+    starts: float = 0.0  # of gangs that had not run before
+    waited: float = 0.0
+    interruptions: float = 0.0
+    interrupted: float = 0.0  # chip-seconds that their gangs went without
+    longest_wait: float = 0.0
+
+    @property
+    def free(self) -> float:
+        return max(self.capacity - self.used - self.lost - self.idle, 0.0)
+
+    def add(self, other: "Amounts", share: float = 1.0) -> None:
+        for name in self.__slots__[:-1]:
+            setattr(self, name, getattr(self, name) + share * getattr(other, name))
+        self.longest_wait = max(self.longest_wait, other.longest_wait)
+
+
+@dataclass(slots=True)
+class Sums:
+    accounts: dict[Account, Amounts] = field(default_factory=lambda: defaultdict(Amounts))
+    waits: dict[Account, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def total(self) -> Amounts:
+        total = Amounts()
+        for amounts in self.accounts.values():
+            total.add(amounts)
+        return total
+
+
+_PART = {
+    Use.CAPACITY: "capacity",
+    Use.BOUND: "used",
+    Use.RECOVERY: "lost",
+    Use.BROKEN: "lost",
+    Use.RESERVED: "idle",
+    Use.CLOSED: "idle",
+    Use.BORROWED: "borrowed",
+}
+
+
+def add_up(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Sums:
+    """`by` names fields of `Account`. Chips that are nobody's have no queue, namespace or job."""
+    by_queue, by_namespace, by_hardware, by_job, by_node = (f in by for f in Account._fields)
+
+    def account(queue: str, gang: str, hardware: str, node: str, summed: bool = False) -> Account:
+        return Account(
+            queue if by_queue or by_job else "",
+            namespace_of(gang) if by_namespace or by_job else "",
+            hardware if by_hardware or by_node else "",
+            gang if by_job and not summed else "",
+            node if by_node else "",
+        )
+
+    sums = Sums()
+    detailed = max(since, ledger.detailed_since)
+    _add_spans(sums, _pieces(ledger.entries, detailed, until), account)
+    only_nodes = by_node and not (by_queue or by_namespace or by_job)
+    for entry in ledger.entries:
+        if isinstance(entry, Run) and not entry.number and detailed <= entry.start < until:
+            where, wait = account(entry.queue, entry.gang, entry.hardware, ""), waited(entry)
+            sums.accounts[where].add(Amounts(starts=1, waited=wait, longest_wait=wait))
+            sums.waits[where].append(wait)
+        elif isinstance(entry, Interruption) and (entry.restarted or entry.fault):
+            seconds = _overlap(entry.start, entry.end or until, detailed, until)
+            if (begins := detailed <= entry.start < until) or seconds:
+                node = next(iter(entry.nodes), "")
+                amounts = sums.accounts[account(entry.queue, entry.gang, entry.hardware, node)]
+                amounts.interruptions += begins
+                amounts.interrupted += seconds * entry.chips
+        elif isinstance(entry, Total) and bool(entry.node) == only_nodes:
+            where = account(entry.queue, entry.namespace, entry.hardware, entry.node, True)
+            if share := _share(entry, since, until):
+                sums.accounts[where].add(Amounts(*entry.amounts), share)
+    return sums
+
+
+def waited(run: Run) -> float:
+    return max(run.start - run.submitted, 0.0)
+
+
+def over_time(
+    ledger: Ledger, since: float, until: float, first: float, width: float
+) -> list[Amounts]:
+    """The cluster's chip-seconds in the period, in steps of `width` that begin at `first`."""
+    series = [Amounts() for _ in range(math.ceil((until - first) / width))]
+
+    def spread(part: str, start: float, end: float, chips: float) -> None:
+        for step in range(int((start - first) / width), math.ceil((end - first) / width)):
+            seconds = _overlap(start, end, first + step * width, first + (step + 1) * width)
+            setattr(series[step], part, getattr(series[step], part) + seconds * chips)
+
+    for span, part, start, end in _pieces(ledger.entries, max(since, ledger.detailed_since), until):
+        spread(part, start, end, span.chips)
+    for total in ledger.entries:
+        if isinstance(total, Total) and not total.node and _share(total, since, until):
+            amounts, start, end = Amounts(*total.amounts), total.start, total.end
+            for part in set(_PART.values()):
+                chips = getattr(amounts, part) / (end - start)
+                spread(part, max(start, since), min(end, until), chips)
+    return series
+
+
+def failures(ledger: Ledger, since: float, until: float) -> list[Failures]:
+    """Each chip and node that was out of order in the period."""
+    detailed = max(since, ledger.detailed_since)
+    found: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for entry in ledger.entries:
+        if isinstance(entry, Span) and entry.use is Use.FAULT:
+            place = entry.node, entry.ids[0] if entry.ids else WHOLE_NODE
+            times = float(detailed <= entry.start < until)
+            seconds = _overlap(entry.start, entry.end or until, detailed, until)
+        elif isinstance(entry, Failures):
+            place, share = (entry.node, entry.chip), _share(entry, since, until)
+            times, seconds = entry.times * share, entry.seconds * share
+        else:
+            continue
+        if times or seconds:
+            found[place][0] += times
+            found[place][1] += seconds
+    return [Failures(since, until, *place, t, round(s, 2)) for place, (t, s) in found.items()]
+
+
+def summarise(ledger: Ledger, until: float) -> Iterator[Total | Failures]:
+    """What stands for the detailed entries before `until`, for each day in UTC."""
+    start = ledger.detailed_since
+    while start < until:
+        end = min((start // DAY + 1) * DAY, until)
+        entries = [e for e in ledger.entries if e.start < end and not 0 < e.end < start]
+        day = ledger._replace(entries=entries)
+        for by in (("queue", "namespace", "hardware"), ("node",)):
+            for where, amounts in add_up(day, start, end, by).accounts.items():
+                if where.node or "node" not in by:
+                    rounded = tuple(round(amount, 1) for amount in astuple(amounts))
+                    owner = where.namespace, where.queue
+                    yield Total(start, end, where.node, *owner, where.hardware, rounded)
+        yield from failures(day, start, end)
+        start = end
+
+
+_Piece = tuple[Span, str, float, float]
+
+
+def _pieces(entries: Sequence[Entry], since: float, until: float) -> Iterator[_Piece]:
+    """Each span within the period, with the part that it counts towards.
+
+    A pod's chips are lost, not used, from when a fault is detected until its gang runs again.
+    """
+    outages: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for entry in entries:
+        if isinstance(entry, Interruption) and entry.fault:
+            outages[entry.gang].append((entry.start, entry.end or until))
+    for span in entries:
+        if not isinstance(span, Span) or span.use is Use.FAULT:
+            continue
+        start, end = max(span.start, since), min(span.end or until, until)
+        if span.use is Use.BOUND and span.gang in outages:
+            for began, ended in sorted(outages[span.gang]):
+                began, ended = max(began, start), min(ended, end)
+                if began < ended:
+                    yield span, "used", start, began
+                    yield span, "lost", began, ended
+                    start = ended
+        if start < end:
+            yield span, _PART[span.use], start, end
+
+
+def _add_spans(sums: Sums, pieces: Iterable[_Piece], account: Callable[..., Account]) -> None:
+    """A queue borrows as a whole, so its loans are shared among its jobs by their use."""
+    loans: dict[str, float] = defaultdict(float)
+    uses: dict[str, dict[Account, float]] = defaultdict(lambda: defaultdict(float))
+    for span, part, start, end in pieces:
+        amount = (end - start) * span.chips
+        if part == "borrowed":
+            loans[span.queue] += amount
+            continue
+        where = account(span.queue, span.gang, span.hardware, span.node)
+        amounts = sums.accounts[where]
+        setattr(amounts, part, getattr(amounts, part) + amount)
+        if part == "used":
+            uses[span.queue][where] += amount
+    for queue, loan in loans.items():
+        if used := sum(uses[queue].values()):
+            for where, amount in uses[queue].items():
+                sums.accounts[where].borrowed += amount * min(loan / used, 1.0)
+
+
+def _overlap(start: float, end: float, since: float, until: float) -> float:
+    return max(min(end, until) - max(start, since), 0.0)
+
+
+def _share(summary: Total | Failures, since: float, until: float) -> float:
+    return _overlap(summary.start, summary.end, since, until) / (summary.end - summary.start)

@@ -1,0 +1,58 @@
+"""Divides a node's chips among their uses, so that no chip is in two of them."""
+
+from collections.abc import Callable, Iterator
+
+from npu_core.health import Health
+from npu_core.ledger.entries import Span, Use
+from npu_core.masks import ids_of
+from npu_core.nodes import Node, chips_of
+from npu_core.placement.filters.kubernetes import CORDON
+from npu_core.placement.hardware.selection import build_of, own_kind
+from npu_core.placement.hardware.vnpu import model_of
+from npu_core.placement.policy import Policy
+from npu_core.shapes import DYNAMIC_VNPU
+from npu_core.workloads import Gang, Pod
+
+
+def hardware_of(node: Node, policy: Policy) -> str:
+    profile = own_kind(build_of(node), policy.kinds)
+    return profile.name if profile else node.resource.rpartition("/")[2]
+
+
+def chips_held(pod: Pod, gang: Gang, node: Node | None) -> float:
+    """A slice counts as its share of the chip's cores."""
+    if share := gang.options.soft_share:
+        return share.cores / 100
+    if pod.shape.resource == DYNAMIC_VNPU:
+        model = model_of(node.labels) if node else None
+        return round(pod.shape.count / model.cores, 4) if model else pod.chips.bit_count()
+    return pod.chips.bit_count() or pod.shape.count
+
+
+def levels(
+    node: Node, health: Health, hardware: str, queue_of: Callable[[str], str]
+) -> Iterator[Span]:
+    """Everything but its pods, which have spans of their own. What is left over is free."""
+
+    def span(use: Use, chips: int, gang: str = "") -> Span:
+        queue = queue_of(gang) if gang else ""
+        return Span(use, 0.0, 0.0, chips.bit_count(), node.name, hardware, gang, queue)
+
+    if not node.chips:
+        return
+    yield span(Use.CAPACITY, node.chips)
+    down = not health.ready or {health.noded, health.switch} - {"Healthy", "SubHealthy"}
+    if down:
+        yield span(Use.FAULT, 0)
+    for chip in ids_of(health.devices.unhealthy if health.devices else 0):
+        yield span(Use.FAULT, 0)._replace(ids=(chip,))
+    left = node.chips & ~chips_of(node.tenants)
+    if broken := left if down else left & node.unhealthy:
+        yield span(Use.BROKEN, broken)
+    left &= ~broken
+    for hold in node.holds:
+        if kept := left & hold.chips[node.name]:
+            yield span(Use.RECOVERY if hold.reason == "recovery" else Use.RESERVED, kept, hold.job)
+        left &= ~kept
+    if left and (node.withheld or any(taint.key == CORDON for taint in node.taints)):
+        yield span(Use.CLOSED, left)

@@ -1,0 +1,167 @@
+"""Notes the time of each change in the mirror, and later tells the book what changed."""
+
+import asyncio
+import time
+from collections.abc import Container
+from typing import NamedTuple
+
+from npu_cluster.cache.mirror import Mirror
+from npu_core.ledger.book import Book, Stay
+from npu_core.ledger.entries import Key, Run, Span, Use
+from npu_core.ledger.levels import chips_held, hardware_of, levels
+from npu_core.masks import ids_of
+from npu_core.placement.policy import Policy
+from npu_core.recovery.state import Record
+from npu_core.workloads import Gang, Pod
+
+# A pod that is first seen finished this long after it was seen running ended unobserved.
+UNOBSERVED_SECONDS = 5
+
+
+class _Sighting(NamedTuple):
+    pod: Pod
+    gang: str
+    start: float
+    end: float = 0.0  # when we heard of it, which may be long after
+
+
+class Observer:
+    def __init__(self, mirror: Mirror, policy: Policy) -> None:
+        self._mirror, self._policy = mirror, policy
+        self.wakeup = asyncio.Event()
+        self._holding: dict[str, _Sighting] = {}  # by pod UID
+        self._changed: dict[str, _Sighting] = {}
+        self._histories: dict[str, tuple[Record, ...]] = {}
+        self._nodes: dict[str, float] = {}  # name -> when it changed
+        self._sure = 0.0  # when the book was last known to be right
+        self.look_at_everything()
+        mirror.pod_listeners.append(self._on_pod)
+        mirror.job_listeners.append(self._on_gang)
+        mirror.node_listeners.append(self._on_node)
+
+    def look_at_everything(self) -> None:
+        self._changed.clear()
+        self._histories.clear()
+        for pod in self._mirror.gangs.pods.values():
+            self._on_pod(None, pod)
+        for gang in self._mirror.states.by_job:
+            self._on_gang(gang)
+
+    def catch_up(self, book: Book, since: float, last_seen: float, now: float) -> None:
+        """Bring up to date a book that was begun at `since`, and last kept at `last_seen`."""
+        self._sure = last_seen
+        stays = [
+            self._stay(seen, book)
+            for seen in self._changed.values()
+            if not seen.end or seen.start >= since or _key(seen.pod) in book.entries
+        ]
+        self._changed.clear()
+        book.catch_up(stays, last_seen, now)
+        self._nodes = dict.fromkeys((*book.nodes, *self._mirror.nodes()), now)
+        self.update(book, now)
+
+    def update(self, book: Book, now: float) -> None:
+        changed, self._changed = self._changed, {}
+        book.record(self._stay(seen, book) for seen in changed.values())
+        histories, self._histories = self._histories, {}
+        for gang, records in histories.items():
+            book.set_incidents(gang, records, now)
+        for gang in book.interrupted:
+            if gang not in self._mirror.states.by_job:
+                book.set_incidents(gang, (), now)
+        nodes, (times, self._nodes) = self._mirror.nodes(), (self._nodes, {})
+        for name, when in times.items():
+            spans = []
+            if node := nodes.get(name):
+                hardware = hardware_of(node, self._policy)
+                spans = list(levels(node, self._mirror.health(name), hardware, self._queue_by_id))
+            book.set_levels(name, spans, round(when, 2))
+        self._sure = now
+
+    def retire(self, book: Book) -> Container[Key]:
+        """Returns the keys of the entries that may still change."""
+        pods = {_key(pod) for pod in self._mirror.gangs.pods.values() if pod.node}
+        book.retire(pods, {*self._mirror.gangs, *self._mirror.states.by_job})
+        return book.entries
+
+    def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
+        pod = after or before
+        if not (pod and pod.node and (pod.chips or pod.shape.count)):
+            return
+        seen = self._holding.get(pod.uid)
+        if not seen and after and not (before and before.node):
+            # Kubernetes cuts its times to the second. Ours are finer, unless we hear late.
+            start = min(time.time(), (pod.started or pod.created) + 1)
+            seen = _Sighting(pod, self._mirror.gangs.job_of[pod.uid], round(start, 2))
+            self._holding[pod.uid] = self._changed[pod.uid] = seen
+            self.wakeup.set()
+        if seen and (not after or after.finished):
+            del self._holding[pod.uid]
+            self._changed[pod.uid] = seen._replace(pod=pod, end=time.time())
+            self.wakeup.set()
+        elif seen:
+            self._holding[pod.uid] = seen._replace(pod=pod)  # lets the old version be freed
+
+    def _on_gang(self, gang: str) -> None:
+        """A deleted job's state is soon deleted too, so its history is taken at once."""
+        if (state := self._mirror.states.by_job.get(gang)) and state.records:
+            self._histories[gang] = state.records
+            self.wakeup.set()
+
+    def _on_node(self, name: str) -> None:
+        self._nodes[name] = time.time()
+        self.wakeup.set()
+
+    def _stay(self, seen: _Sighting, book: Book) -> Stay:
+        pod, gangs = seen.pod, self._mirror.gangs
+        gang = gangs.get(gang_id := gangs.job_of.get(pod.uid, seen.gang))
+        name = pod.owner.name if pod.owner else pod.name
+        gang = gang or Gang(gang_id, pod.namespace, name, "", created=pod.created)
+        node, queue = self._mirror.nodes().get(pod.node), self._queue(gang)
+        end, estimated = seen.end, False
+        if end and pod.finished:
+            # A node's clock may be wrong, but the pod cannot have ended while we saw it run.
+            earliest = max(seen.start, self._sure if _key(pod) in book.entries else 0)
+            estimated = not pod.ended and end - earliest > UNOBSERVED_SECONDS
+            told = pod.ended + 1 if pod.ended else (earliest + end) / 2 if estimated else end
+            end = min(end, max(told, earliest))
+        span = Span(
+            use=Use.BOUND,
+            start=seen.start,
+            end=round(end, 2),
+            chips=chips_held(pod, gang, node),
+            node=pod.node,
+            hardware=hardware_of(node, self._policy) if node else pod.hardware,
+            gang=gang.id,
+            queue=queue,
+            pod=_short(pod.uid),
+            ids=ids_of(pod.chips),
+            estimated=estimated,
+        )
+        run = Run(
+            gang=gang.id,
+            name=gang.name,
+            queue=queue,
+            resource=node.resource if node else pod.shape.resource,
+            submitted=gang.created or pod.created,
+            priority=gang.priority,
+            preemptible=gang.preemptible,
+            time_limit=gang.time_limit,
+        )
+        by_itself = pod.finished and not pod.terminating
+        return Stay(span, run, pod.phase.lower() if by_itself else "stopped")
+
+    def _queue(self, gang: Gang) -> str:
+        return gang.queue or "default"
+
+    def _queue_by_id(self, gang_id: str) -> str:
+        gang = self._mirror.gangs.get(gang_id)
+        return self._queue(gang) if gang else ""
+
+
+def _short(uid: str) -> str:
+    return uid[-12:]
+
+
+def _key(pod: Pod) -> Key:
+    return pod.node, _short(pod.uid)

@@ -1,0 +1,111 @@
+"""Writes the book to the ledger in batches, for one term as leader."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Container
+from contextlib import suppress
+
+from prometheus_client import Gauge
+
+from npu_cluster.kube.api import ApiError
+from npu_cluster.store.job_state import StateError
+from npu_cluster.store.ledger.layout import size_of
+from npu_cluster.store.ledger.shelf import HEARTBEAT_SECONDS, Superseded, WritableShelf
+from npu_core.ledger.accounts import add_up
+from npu_core.ledger.book import Book
+from npu_core.ledger.entries import Key, Ledger
+from npu_operator.context import Context
+from npu_operator.ledger.counters import Counters
+from npu_operator.ledger.observer import Observer
+from npu_operator.rounds import in_rounds
+
+log = logging.getLogger(__name__)
+
+BATCH_SECONDS = 1.0
+RETRY_SECONDS = 2.0
+# Counting reads the whole book, so on a large cluster it happens less often.
+COUNTING_REST_FACTOR = 500
+
+
+class LedgerWriter:
+    """Make it before recovery runs, which deletes the histories of jobs that are gone."""
+
+    def __init__(self, context: Context) -> None:
+        settings, registry = context.settings, context.registry
+        self._mirror = context.mirror
+        self._observer = Observer(context.mirror, context.policy)
+        self._shelf = WritableShelf(context.api, settings.namespace, settings.ledger)
+        self._counters = Counters(registry)
+        self._book: Book | None = None
+        self._complaint = ""
+        self._next_write = self._next_count = 0.0
+        self._counted = time.time()
+        Gauge("npusched_ledger_bytes", "The size of the ledger", registry=registry).set_function(
+            lambda: size_of(self._shelf.head.pages)
+        )
+        Gauge(
+            "npusched_ledger_failing", "1 while the ledger cannot be written", registry=registry
+        ).set_function(lambda: bool(self._complaint))
+
+    async def run(self) -> None:
+        self._observer.wakeup.set()
+        try:
+            await in_rounds(self._mirror, self._round, self._observer.wakeup, BATCH_SECONDS)
+        finally:
+            # The next leader then knows until when the ledger is right.
+            with suppress(ApiError, StateError, Superseded, TimeoutError):
+                if self._book and not self._mirror.problem():
+                    self._observer.update(self._book, now := time.time())
+                    await asyncio.wait_for(self._save(self._book, now), BATCH_SECONDS)
+
+    async def _round(self) -> None:
+        now = time.time()
+        if self._book:
+            self._observer.update(self._book, now)
+            self._count(self._book, now)
+        if now < self._next_write:
+            return
+        try:
+            await self._write(now)
+        except Superseded:
+            log.info("the ledger was deleted or has another writer; reading it again")
+            self._book = None
+            self._observer.look_at_everything()
+        except (ApiError, StateError) as error:
+            if str(error) != self._complaint:
+                log.warning("cannot write the ledger, retrying: %s", error)
+            self._complaint, self._next_write = str(error), time.time() + RETRY_SECONDS
+
+    async def _write(self, now: float) -> None:
+        if not self._book:
+            self._book = Book(await self._shelf.claim(now))
+            head, now = self._shelf.head, time.time()
+            self._observer.catch_up(self._book, head.since, head.at, now)
+        book = self._book
+        if book.unsaved or self._complaint or now >= self._shelf.head.at + HEARTBEAT_SECONDS:
+            self._next_write = now + BATCH_SECONDS
+            await self._save(book, now)
+            await self._shelf.tidy(lambda: self._retire(book, now))
+            self._complaint = ""
+
+    def _retire(self, book: Book, now: float) -> Container[Key]:
+        self._next_count = 0.0  # count what is about to be forgotten
+        self._count(book, now)
+        return self._observer.retire(book)
+
+    async def _save(self, book: Book, now: float) -> None:
+        await self._shelf.append(list(book.unsaved.values()), now)
+        book.unsaved.clear()
+
+    def _count(self, book: Book, now: float) -> None:
+        self._counters.count_events(book.begun)
+        book.begun.clear()
+        if now < self._next_count:
+            return
+        began, since = time.process_time(), self._counted
+        recent = [entry for entry in book.entries.values() if not 0 < entry.end < since]
+        sums = add_up(Ledger(recent, since, since, now), since, now, ("queue", "namespace"))
+        self._counters.count_time(sums)
+        rest = max(BATCH_SECONDS, COUNTING_REST_FACTOR * (time.process_time() - began))
+        self._counted, self._next_count = now, now + rest

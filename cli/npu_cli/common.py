@@ -73,11 +73,22 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     """Run to the end, turning the errors that a user can mend into one line."""
     from npu_cluster.kube.api import ApiError
     from npu_cluster.kube.probes import ListenError
+    from npu_cluster.store.job_state import StateError
 
     try:
         return asyncio.run(work)
-    except (ApiError, ListenError) as error:
+    except (ApiError, ListenError, StateError) as error:
         fail(str(error))
+
+
+def moment(option: str, text: str, now: float) -> float:
+    """The time that a value such as `30d` or `2026-11-01` means."""
+    from npu_cli.accounting.periods import ChoiceError, read_moment
+
+    try:
+        return read_moment(text, now)
+    except ChoiceError as error:
+        fail(f"{option} {error}")
 
 
 def look(kubeconfig: str | None, settings: "Settings", view: Callable[["Mirror"], T]) -> T:
@@ -107,18 +118,29 @@ def job_names(known: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {i: name if uses[name] == 1 else i for i, name in names.items()}
 
 
-def find_job(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> str:
-    """The id of the job that `name`, `namespace/name` or an id means, among (id, name) pairs."""
+def find_jobs(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> list[str]:
+    """The ids of all that `name`, `namespace/name` or an id may mean, among (id, name) pairs.
+
+    A workload's name also means its replicas, which are called `name:3`.
+    """
     from difflib import get_close_matches
 
     space, _, name = given.strip().rpartition("/")
     space = space or namespace or ""
     jobs = {i: n for i, n in known if space in ("", i.partition("/")[0])}
-    matches = sorted(i for i, n in jobs.items() if name in (n, i.partition("/")[2]))
-    if len(matches) > 1:
-        fail(f"{given!r} could be any of {', '.join(matches[:8])}. Give one of these.")
+    matches = [i for i, n in jobs.items() if name in (n, n.partition(":")[0], i.partition("/")[2])]
     if not matches:
         close = get_close_matches(name, set(jobs.values()), n=1)
         hint = f"Did you mean {close[0]}?" if close else "`npusched status` lists the jobs."
         fail(f"there is no NPU job {name!r}{f' in namespace {space}' if space else ''}. {hint}")
+    return sorted(matches)
+
+
+def find_job(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> str:
+    """Like `find_jobs`, but there must be only one."""
+    names = dict(known)
+    matches = find_jobs(given, namespace, names.items())
+    if len(matches) > 1:
+        choices = list(job_names((i, names[i]) for i in matches).values())
+        fail(f"{given!r} could be any of {', '.join(choices[:8])}. Give one of these.")
     return matches[0]

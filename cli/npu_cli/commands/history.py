@@ -1,6 +1,6 @@
 """`npusched history`: each incident's timeline."""
 
-from dataclasses import asdict
+import time
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,95 +10,78 @@ from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
 from npu_core.text import utc
 
 if TYPE_CHECKING:
-    from npu_cluster.cache.mirror import Mirror
-    from npu_core.recovery.state import JobState, Record
-
-STAGES = ("deleted", "placed", "running")
+    from npu_cli.accounting.incidents import Histories
+    from npu_cluster.settings import Settings
 
 
 def history(
     job: Annotated[str | None, typer.Argument(help="A job's name. Default: every job.")] = None,
     namespace: Namespace = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Such as 12h, 30d or 2026-11-01.")
+    ] = None,
+    node: Annotated[str, typer.Option(help="Only incidents that began on this node.")] = "",
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     config: Config = None,
 ) -> None:
-    """Show each incident's timeline: detected, deleted, placed, running."""
-
-    def view(mirror: "Mirror") -> list[dict[str, Any]]:
-        from npu_core.recovery.state import JobState
-
-        states = {
-            i: JobState.of(each) for i, each in mirror.gangs.items() if mirror.workloads.ours(each)
-        }
-        states |= mirror.states.by_job
-        if job is not None:
-            chosen = [common.find_job(job, namespace, ((i, s.name) for i, s in states.items()))]
-        else:
-            within = f"{namespace}/" if namespace else ""
-            chosen = sorted(i for i, s in states.items() if s.records and i.startswith(within))
-        for problem in mirror.states.unreadable.values():
-            typer.echo(f"warning: {problem}", err=True)
-        return [_summary(states[job_id]) for job_id in chosen]
-
-    summaries = common.look(kubeconfig, common.settings_from(config), view)
-    if output is Format.JSON:
-        common.print_json(summaries)
-    elif not summaries:
-        typer.echo("No job has had an incident.")
+    """Show each incident's timeline, also of deleted jobs: detected, deleted, placed, running."""
+    start = 0.0 if since is None else common.moment("--since", since, time.time())
+    histories = common.run(_read(kubeconfig, common.settings_from(config), start))
+    if job is not None:
+        chosen = common.find_jobs(job, namespace, histories.names.items())
     else:
-        for summary in summaries:
-            _show(summary)
+        chosen = [i for i in histories.troubled if not namespace or i.startswith(f"{namespace}/")]
+    summaries = [histories.of(each, start, node.strip()) for each in chosen]
+    # The job that bears the name now comes before the deleted ones that bore it.
+    summaries.sort(key=lambda each: (each["namespace"], each["name"], each["deleted"]))
+    troubled = [each for each in summaries if each["incidents"]]
+    summaries = troubled if job is None or troubled else summaries
+    if output is Format.JSON:
+        return common.print_json(summaries)
+    filtered = " that matches" if since or node else ""
+    if not summaries:
+        typer.echo(f"No job has had an incident{filtered}.")
+    names = common.job_names((each["job"], each["name"]) for each in summaries)
+    for summary in summaries:
+        if summary["incidents"]:
+            _show(names[summary["job"]], summary)
+        else:
+            common.say(f"{names[summary['job']]} has had no incident{filtered}.")
+    return None
 
 
-def _summary(state: "JobState") -> dict[str, Any]:
-    return {
-        "job": state.job_id,
-        "namespace": state.job_id.partition("/")[0],
-        "name": state.name,
-        "restarts": state.total,
-        "retriesSpent": state.charged,
-        "incidents": [_incident(record) for record in state.records],
-    }
+async def _read(kubeconfig: str | None, settings: "Settings", since: float) -> "Histories":
+    from npu_cli.accounting.incidents import Histories
+    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.kube.api import connect
+    from npu_cluster.store.job_state import StateError
+    from npu_cluster.store.ledger.shelf import Shelf
+
+    async with connect(kubeconfig) as api:
+        mirror, shelf = Mirror(api, settings), Shelf(api, settings.namespace)
+        await mirror.load()
+        try:
+            ledger, problems = await shelf.read(since, time.time()), shelf.problems
+        except StateError as error:  # living jobs' histories do not depend on the ledger
+            ledger, problems = None, [str(error)]
+    for problem in (*mirror.states.unreadable.values(), *problems):
+        common.say(f"warning: {problem}", err=True)
+    return Histories(mirror, ledger.entries if ledger else (), time.time())
 
 
-def _incident(record: "Record") -> dict[str, Any]:
-    times = {stage: getattr(record, stage) or None for stage in ("detected", *STAGES)}
-    doing = "starting" if record.placed else "waiting for a place" if record.deleted else "stopping"
-    return {
-        "cause": record.cause,
-        "scope": record.scope,
-        "charged": record.charged,
-        **times,
-        "outcome": record.outcome or doing,
-        "pods": [asdict(culprit) for culprit in record.culprits],
-        "morePods": record.omitted,
-    }
+def _show(name: str, summary: dict[str, Any]) -> None:
+    from npu_cli.accounting.formats import amount
+    from npu_cli.accounting.incidents import stages, where
 
-
-def _show(summary: dict[str, Any]) -> None:
-    name = f"{summary['namespace']}/{summary['name']}"
-    if not summary["incidents"]:
-        common.say(f"{name} has had no incident.")
-        return
     counts = f"fault restarts: {summary['restarts']}, retries spent: {summary['retriesSpent']}"
-    common.say(f"{name} ({counts})")
+    common.say(f"{name} ({'deleted; ' if summary['deleted'] else ''}{counts})")
     for incident in summary["incidents"]:
-        start = incident["detected"] or 0
-        when = utc(start)
-        stages = [f"{stage} +{incident[stage] - start:.1f}s" for stage in STAGES if incident[stage]]
+        when, cost = utc(incident["detected"] or 0), incident["interruptedChipHours"]
         common.say(f"  {when}  {incident['cause']}: {incident['outcome']}")
-        common.say(f"    {', '.join(['detected', *stages])}")
+        common.say(f"    {stages(incident)}" + (f"; {amount(cost)} chip-hours" if cost else ""))
         if incident["pods"]:
-            common.say(f"    {_where(incident)}")
-
-
-def _where(incident: dict[str, Any]) -> str:
-    first, more = incident["pods"][0], len(incident["pods"]) - 1 + incident["morePods"]
-    text = f"{first['pod']} on {first['node']}" + (
-        f": {first['detail']}" if first["detail"] else ""
-    )
-    return text + (f" (+{more} more)" if more else "")
+            common.say(f"    {where(incident)}")
 
 
 def register(app: typer.Typer) -> None:

@@ -1,0 +1,1 @@
+"""What `report` and `history` show of the ledger, for the terminal and the dashboard alike."""

@@ -1,0 +1,151 @@
+"""The report, as plain data."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from npu_cli.accounting.periods import ChoiceError, rfc3339
+from npu_cli.common import job_names
+from npu_cluster.kube.api import Json
+from npu_core.ledger.accounts import DAY, Account, Amounts, Sums, add_up, failures, over_time
+from npu_core.ledger.entries import WHOLE_NODE, Failures, Interruption, Ledger, Run, Span
+from npu_core.options import quoted
+
+NO_LEDGER = "There is no ledger yet. The operator begins one when it starts."
+MOST_FAILING = 10
+MOST_STEPS = 62
+_STEPS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 91 * DAY)
+
+
+def read_grouping(text: str) -> list[str]:
+    by = list(dict.fromkeys(word.strip().lower() for word in text.split(",")))
+    if not set(by) <= set(Account._fields):
+        choices = ", ".join(Account._fields)
+        raise ChoiceError(f"{quoted(text)} is not known: use {choices}, or several with commas.")
+    return by
+
+
+def report(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Json:
+    """The period is cut to what the ledger covers."""
+    until = max(min(until, ledger.until), ledger.since)
+    since = min(max(since, ledger.since), until)
+    sums, failed = add_up(ledger, since, until, by), failures(ledger, since, until)
+    total = sums.total()
+    waits = [wait for each in sums.waits.values() for wait in each]
+    return {
+        "since": rfc3339(since),
+        "until": rfc3339(until),
+        "seconds": round(until - since, 2),
+        "by": list(by),
+        "rows": _rows(ledger, sums, by),
+        "total": _figures(total, total.free, waits) | {"capacityChipHours": hours(total.capacity)},
+        "failingNodes": _failing_nodes(failed),
+        "failingChips": _worst([each for each in failed if each.chip != WHOLE_NODE]),
+        "causes": _causes(ledger, since, until),
+        "series": _series(ledger, since, until),
+        "notes": _notes(ledger, since, until),
+    }
+
+
+def hours(seconds: float) -> float:
+    return round(seconds / 3600, 6)
+
+
+def _rows(ledger: Ledger, sums: Sums, by: Sequence[str]) -> list[Json]:
+    """Free chips are nobody's, so they go in the row of their place that names no owner."""
+    places: dict[Account, Amounts] = defaultdict(Amounts)
+    for account, amounts in sums.accounts.items():
+        places[Account(hardware=account.hardware, node=account.node)].add(amounts)
+    runs = {entry.gang: entry.name for entry in ledger.entries if isinstance(entry, Run)}
+    names = job_names((each.job, runs.get(each.job, "")) for each in sums.accounts if each.job)
+    rows = []
+    for account, amounts in sums.accounts.items():
+        if "node" in by and not account.node and not amounts.used + amounts.capacity:
+            continue  # a wait belongs to no node
+        free = places[account].free if account in places else 0.0
+        name = {"name": names.get(account.job, "")}
+        rows.append(account._asdict() | name | _figures(amounts, free, sums.waits.get(account, [])))
+    return sorted(rows, key=lambda row: (not row["namespace"] + row["queue"], -row["chipHours"]))
+
+
+def _figures(amounts: Amounts, free: float, waits: Sequence[float]) -> Json:
+    starts = amounts.starts
+    return {
+        "chipHours": hours(amounts.used),
+        "borrowedChipHours": hours(amounts.borrowed),
+        "idleChipHours": hours(amounts.idle),
+        "lostChipHours": hours(amounts.lost),
+        "freeChipHours": hours(free),
+        "starts": round(starts),
+        "meanWaitSeconds": round(amounts.waited / starts, 1) if starts else None,
+        "p95WaitSeconds": round(_p95(waits), 1) if waits else None,
+        "longestWaitSeconds": round(amounts.longest_wait, 1) if starts else None,
+        "interruptions": round(amounts.interruptions),
+        "interruptedChipHours": hours(amounts.interrupted),
+    }
+
+
+def _p95(values: Sequence[float]) -> float:
+    return sorted(values)[math.ceil(0.95 * len(values)) - 1]
+
+
+def _failing_nodes(failed: Sequence[Failures]) -> list[Json]:
+    """A node answers for its chips' faults too."""
+    nodes: dict[str, Failures] = {}
+    for each in failed:
+        so_far = nodes.get(each.node) or each._replace(chip=WHOLE_NODE, times=0, seconds=0)
+        times, seconds = so_far.times + each.times, so_far.seconds + each.seconds
+        nodes[each.node] = so_far._replace(times=times, seconds=seconds)
+    return _worst(list(nodes.values()))
+
+
+def _worst(failed: Sequence[Failures]) -> list[Json]:
+    return [
+        {"node": each.node}
+        | ({} if each.chip == WHOLE_NODE else {"chip": each.chip})
+        | {"faults": round(each.times), "faultySeconds": round(each.seconds, 1)}
+        for each in sorted(failed, key=lambda f: (-f.times, -f.seconds, f.node))[:MOST_FAILING]
+    ]
+
+
+def _causes(ledger: Ledger, since: float, until: float) -> list[Json]:
+    counts: Counter[str] = Counter()
+    costs: dict[str, float] = defaultdict(float)
+    for each in ledger.entries:
+        if not isinstance(each, Interruption) or not (each.restarted or each.fault):
+            continue
+        if max(since, ledger.detailed_since) <= each.start < until:
+            counts[each.cause] += 1
+            costs[each.cause] += (min(each.end or until, until) - each.start) * each.chips
+    return [
+        {"cause": cause, "interruptions": count, "interruptedChipHours": hours(costs[cause])}
+        for cause, count in counts.most_common()
+    ]
+
+
+def _series(ledger: Ledger, since: float, until: float) -> list[Json]:
+    """The mean number of chips in each use, in steps of a round length."""
+    if until <= since:
+        return []
+    step = next((size for size in _STEPS if (until - since) / size <= MOST_STEPS), _STEPS[-1])
+    first = since // step * step
+    series = []
+    for index, amounts in enumerate(over_time(ledger, since, until, first, step)):
+        start, end = max(first + index * step, since), min(first + (index + 1) * step, until)
+        parts = {part: getattr(amounts, part) for part in ("used", "lost", "idle", "free")}
+        means = {part: round(amount / (end - start), 3) for part, amount in parts.items()}
+        series.append({"start": rfc3339(start), **means})
+    return series
+
+
+def _notes(ledger: Ledger, since: float, until: float) -> list[str]:
+    notes = []
+    if since < ledger.detailed_since:
+        notes.append(
+            f"Before {rfc3339(ledger.detailed_since)} there are only daily totals, without jobs, "
+            "causes or the 95th percentile. Raise ledger.maxBytes to keep more."
+        )
+    spans = (entry for entry in ledger.entries if isinstance(entry, Span) and entry.estimated)
+    if guessed := sum(since <= span.end <= until for span in spans):
+        notes.append(f"{guessed} pod(s) ended while no operator ran; their ends are estimates.")
+    return notes

@@ -1,0 +1,116 @@
+"""`npusched report`: who used the chips, and how much was lost."""
+
+import json
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from npu_cli import common
+from npu_cli.common import Config, Kubeconfig
+
+if TYPE_CHECKING:
+    from npu_core.ledger.entries import Ledger
+
+
+class ReportFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    CSV = "csv"
+    HTML = "html"
+
+
+def report(
+    file: Annotated[Path | None, typer.Argument(help="Write it here, not to the terminal.")] = None,
+    since: Annotated[
+        str, typer.Option(metavar="TIME", help="Such as 12h, 30d or 2026-11-01 (in UTC).")
+    ] = "30d",
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
+    by: Annotated[
+        str, typer.Option(help="queue, namespace, hardware, job or node; several with commas.")
+    ] = "queue,namespace",
+    output: Annotated[
+        ReportFormat | None,
+        typer.Option("--output", "-o", case_sensitive=False, help="Default: by FILE, else text."),
+    ] = None,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Write the period's jobs as a trace for `simulate`.")
+    ] = False,
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+) -> None:
+    """Account for chip-hours: used, borrowed, kept idle, lost to faults and free."""
+    from npu_cli.accounting import formats
+    from npu_cli.accounting import report as views
+    from npu_cli.accounting.periods import ChoiceError
+
+    now = time.time()
+    start = common.moment("--since", since, now)
+    end = now if until is None else common.moment("--until", until, now)
+    if start >= end:
+        common.fail(f"--since must be before {'now' if until is None else '--until'}.")
+    if trace and output not in (None, ReportFormat.CSV):
+        common.fail(f"a trace is always CSV: leave out -o {output}.")
+    try:
+        grouping = views.read_grouping(by)
+    except ChoiceError as error:
+        common.fail(f"--by {error}")
+    ledger = common.run(_read(kubeconfig, common.settings_from(config).namespace, start))
+    if trace:
+        return _deliver(formats.as_trace(ledger, start, end), file)
+    suffix = file.suffix.lower().removeprefix(".") if file else ""
+    output = output or next((each for each in ReportFormat if each == suffix), ReportFormat.TEXT)
+    return _deliver(_written(views.report(ledger, start, end, grouping), output, file), file)
+
+
+async def _read(kubeconfig: str | None, namespace: str, since: float) -> "Ledger":
+    from npu_cli.accounting.report import NO_LEDGER
+    from npu_cluster.kube.api import connect
+    from npu_cluster.store.ledger.shelf import Shelf
+
+    async with connect(kubeconfig) as api:
+        shelf, now = Shelf(api, namespace), time.time()
+        ledger = await shelf.read(since, now)
+    if not ledger:
+        common.fail(f"{NO_LEDGER} Is it running, and is its namespace {namespace}?")
+    for problem in shelf.problems:
+        common.say(f"warning: {problem}", err=True)
+    if ledger.until < now:
+        common.say("warning: no operator is keeping the ledger, so it ends early", err=True)
+    return ledger
+
+
+def _written(view: dict[str, Any], output: ReportFormat, file: Path | None) -> str:
+    from rich.console import Console, Group
+
+    from npu_cli.accounting import formats
+
+    if output is ReportFormat.JSON:
+        return json.dumps(view, indent=2) + "\n"
+    if output is ReportFormat.CSV:
+        return formats.as_csv(view)
+    if output is ReportFormat.HTML:
+        from npu_cli.dashboard.rendering import render
+
+        return render("standalone_report.html", report=view)
+    console = Console(markup=False, highlight=False, emoji=False, width=160) if file else None
+    console = console or common.console()
+    with console.capture() as captured:
+        console.print(Group(*formats.as_text(view)))
+    return captured.get()
+
+
+def _deliver(text: str, file: Path | None) -> None:
+    if not file:
+        return typer.echo(text, nl=False)
+    try:
+        file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        common.fail(f"cannot write {file}: {error.strerror}.")
+    return common.say(f"Wrote {file}.", err=True)
+
+
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Look")(report)

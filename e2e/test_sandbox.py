@@ -48,8 +48,8 @@ def test_every_kind_of_node_publishes_a_valid_report(cluster):
         found = report(cluster, *cluster.add_nodes(1, hardware))
         inner = json.dumps(found["DeviceInfo"], sort_keys=True, separators=(",", ":"))
         assert found["CheckCode"] == hashlib.sha256(inner.encode()).hexdigest()
-    cluster.nodes.clusterd("newest", shard_size=10)
-    assert len(cluster.config_map("mindx-dl", *["cluster-info-device-1"] * 2)) == 5
+    cluster.nodes.clusterd("newest", shard_size=len(HARDWARE) - 4)
+    assert len(cluster.config_map("mindx-dl", *["cluster-info-device-1"] * 2)) == 3
 
 
 def test_a_pod_takes_its_chips_and_gives_them_back(cluster):
@@ -62,6 +62,30 @@ def test_a_pod_takes_its_chips_and_gives_them_back(cluster):
     cluster.delete(pod)
     cluster.wait(lambda: not cluster.pods() and free(cluster, node) == "Ascend910-0,Ascend910-1")
     reaches(cluster, place(cluster, "b", node, 0, 1, run=0.1), "Succeeded")
+
+
+def test_a_950_pod_names_logical_ids_and_gets_physical_ones(cluster):
+    node = cluster.add_nodes(4, "950", racks=[0, 1, 0, 1])[3]
+    assert report(cluster, node)["RackID"] == 1
+    notes = {"huawei.com/npu": "npu-0,npu-1", "predicate-time": "1"}
+    pod = cluster.pod("a", 2, None, notes, resource="huawei.com/npu", spec={"nodeName": node})
+    notes = reaches(cluster, pod, "Running")["metadata"]["annotations"]
+    assert notes["huawei.com/AscendReal"] == "npu-8,npu-9"
+
+
+def test_a_soft_share_chip_stays_listed_until_it_is_full(cluster):
+    cluster.waived.add(1)
+    [node] = cluster.add_nodes(1, "soft-share", chips=1)
+
+    def share(name, units, quota):
+        notes = {NPU: "Ascend910-0", "huawei.com/scheduler.softShareDev.aicoreQuota": quota}
+        return cluster.pod(name, units, annotations=notes, spec={"nodeName": node})
+
+    reaches(cluster, share("a", 60, "60"), "Running")
+    reaches(cluster, share("no-quota", 40, ""), "Failed")
+    assert free(cluster, node) == "Ascend910-0"
+    reaches(cluster, share("b", 40, "40"), "Running")
+    cluster.wait(lambda: free(cluster, node) == "")
 
 
 def test_equal_pods_admitted_out_of_order_swap_chips(cluster):

@@ -111,7 +111,7 @@ def fault(
     kind: Annotated[str, typer.Option(help=f"One of: {', '.join(FAULTS)}.")] = "chip",
     chip: Chips = None,
 ) -> None:
-    """Break a chip (by default chip 0), a node or its switch."""
+    """Break a chip (by default the first), a node or its switch."""
     from npu_sandbox import background
 
     with plain_errors():

@@ -119,7 +119,7 @@ def _furnish(sandbox: Sandbox, request: Request) -> None:
     count = super_pods = 0
     for hardware, number in request.nodes:
         size = request.super_pod_size if HARDWARE[hardware].super_pod else None
-        options = {"super_pod": super_pods} if size else {}
+        options: Json = {"super_pod": super_pods} if size else {}
         sandbox.nodes.add(number, hardware, "node-", count, size, **options)
         count += number
         super_pods += -(-number // size) if size else 0

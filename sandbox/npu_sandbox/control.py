@@ -1,8 +1,10 @@
 """The client of the node agent's control API."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
-from npu_sandbox.client import Client
+from npu_sandbox.client import Client, Json
 
 
 class AgentControl:
@@ -22,18 +24,26 @@ class AgentControl:
         prefix: str = "node-",
         first: int = 0,
         super_pod_size: int | None = None,
+        rack_size: int = 8,
+        racks: Sequence[int] = (),
         **options: Any,
     ) -> list[str]:
         """Add nodes and return their names; `options` are the fields of `NodeSpec`.
 
         With `super_pod_size`, the nodes fill super-pods of that size from `super_pod` upwards.
+        Atlas 950 nodes fill racks of `rack_size` in each super-pod, unless `racks` gives each
+        node's rack.
         """
         width = max(2, len(str(first + count - 1)))
-        specs = []
+        specs: list[Json] = []
+        mounted: Counter[tuple[int, int]] = Counter()
         for index in range(count):
             pod, position = divmod(index, super_pod_size or count)
             name = f"{prefix}{first + index:0{width}}"
-            spec = {"name": name, "hardware": hardware, "server_index": position, **options}
+            rack = racks[index] if racks else position // rack_size
+            spec = {"name": name, "hardware": hardware, "server_index": position}
+            spec |= {"rack": rack, "rack_slot": mounted[pod, rack], **options}
+            mounted[pod, rack] += 1
             if super_pod_size:
                 spec["super_pod"] = options.get("super_pod", 0) + pod
             specs.append(spec)
@@ -48,7 +58,7 @@ class AgentControl:
         self._call("reset")
 
     def fault(self, node: str, kind: str = "chip", *chips: int) -> None:
-        """`kind` is a key of `npu_sandbox.faults.FAULTS`. Chip faults default to chip 0."""
+        """`kind` is a key of `npu_sandbox.faults.FAULTS`. Chip faults default to the first chip."""
         self._call("fault", node=node, kind=kind, chips=chips)
 
     def heal(self, node: str | None = None, kind: str | None = None, *chips: int) -> None:

@@ -1,6 +1,6 @@
 """The kinds of node that the sandbox simulates."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 CORE_RESOURCE = "huawei.com/npu-core"
 
@@ -17,15 +17,34 @@ class Hardware:
     dynamic_vnpu: bool = False
     static_vnpus: dict[str, int] = field(default_factory=dict)
     """Pre-cut slices for each chip, by template."""
+    racked: bool = False
+    """Its nodes stand in racks, and a rack numbers its chips from 0 to 63."""
+    soft_share: bool = False
+    """Each chip is offered as 100 units, which several pods may share."""
+    memory_gb: int = 0
 
     @property
     def resource(self) -> str:
         return CORE_RESOURCE if self.dynamic_vnpu else f"huawei.com/{self.kind}"
 
     @property
+    def is_950(self) -> bool:
+        """This family gives each chip a logical id beside its physical one."""
+        return self.kind == "npu"
+
+    @property
     def trains(self) -> bool:
-        """The 910 family has HBM and a network port on each chip."""
-        return self.kind == "Ascend910"
+        """The 910 and 950 families have HBM and a network port on each chip."""
+        return self.kind == "Ascend910" or self.is_950
+
+    @property
+    def shares_chips(self) -> bool:
+        return self.dynamic_vnpu or self.soft_share
+
+    @property
+    def units(self) -> int:
+        """What a whole chip amounts to, where pods may hold a part of one."""
+        return 100 if self.soft_share else self.cores
 
 
 def _910(chips: int, layout: str) -> Hardware:
@@ -37,6 +56,12 @@ def _910b(chips: int, layout: str, dynamic: bool = False) -> Hardware:
     return Hardware("Ascend910", chips, "910B3", "Ascend910B", 20, labels, dynamic_vnpu=dynamic)
 
 
+def _950(chips: int, super_pod: bool = False, racked: bool = False) -> Hardware:
+    chip = ("npu", chips, "Ascend950PR", "Ascend950", 32)
+    return Hardware(*chip, super_pod=super_pod, racked=racked, memory_gb=64)
+
+
+_SOFT_SHARE = {"huawei.com/scheduler.chip1softsharedev.enable": "true"}
 _310P = ("310P3", "Ascend310P", 8)
 
 HARDWARE = {
@@ -49,6 +74,11 @@ HARDWARE = {
     "910b-infer": _910b(2, "card-910b-infer"),
     "910b-dynamic": _910b(8, "module-910b-8", dynamic=True),
     "a3": Hardware("Ascend910", 16, "910_9391", "Ascend910A3", 24, super_pod=True),
+    "350": _950(8),
+    "350x16": _950(16),
+    "850": _950(8, super_pod=True),
+    "950": _950(8, super_pod=True, racked=True),
+    "soft-share": replace(_910b(8, ""), labels=_SOFT_SHARE, soft_share=True, memory_gb=32),
     "310": Hardware("Ascend310", 16, "310", "Ascend310", 2),
     "310p": Hardware("Ascend310P", 8, *_310P),
     "310p-duo": Hardware("Ascend310P", 8, *_310P, {"infer-card-type": "card-300i-duo"}),

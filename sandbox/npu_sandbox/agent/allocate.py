@@ -8,6 +8,7 @@ from npu_sandbox.agent.reports import text
 CONSUMED = str(2**64 - 1)
 REAL = "huawei.com/AscendReal"
 CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
+NPU_CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-npu-configuration"
 
 
 class AdmissionError(Exception):
@@ -22,7 +23,10 @@ def named_chips(node: Node, value: str) -> dict[int, int]:
     if cut := re.fullmatch(rf"{hardware.kind}-(\d+)c-\d+-(\d+)(_\d+)?", value):
         return {int(cut[2]): int(cut[1])}
     ids = [name.removeprefix(f"{hardware.kind}-") for name in value.split(",")]
-    return dict.fromkeys(map(int, ids), hardware.cores) if all(map(str.isdecimal, ids)) else {}
+    if not all(map(str.isdecimal, ids)):
+        return {}
+    # The annotation holds logical ids, which differ from physical ones only in a rack.
+    return {node.chips.start + int(each): hardware.units for each in ids}
 
 
 def allocate(node: Node, pod: Pod) -> list[Pod]:
@@ -30,7 +34,7 @@ def allocate(node: Node, pod: Pod) -> list[Pod]:
     winners = []
     chips: dict[int, int] = {}
     for count in pod.requests:
-        if count == len(node.chips) and not node.hardware.dynamic_vnpu:
+        if count == len(node.chips) and not node.hardware.shares_chips:
             chips |= dict.fromkeys(node.chips, node.hardware.cores)
         elif node.spec.kubelet_picks and node.hardware.resource not in pod.annotations:
             free = sorted(node.free() - chips.keys())
@@ -48,13 +52,14 @@ def allocate(node: Node, pod: Pod) -> list[Pod]:
 
 
 def _wanted(node: Node, pod: Pod) -> dict[int, int]:
-    return named_chips(node, pod.annotations.get(node.hardware.resource, ""))
+    chips = named_chips(node, pod.annotations.get(node.hardware.resource, ""))
+    return dict.fromkeys(chips, pod.quota("aicoreQuota")) if node.hardware.soft_share else chips
 
 
 def _oldest_candidate(node: Node, count: int) -> Pod:
     def size(pod: Pod) -> int:
         chips = _wanted(node, pod)
-        return sum(chips.values()) if node.hardware.dynamic_vnpu else len(chips)
+        return sum(chips.values()) if node.hardware.shares_chips else len(chips)
 
     def stamp(pod: Pod) -> int:
         value = pod.annotations.get("predicate-time", "")
@@ -81,7 +86,7 @@ def _check(node: Node, chips: dict[int, int]) -> None:
             raise AdmissionError(f"{name} does not exist")
         if chip in broken:
             raise AdmissionError(f"{name} is unhealthy")
-        if used.get(chip, 0) + cores > node.hardware.cores:
+        if used.get(chip, 0) + cores > node.hardware.units:
             raise AdmissionError(f"{name} is in use")
 
 
@@ -92,7 +97,7 @@ def plugin_annotations(node: Node, pod: Pod) -> dict[str, str]:
     hardware = node.hardware
     names = ",".join(
         f"{hardware.kind}-{chip}"
-        if cores == hardware.cores
+        if cores == hardware.cores or hardware.soft_share
         else f"{hardware.kind}-{cores}c-{100 + 16 * chip}-{chip}"
         + ("" if hardware.trains else "_0")
         for chip, cores in sorted(pod.holds.items())
@@ -102,15 +107,19 @@ def plugin_annotations(node: Node, pod: Pod) -> dict[str, str]:
         devices = [
             {"device_id": str(chip), "device_ip": node.chip_ip(chip)}
             | ({"super_device_id": str(node.super_device_id(chip))} if hardware.super_pod else {})
+            | ({"levelList": node.levels(chip)} if hardware.is_950 else {})
             for chip in sorted(pod.holds)
         ]
         server = {
             "pod_name": pod.name,
-            "server_id": pod.uid if node.spec.newest else node.ip,
+            "server_id": pod.uid if node.spec.newest or hardware.is_950 else node.ip,
             "server_ip": node.ip,
             "host_ip": node.ip,
             "super_pod_id": node.super_pod,
+            "rack_id": node.rack,
             "server_index": str(node.spec.server_index if node.super_pod >= 0 else -1),
         }
-        written[CONFIGURATION] = text({**server, "devices": devices})
+        written[NPU_CONFIGURATION if hardware.is_950 else CONFIGURATION] = text(
+            {**server, "devices": devices}
+        )
     return written

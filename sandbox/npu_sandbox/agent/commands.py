@@ -54,7 +54,7 @@ class Commands:
         if kind == "chip-network" and not target.hardware.trains:
             raise SandboxError(f"the chips of {node} have no network of their own")
         if kind.startswith("chip"):
-            for chip in _checked(target, chips or [0]):
+            for chip in _checked(target, chips or [target.chips.start]):
                 target.faults.setdefault((kind, chip), time.time())
         elif chips:
             raise SandboxError(f"fault {kind!r} affects the whole node, so it takes no chip")

@@ -14,7 +14,7 @@ def metrics(node: Node) -> str:
         labels = {"id": str(chip), "model_name": f"{node.hardware.chip_name}-Ascend-V1"}
         if pod := users.get(chip):
             owner = (pod.namespace, pod.name, pod.containers[0][0])
-            if pod.holds[chip] < node.hardware.cores:
+            if pod.holds[chip] < node.hardware.units:
                 owner = ("not_displayed_for_multi_pod",) * 3
             labels |= zip(("namespace", "pod_name", "container_name"), owner, strict=True)
         values = {

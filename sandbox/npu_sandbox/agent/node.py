@@ -15,6 +15,9 @@ class NodeSpec:
     chips: int | None = None
     super_pod: int | None = None
     server_index: int = 0
+    rack: int = 0
+    rack_slot: int = 0
+    """The node's place in its rack, which sets its chips' physical ids."""
     ip: str = ""
     labels: dict[str, str | None] = field(default_factory=dict)
     """Added to the hardware's labels; None removes one."""
@@ -67,6 +70,11 @@ class Pod:
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 
+    def quota(self, name: str) -> int:
+        """A soft-share quota that the scheduler wrote on binding; 0 if it wrote none."""
+        value = self.annotations.get(f"huawei.com/scheduler.softShareDev.{name}", "")
+        return int(value) if value.isdecimal() else 0
+
 
 class Node:
     def __init__(self, spec: NodeSpec, number: int) -> None:
@@ -76,7 +84,11 @@ class Node:
         self.name = spec.name
         self.number = number
         self.hardware = HARDWARE[spec.hardware]
-        self.chips = range(self.hardware.chips if spec.chips is None else spec.chips)
+        count = self.hardware.chips if spec.chips is None else spec.chips
+        first = count * spec.rack_slot if self.hardware.racked else 0
+        self.chips = range(first, first + count)
+        """Physical ids. A chip's logical id is its position here."""
+        self.rack = spec.rack if self.hardware.racked else -1
         self.ip = spec.ip or f"10.0.{number // 250 % 256}.{number % 250 + 1}"
         unset = 0 if self.hardware.super_pod else -1
         self.super_pod = unset if spec.super_pod is None else spec.super_pod
@@ -116,7 +128,17 @@ class Node:
             pods = (*self.pods.values(), *self.lingering)
             whole = self.hardware.cores
             used = {chip: n for pod in pods for chip, n in pod.holds.items() if n == whole}
+        elif self.hardware.soft_share:
+            memory = self.hardware.memory_gb * 1024
+            used = {
+                chip: n
+                for chip, n in used.items()
+                if n >= 100 or self._memory_in_use(chip) >= memory
+            }
         return set(self.chips) - used.keys() - self.unhealthy()
+
+    def _memory_in_use(self, chip: int) -> int:
+        return sum(pod.quota("hbmQuota") for pod in self.pods.values() if chip in pod.holds)
 
     def names(self, chips: set[int]) -> list[str]:
         return sorted(f"{self.hardware.kind}-{chip}" for chip in chips)
@@ -127,4 +149,14 @@ class Node:
         return f"10.{128 + chip % 128}.{self.number // 250 % 256}.{self.number % 250 + 1}"
 
     def super_device_id(self, chip: int) -> int:
-        return (self.spec.server_index << 22) + chip if self.hardware.super_pod else 0
+        logical = chip - self.chips.start
+        return (self.spec.server_index << 22) + logical if self.hardware.super_pod else 0
+
+    def levels(self, chip: int) -> list[Json]:
+        """A 950 chip's network addresses, which the rank table repeats."""
+        address = {"addr_type": "EID", "addr": f"{self.number:016x}{chip:016x}"}
+        address_list = [address | {"ports": ["0/0"], "plane_id": "0"}]
+        network = {"net_layer": 0, "net_instance_id": self.name, "net_type": "TOPO_FILE_DESC"}
+        return [
+            {"level": 0, "info": {"UB": network | {"net_attr": "", "rank_addr_list": address_list}}}
+        ]

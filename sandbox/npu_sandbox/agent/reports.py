@@ -49,11 +49,20 @@ def node_object(node: Node) -> Json:
                     "IP": node.chip_ip(chip),
                     "SuperDeviceID": node.super_device_id(chip),
                 }
-                for chip in node.chips
+                | ({"DeviceID": logical, "levelList": node.levels(chip)} if hardware.is_950 else {})
+                for logical, chip in enumerate(node.chips)
             }
         )
-    if spec.newest and hardware.super_pod:
+    if hardware.memory_gb:
+        labels["mind-cluster/npu-chip-memory"] = f"{hardware.memory_gb}G"
+    if hardware.racked:
+        labels["huawei.com/topotree.rackid"] = annotations["rackID"] = str(node.rack)
+    if hardware.is_950:
+        labels["huawei.com/topotree.serverid"] = str(spec.server_index)
+    elif spec.newest and hardware.super_pod:
         labels["accelerator-type"] = f"module-a3-{len(node.chips)}-super-pod"
+    if hardware.super_pod and (spec.newest or hardware.is_950):
+        labels["huawei.com/topotree.superpodid"] = str(node.super_pod)
         annotations |= {"superPodID": str(node.super_pod), "serverIndex": str(spec.server_index)}
     labels |= hardware.labels
     labels |= spec.labels
@@ -71,7 +80,7 @@ def node_status(node: Node) -> Json:
     spec, hardware = node.spec, node.hardware
 
     def resources(chips: int) -> dict[str, str]:
-        counts = {hardware.resource: hardware.cores if hardware.dynamic_vnpu else 1}
+        counts = {hardware.resource: hardware.units if hardware.shares_chips else 1}
         if hardware.static_vnpus:
             counts = {f"{hardware.resource}-{cut}": n for cut, n in hardware.static_vnpus.items()}
         npus = {name: str(n * chips) for name, n in counts.items() if hardware.kind}
@@ -123,7 +132,8 @@ def _chip_fault(name: str, kind: str, level: str, code: str, since: float) -> Js
 
 def position(node: Node) -> Json:
     index = node.spec.server_index if node.super_pod >= 0 else -1
-    return {"SuperPodID": node.super_pod, "ServerIndex": index}
+    rack = {"RackID": node.rack} if node.hardware.racked else {}
+    return {"SuperPodID": node.super_pod, "ServerIndex": index, **rack}
 
 
 def switch_info(node: Node, now: int) -> Json | None:
@@ -132,7 +142,7 @@ def switch_info(node: Node, now: int) -> Json | None:
         level, status = "Separate", "UnHealthy"
     elif node.has("switch-subhealth"):
         level, status = "PreSeparate", "SubHealthy"
-    elif not node.hardware.super_pod:
+    elif not node.hardware.super_pod or node.hardware.is_950:
         return None
     codes = [] if status == "Healthy" else [text({"AssembledFaultCode": "[0x00f1ff09,155913]"})]
     return {"FaultCode": codes, "FaultLevel": level, "UpdateTime": now, "NodeStatus": status}

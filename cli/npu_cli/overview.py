@@ -2,33 +2,24 @@
 
 from collections import Counter
 
+from npu_cli.outlook import Outlook, why_waiting
 from npu_cluster.cache.mirror import Mirror
-from npu_cluster.cache.waiting import Waiter, WaitingList
 from npu_cluster.kube.api import Json
 from npu_core.masks import ids_of
 from npu_core.nodes import Node, chips_of
-from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy
-from npu_core.plans import Refusal
-from npu_core.scheduling.requests import obstacle, releasing, shortfall
 
 CHIP_STATES = ("free", "used", "held", "faulty", "withheld")
 
 
-def overview(mirror: Mirror, policy: Policy) -> Json:
+def overview(mirror: Mirror, outlook: Outlook) -> Json:
     nodes = [_node(node) for _, node in sorted(mirror.nodes().items()) if node.chips]
     chips = Counter(state for node in nodes for state in node["chips"].values())
-    reasons: dict[int, str] = {}
-    waiting = []
-    for waiter in WaitingList(mirror, lambda _: True).in_order():
-        if not (reason := held_back(mirror, waiter)):
-            if waiter.likeness not in reasons or waiter.job.id in mirror.inventory.holds:
-                reasons[waiter.likeness] = why_waiting(mirror, waiter, policy)
-            reason = reasons[waiter.likeness]
-        job = waiter.job
-        waiting.append(
-            {"job": job.id, "name": job.name, "priority": job.priority, "reason": reason}
-        )
+    waiting = [
+        {"job": gang.id, "name": gang.name, "priority": gang.priority, "reason": why_waiting(each)}
+        for each in outlook.line
+        for gang in [each.waiting.gang]
+    ]
+    inventory = mirror.inventory
     return {
         "chips": {state: chips[state] for state in CHIP_STATES},
         "nodes": nodes,
@@ -40,7 +31,7 @@ def overview(mirror: Mirror, policy: Policy) -> Json:
                 "until": hold.until,
                 "nodes": sorted(hold.chips),
             }
-            for hold in mirror.inventory.holds.values()
+            for hold in (*inventory.holds.values(), *inventory.reservations.values())
         ],
         "incidents": [
             {
@@ -53,23 +44,6 @@ def overview(mirror: Mirror, policy: Policy) -> Json:
             if (open_one := state.incident)
         ],
     }
-
-
-def held_back(mirror: Mirror, waiter: Waiter) -> str:
-    """Why no plan is made for the job at present, or nothing."""
-    job = waiter.job
-    if releasing(mirror.inventory.holds.get(job.id), mirror.nodes()):
-        return "The NPUs held for it are still being released."
-    lack = shortfall(job)
-    return obstacle(job, [waiter.pod]) or (lack and f"The gang is incomplete: {lack}.")
-
-
-def why_waiting(mirror: Mirror, waiter: Waiter, policy: Policy) -> str:
-    if isinstance(answer := plan(waiter.request, mirror.nodes(), policy), Refusal):
-        return answer.reason
-    if said := waiter.pod.unschedulable:
-        return f"There are NPUs for it now. kube-scheduler last said: {said}"
-    return f"There are NPUs for it, but scheduler {waiter.pod.scheduler!r} has not placed it yet."
 
 
 def _node(node: Node) -> Json:

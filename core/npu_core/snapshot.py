@@ -22,6 +22,7 @@ class Waiting:
     # kube-scheduler has looked at every member and objects to nothing that eviction cannot cure.
     vetted: bool = True
     may_preempt: bool = True
+    not_before: float = 0.0  # the end of its back-off after a crash
 
 
 class Lifetime(Enum):

@@ -13,8 +13,9 @@ from npu_cluster.kube.probes import new_registry, probe_routes, serve
 from npu_cluster.prometheus import loads_of, poll_readings
 from npu_cluster.settings import Settings
 from npu_extender.http.server import MutualTls, verb_routes
-from npu_extender.http.verbs import Service
+from npu_extender.http.verbs import Verbs
 from npu_extender.metrics import Metrics
+from npu_extender.service import Service
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class _Standing:
         self._mirror, self._follower = mirror, follower
         self._led = False
 
-    def problem(self) -> str:
+    def problem(self) -> str | None:
         if self._follower:
             led, self._led = self._led, self._follower.leading
             if not self._led:
@@ -67,7 +68,7 @@ async def run(
         metrics = Metrics(registry)
         service = Service(api, mirror, settings, metrics, _Standing(mirror, follower).problem)
         public = probe_routes(lambda: "stopping" if stop.is_set() else mirror.problem(), registry)
-        routes = verb_routes(service, metrics, max_body) + public
+        routes = verb_routes(Verbs(service, mirror, settings), metrics, max_body) + public
         work = (
             mirror.run(),
             service.run(),

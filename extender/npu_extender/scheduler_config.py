@@ -45,12 +45,21 @@ def scheduler_config(
         "leaderElection": election,
         # A sample of the nodes could leave out the planned one.
         "percentageOfNodesToScore": 100,
-        "profiles": [
-            # Built-in preemption counts chips pod by pod, and can free no usable ring.
-            {"schedulerName": name, "plugins": {"postFilter": {"disabled": [{"name": "*"}]}}}
-            for name in scheduler_names
-        ],
+        "profiles": [{"schedulerName": name, "plugins": _plugins()} for name in scheduler_names],
         "extenders": [extender],
+    }
+
+
+def _plugins() -> Json:
+    return {
+        # A node is refused for the first rule that it breaks. With room checked last, a pod's
+        # condition shows whether anything else is wrong, even on a full cluster.
+        "filter": {
+            "disabled": [{"name": "NodeResourcesFit"}],
+            "enabled": [{"name": "NodeResourcesFit"}],
+        },
+        # Built-in preemption counts chips pod by pod, and can free no usable ring.
+        "postFilter": {"disabled": [{"name": "DefaultPreemption"}]},
     }
 
 

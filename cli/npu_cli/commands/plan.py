@@ -1,5 +1,7 @@
 """`npusched plan -f job.yaml`."""
 
+import time
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,8 +13,7 @@ from npu_cli.placements import rows_of, show_rows
 
 if TYPE_CHECKING:
     from npu_cluster.cache.mirror import Mirror
-    from npu_core.nodes import Node
-    from npu_core.placement.policy import Policy
+    from npu_cluster.settings import Settings
     from npu_core.workloads import Gang
 
 DOES_NOT_FIT = 3
@@ -34,8 +35,7 @@ def plan(
         workloads = read_workloads(file, namespace or "default")
 
         def view(mirror: "Mirror") -> list[dict[str, Any]]:
-            jobs, nodes = imagine(mirror, file, workloads), dict(mirror.nodes())
-            return [_try(job, nodes, settings.policy()) for job in jobs]
+            return _try(mirror, imagine(mirror, file, workloads), settings)
 
         answers = common.look(kubeconfig, settings, view)
     except FileError as error:
@@ -53,35 +53,46 @@ def plan(
         raise typer.Exit(DOES_NOT_FIT)
 
 
-def _try(job: "Gang", nodes: dict[str, "Node"], policy: "Policy") -> dict[str, Any]:
-    """Plan all the job's pods, and let them take their room in `nodes`."""
-    from npu_core.nodes import occupy
-    from npu_core.placement import planner
-    from npu_core.placement.explain.advice import smallest_change
-    from npu_core.plans import Placement, Refusal
+def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[dict[str, Any]]:
+    """Run the cycle with every pod of these gangs at the end of the line."""
+    from npu_cli.explanation import advice_for
+    from npu_cli.outlook import outlook, why_waiting
+    from npu_core.scheduling.decisions import Start, Wait
+    from npu_core.scheduling.eligibility import request_signature
+    from npu_core.scheduling.reasons import Invalid, is_permanent
     from npu_core.scheduling.requests import obstacle, whole_job_requests
+    from npu_core.snapshot import Waiting
 
-    placed: list[Placement] = []
-    reason, advice = obstacle(job, job.pods), ""
-    for request in () if reason else whole_job_requests(job):
-        if isinstance(answer := planner.plan(request, nodes, policy), Refusal):
-            reason = answer.reason
-            advice = "" if answer.permanent else smallest_change(request, nodes, policy)
-            break
-        for each in answer.placements:
-            nodes[each.node] = occupy(nodes[each.node], [request.tenant(each)])
-        placed += answer.placements
-    if reason and placed:
-        reason = f"Only {len(placed)} of its {job.replicas} pods would. {reason}"
-    return {
-        "namespace": job.namespace,
-        "name": job.name,
-        "fits": not reason,
-        "reason": reason,
-        "advice": advice,
-        "warnings": list(job.options.warnings),
-        "placements": rows_of(placed, nodes),
-    }
+    now, imagined = time.time(), []
+    for gang in gangs:
+        invalid = Invalid(problem) if (problem := obstacle(gang, gang.pods)) else None
+        imagined += [
+            Waiting(gang, request, request_signature(request), now, invalid, vetted=False)
+            for request in whole_job_requests(gang)
+        ]
+    found = outlook(mirror, settings, now, imagined)
+    by_gang: dict[str, list[Start | Wait]] = defaultdict(list)
+    for decision in found.line:
+        by_gang[decision.waiting.gang.id].append(decision)
+
+    def answer(gang: "Gang") -> dict[str, Any]:
+        decisions, reason, advice = by_gang[gang.id], "", ""
+        placed = [p for each in decisions if isinstance(each, Start) for p in each.plan.placements]
+        if wait := next((each for each in decisions if isinstance(each, Wait)), None):
+            some = f"Only {len(placed)} of its {gang.replicas} pods would. " if placed else ""
+            reason = some + why_waiting(wait)
+            advice = "" if is_permanent(wait.reason) else advice_for(wait, found)
+        return {
+            "namespace": gang.namespace,
+            "name": gang.name,
+            "fits": not wait,
+            "reason": reason,
+            "advice": advice,
+            "warnings": list(gang.options.warnings),
+            "placements": rows_of(placed, mirror.nodes()),
+        }
+
+    return [answer(gang) for gang in gangs]
 
 
 def register(app: typer.Typer) -> None:

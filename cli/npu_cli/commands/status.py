@@ -1,6 +1,7 @@
 """`npusched status`."""
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,6 +26,7 @@ def status(
     config: Config = None,
 ) -> None:
     """Map super-pods, nodes and chips, with waiting jobs and open incidents."""
+    from npu_cli.outlook import outlook
     from npu_cli.overview import overview
     from npu_cli.status_map import draw
 
@@ -33,7 +35,11 @@ def status(
         with suppress(KeyboardInterrupt):
             common.run(_follow(kubeconfig, settings, output, chips))
         return
-    view = common.look(kubeconfig, settings, lambda mirror: overview(mirror, settings.policy()))
+    view = common.look(
+        kubeconfig,
+        settings,
+        lambda mirror: overview(mirror, outlook(mirror, settings, time.time())),
+    )
     if output is Format.JSON:
         common.print_json(view)
     else:
@@ -43,18 +49,19 @@ def status(
 async def _follow(
     kubeconfig: str | None, settings: "Settings", output: Format, chips: bool
 ) -> None:
+    from npu_cli.outlook import outlook
     from npu_cli.overview import overview
     from npu_cli.status_map import draw
     from npu_cluster.cache.mirror import Mirror
     from npu_cluster.kube.api import connect
 
-    console, policy, shown = common.console(), settings.policy(), None
+    console, shown = common.console(), None
     async with connect(kubeconfig) as api:
         mirror = Mirror(api, settings)
         await mirror.load()
         following = asyncio.create_task(mirror.run())
         while not following.done():
-            if (view := overview(mirror, policy)) != shown:
+            if (view := overview(mirror, outlook(mirror, settings, time.time()))) != shown:
                 shown = view
                 if output is Format.JSON:
                     common.print_json(view)

@@ -7,16 +7,14 @@ from npu_cluster.cache.mirror import Mirror
 from npu_cluster.decode.objects import dig, label_selector
 from npu_core.placement.policy import Policy, RebalancePolicy
 from npu_core.plans import Request
-from npu_core.scheduling.queueing import Rivals
 from npu_core.scheduling.rebalance import Move, propose
 from npu_core.scheduling.requests import missing, restart_request
-from npu_core.scheduling.victims import Running
 from npu_core.workloads import Gang, Pod
 
 
 class Budgets:
     def __init__(self, mirror: Mirror) -> None:
-        self._selectors = {
+        self.selectors = {
             name: label_selector(selector)
             for name, budget in mirror.budgets.items()
             if (selector := dig(budget, "spec", "selector")) is not None
@@ -32,7 +30,7 @@ class Budgets:
         return Counter(
             name
             for pod in pods
-            for name, selector in self._selectors.items()
+            for name, selector in self.selectors.items()
             if name.startswith(pod.namespace + "/") and all(r.matches(pod.labels) for r in selector)
         )
 
@@ -41,7 +39,8 @@ class Budgets:
 
 
 def condemned_pods(mirror: Mirror) -> set[str]:
-    return {uid for hold in mirror.inventory.holds.values() for uid in hold.victim_pods}
+    ordered = {uid for order in mirror.schedule.memory.orders for uid in order.pods}
+    return ordered.union(mirror.states.orders)
 
 
 def _undisturbed(mirror: Mirror, job_ids: Iterable[str]) -> Iterator[Gang]:
@@ -52,21 +51,6 @@ def _undisturbed(mirror: Mirror, job_ids: Iterable[str]) -> Iterator[Gang]:
         busy = (state and state.incident) or any(pod.uid in condemned for pod in job.pods)
         if not busy and mirror.workloads.ours(job):
             yield job
-
-
-def rivals_below(mirror: Mirror, priority: int) -> Rivals:
-    jobs = mirror.gangs
-    lower = {
-        jobs.job_of[uid] for uid, pod in jobs.pods.items() if pod.chips and pod.priority < priority
-    }
-    if not lower:
-        return {}, {}
-    budgets = Budgets(mirror)
-    running = {
-        job.id: Running(job.id, job.priority, job.created, budgets.covering(job.bound))
-        for job in _undisturbed(mirror, sorted(lower))
-    }
-    return running, budgets.allowed
 
 
 def propose_moves(

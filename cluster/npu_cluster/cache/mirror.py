@@ -4,18 +4,22 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from npu_cluster.cache.gangs import GangIndex
 from npu_cluster.cache.health import HealthIndex
 from npu_cluster.cache.nodes import NodeIndex
+from npu_cluster.cache.queues import QueueIndex
 from npu_cluster.cache.schedule import ScheduleIndex
 from npu_cluster.cache.states import StateIndex
 from npu_cluster.cache.workloads import Workloads
 from npu_cluster.decode.objects import dig, key_of, seconds
 from npu_cluster.decode.pods import read_pod
+from npu_cluster.decode.shapes import uses_npus
 from npu_cluster.kube import api as k8s
 from npu_cluster.kube.api import Api, Json, Resource
+from npu_cluster.kube.nesting import TOO_DEEP, is_too_deep
 from npu_cluster.kube.watch import Handler, Watch
 from npu_cluster.settings import Settings
 from npu_cluster.store import schedule
@@ -32,7 +36,7 @@ TICK_SECONDS = 0.5
 class Mirror:
     """Listeners run inside the watch, so they should only take note and return.
 
-    Node Leases and disruption budgets are mirrored only when `for_operator` is set.
+    Node Leases are mirrored only when `for_operator` is set.
     """
 
     def __init__(self, api: Api, settings: Settings, *, for_operator: bool = False) -> None:
@@ -51,6 +55,7 @@ class Mirror:
         )
         self.states = StateIndex(self.inventory, self._job_changed)
         self.schedule = ScheduleIndex(self.inventory, self._job_changed)
+        self.queues = QueueIndex(settings, lambda: self._job_changed(""))
         self.leases: dict[str, float] = {}  # node -> last renewal, by its own clock
         self.budgets: dict[str, Json] = {}  # namespace/name -> PodDisruptionBudget
         self.releases = 0  # counts the NPU pods that gave up their chips
@@ -61,9 +66,9 @@ class Mirror:
             *self.inventory.watches(self.watch),
             *self.reports.watches(self.watch),
             *self.workloads.watches(self.watch),
+            *self.queues.watches(self.watch),
+            *self._other_watches(for_operator),
         ]
-        if for_operator:
-            self.watches += self._operator_watches()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -89,11 +94,11 @@ class Mirror:
             if isinstance(result, BaseException):
                 raise result
 
-    def problem(self) -> str:
-        """Why the copy cannot be trusted now, or nothing."""
+    def problem(self) -> str | None:
+        """Why the copy cannot be trusted now, if it cannot."""
         if self._reloading.is_set():
             return "reloading"
-        return next((f"{w.name}: {w.problem}" for w in self.watches if w.problem), "")
+        return next((f"{w.name}: {w.problem}" for w in self.watches if w.problem), None)
 
     async def until_ready(self) -> None:
         while self.problem():
@@ -116,13 +121,23 @@ class Mirror:
 
     def learn_pod(self, item: Json) -> None:
         uid = item["metadata"]["uid"]
-        self._set_pod(uid, read_pod(item, self.npu_resources, self.gangs.pods.get(uid)))
+        try:
+            pod = read_pod(item, self.npu_resources, self.gangs.pods.get(uid))
+        except Exception:  # the watch names the pod; what it holds on its node is unknown
+            self.inventory.set_aside(uid, dig(item, "spec", "nodeName"))
+            raise
+        self.inventory.set_aside(uid, None)
+        # A bound pod without NPUs is only counted, so that it cannot close a node.
+        if is_too_deep(item) and (not pod.node or uses_npus(pod.shape)):
+            pod = replace(pod, problem=TOO_DEEP)
+        self._set_pod(uid, pod)
 
     def learn_state(self, item: Json) -> None:
         """Take in a ConfigMap of our namespace that was just written or read."""
         self._state_watch.offer(item)
 
     def forget_pod(self, uid: str) -> None:
+        self.inventory.set_aside(uid, None)
         self._set_pod(uid, None)
 
     async def refresh_holds(self) -> None:
@@ -158,10 +173,11 @@ class Mirror:
             lambda item: (self.schedule if _is_schedule(item) else self.states).apply(item),
             lambda item: (self.schedule.apply if _is_schedule(item) else self.states.remove)(item),
             namespace=self._settings.namespace,
+            labelSelector="!npusched.io/ledger",  # it is large, and no decision reads it
         )
         yield from (self.pod_watch, self._state_watch)
 
-    def _operator_watches(self) -> Iterator[Watch]:
+    def _other_watches(self, for_operator: bool) -> Iterator[Watch]:
         def on_lease(item: Json) -> None:
             self.leases.pop(item["metadata"]["name"], None)
             if renewed := seconds(dig(item, "spec", "renewTime")):
@@ -172,8 +188,9 @@ class Mirror:
             if "spec" in item:
                 self.budgets[key_of(item)] = item
 
-        yield self.watch(k8s.LEASES, on_lease, namespace="kube-node-lease")
         yield self.watch(k8s.DISRUPTION_BUDGETS, on_budget)
+        if for_operator:
+            yield self.watch(k8s.LEASES, on_lease, namespace="kube-node-lease")
 
     def _set_pod(self, uid: str, pod: Pod | None) -> None:
         before = self.gangs.pods.get(uid)

@@ -28,7 +28,7 @@ def read_obstruction(scheduled: Json) -> Obstruction:
     nodes, causes = int(summary[1]), summary[2]
     if causes[:1].isalpha():
         # A cause without a count was found before any node was tried, as a missing claim is.
-        return Obstruction.NONE if _MODELLED.search(causes) else Obstruction.EVERY_NODE
+        return Obstruction.EVERY_NODE
     found = _PLUGIN_CAUSE.findall(causes)
     refused = [int(count) for count, cause in found if not _MODELLED.search(cause)]
     if not refused:

@@ -15,12 +15,11 @@ from npu_core.recovery.state import PREEMPTED
 from npu_core.scheduling import reasons, reservations
 from npu_core.scheduling.decisions import Decisions, Start, Wait
 from npu_core.scheduling.effort import Effort, quick
-from npu_core.scheduling.eligibility import is_returning
+from npu_core.scheduling.eligibility import too_early
 from npu_core.scheduling.memory import Memory, Reservation
 from npu_core.scheduling.order import in_order
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.pools import Pool, Pools
-from npu_core.scheduling.requests import releasing
 from npu_core.scheduling.victims import Preemption, candidates, choose_victims
 from npu_core.snapshot import Snapshot, Transaction, Waiting
 
@@ -78,10 +77,11 @@ class _Cycle:
 
     def obstacle(self, waiting: Waiting) -> reasons.Reason | None:
         """Nothing is planned, evicted or kept for a gang that something else stops."""
-        hold = self._snapshot.holds.get(waiting.gang.id)
-        if not waiting.obstacle and is_returning(hold) and releasing(hold, self._snapshot.nodes):
-            return reasons.Releasing()
-        return waiting.obstacle
+        gang = waiting.gang.id
+        if waiting.not_before > self._now:
+            self._times.append(waiting.not_before)
+        hold, nodes = self._snapshot.holds.get(gang), self._snapshot.nodes
+        return waiting.obstacle or too_early(waiting.not_before, hold, nodes, self._now)
 
     def admit(self, waiting: Waiting) -> Refusal | None:
         """Start the gang if it fits, or say why it does not."""
@@ -106,7 +106,7 @@ class _Cycle:
         gang, key = waiting.gang.id, self._question(waiting)
         earlier = self._earlier.get(gang)
         under_way = earlier is not None and earlier.hold.reason == "preemption"
-        if not under_way and not self._may_evict(waiting, refusal):
+        if not waiting.vetted or not (under_way or self._may_evict(waiting, refusal)):
             return None
         if not (found := self._search_victims(waiting)):
             self._powerless.add(key)
@@ -137,7 +137,7 @@ class _Cycle:
             self._times.append(start)
         elif earlier or self._effort.allows(gang):
             found = reservations.for_waiting(
-                _shut_out(request, self._contested),
+                _what_if(request, self._contested),
                 self._transaction.nodes,
                 self._snapshot.running,
                 earlier,
@@ -213,7 +213,7 @@ class _Cycle:
         return Start(waiting, answer, displaced)
 
     def _may_evict(self, waiting: Waiting, refusal: Refusal) -> bool:
-        if not (self._policy.preemption and waiting.may_preempt and waiting.vetted):
+        if not (self._policy.preemption and waiting.may_preempt):
             return False
         if self._lowest_priority is None:
             priorities = (each.priority for each in self._snapshot.running.values())
@@ -228,11 +228,11 @@ class _Cycle:
 
     def _search_victims(self, waiting: Waiting) -> Preemption | None:
         """With no victims if what is already leaving makes room enough."""
-        request = waiting.request
+        request = _what_if(waiting.request)
         nodes: dict[str, Node] = {n: settled(node) for n, node in self._transaction.nodes.items()}
         if isinstance(answer := plan(request, nodes, self._quick), Plan):
             return Preemption((), answer)
-        running = candidates(request, nodes, self._snapshot.running) if waiting.vetted else {}
+        running = candidates(request, nodes, self._snapshot.running)
         found = choose_victims(request, nodes, running, self._budgets, self._quick)
         if not found:
             self._effort.in_vain(waiting.gang.id)
@@ -243,8 +243,6 @@ class _Cycle:
         self._transaction.reserve(reservation.hold)
 
 
-def _shut_out(request: Request, nodes: Pool) -> Request:
-    if not nodes:
-        return request
-    members = (replace(member, refused=member.refused | nodes) for member in request.members)
-    return replace(request, members=tuple(members))
+def _what_if(request: Request, closed: Pool = frozenset()) -> Request:
+    """kube-scheduler offers no full node, which says nothing about that node once it is emptied."""
+    return replace(request, members=tuple(replace(m, refused=closed) for m in request.members))

@@ -1,12 +1,14 @@
 """Which gangs may start, and which may be stopped for another's sake."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from npu_core.nodes import Hold
-from npu_core.plans import Request
+from npu_core.nodes import Hold, Node
+from npu_core.placement.planner import depends_on_neighbours
+from npu_core.plans import Placement, Request
 from npu_core.recovery.state import JobState
 from npu_core.scheduling import reasons
-from npu_core.scheduling.requests import being_stopped, obstacle
+from npu_core.scheduling.requests import being_stopped, obstacle, releasing, request_for
 from npu_core.snapshot import Lifetime, Running, Waiting
 from npu_core.workloads import Gang, Obstruction, Pod
 
@@ -19,7 +21,7 @@ Covering = Callable[[Iterable[Pod]], Mapping[str, int]]  # disruption budget -> 
 def request_signature(request: Request) -> int:
     """Equal for requests that the same nodes would refuse alike, holds aside."""
     members = request.members
-    personal = request.placed or request.layout or any(m.shape.anti_affinity for m in members)
+    personal = request.placed or request.layout or depends_on_neighbours(request)
     return hash(
         (
             tuple((member.shape, member.refused) for member in members),
@@ -29,6 +31,14 @@ def request_signature(request: Request) -> int:
             (request.job, len(request.placed), *(m.rank for m in members)) if personal else (),
         )
     )
+
+
+def request_of(
+    gang: Gang, pod: Pod, state: JobState | None, assumed: Mapping[str, Placement] | None = None
+) -> Request:
+    """Ask for the pod and those that must start with it, near where the gang ran before."""
+    request = request_for(gang, pod, None, assumed)
+    return replace(request, layout=state.layout, avoid=state.avoid) if state else request
 
 
 def pods_of(gang: Gang, request: Request) -> list[Pod]:
@@ -70,7 +80,8 @@ def waiting_of(gang: Gang, request: Request, state: JobState | None, now: float)
         since=min(max((pod.created for pod in pods), default=now), now),
         obstacle=obstacle_to(gang, pods, state) or obstructed(pods) or incomplete(gang),
         vetted=all(pod.unschedulable and pod.obstruction is Obstruction.NONE for pod in pods),
-        may_preempt=all(pod.may_preempt for pod in pods),
+        may_preempt=all(pod.may_preempt for pod in pods) and not gang.options.soft_share,
+        not_before=state.not_before if state else 0.0,
     )
 
 
@@ -95,7 +106,7 @@ def running_of(
             chips,
             max(pod.started for pod in pods),
             _lifetime(pods),
-            evictable=not (stopping or foreign or tied),
+            evictable=not (stopping or foreign or tied or gang.last_life),
         )
 
 
@@ -105,6 +116,11 @@ def _lifetime(pods: Sequence[Pod]) -> Lifetime:
     return Lifetime.ENDLESS if all(p.restart_policy == "Always" for p in pods) else Lifetime.FINITE
 
 
-def is_returning(hold: Hold | None) -> bool:
-    """Whether the gang is on its way back to chips that it had, or was sent to by a move."""
-    return bool(hold and hold.reason not in ("waiting", "preemption"))
+def too_early(
+    not_before: float, hold: Hold | None, nodes: Mapping[str, Node], now: float
+) -> reasons.Reason | None:
+    """What a gang that is coming back must still wait for, given the operator's hold for it."""
+    if now < not_before:
+        return reasons.BackingOff(not_before)
+    returning = hold and hold.reason not in ("waiting", "preemption")
+    return reasons.Releasing() if returning and releasing(hold, nodes) else None

@@ -29,6 +29,11 @@ class Releasing:
 
 
 @dataclass(frozen=True, slots=True)
+class BackingOff:
+    until: float
+
+
+@dataclass(frozen=True, slots=True)
 class Incomplete:
     existing: int
     size: int
@@ -56,7 +61,17 @@ class Evicting:
     gangs: int  # 0 when the pods in its way were leaving anyway
 
 
-Reason = Invalid | Stopped | Restarting | Releasing | Incomplete | Obstructed | NoRoom | Evicting
+Reason = (
+    Invalid
+    | Stopped
+    | Restarting
+    | Releasing
+    | BackingOff
+    | Incomplete
+    | Obstructed
+    | NoRoom
+    | Evicting
+)
 
 
 def is_permanent(reason: Reason) -> bool:

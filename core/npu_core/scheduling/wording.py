@@ -22,6 +22,8 @@ def describe(reason: reasons.Reason) -> str:
             return "Its old pods are being stopped."
         case reasons.Releasing():
             return "The NPUs held for it are still being released."
+        case reasons.BackingOff(until):
+            return f"It keeps crashing, so it waits until {utc(until)}."
         case reasons.Incomplete(existing, size, gated):
             more = f", and {gated} are gated" if gated else ""
             return f"The gang is incomplete: {existing} of {size} pods exist{more}."

@@ -33,7 +33,7 @@ def binding_annotations(
     if not resource:
         return annotations
     node, machine = mirror.nodes()[placement.node], mirror.inventory.machines[placement.node]
-    request, rank = slot.claim.request, placement.member.rank
+    request, rank = slot.assumption.request, placement.member.rank
     annotations |= chip_annotations(placement, pod, node, machine)
     annotations |= {
         keys.PREDICATE_TIME: str(stamp),

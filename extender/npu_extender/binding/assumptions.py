@@ -1,9 +1,9 @@
 """Chips promised to pods that are not bound yet. They live in memory alone, and always end."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from npu_cluster.cache.mirror import Mirror
 from npu_core.plans import Placement, Request
@@ -12,21 +12,35 @@ from npu_core.shapes import Shape
 from npu_core.workloads import Pod
 
 
+class Stage(Enum):
+    """How far kube-scheduler has come with one member."""
+
+    PLANNED = auto()  # it has not asked about the pod, which may not even exist
+    ANSWERED = auto()  # `filter` has named the node, so the pod is on its way to `bind`
+    ARRIVED = auto()  # its `bind` call is being held
+
+
 @dataclass(eq=False)
 class Slot:
-    """One member's place in a claim."""
+    """One member's place in an assumption."""
 
-    claim: "Assumption"
+    assumption: "Assumption"
     placement: Placement
     unlinked: int  # the node's network-unhealthy chips, as the plan knew them
     pod: str = ""  # its UID, once the pod exists
-    answered: bool = False  # `filter` has named the node, so kube-scheduler is heading there
-    arrival: asyncio.Future[str] | None = None  # the held `bind` call; its result is the error
+    stage: Stage = Stage.PLANNED
+    arrival: asyncio.Future[str | None] | None = None  # the held `bind` call, and its error
     nominated: bool = False
     wakes: int = 0
     next_wake: float = 0.0
 
-    def reply(self, error: str) -> None:
+    def answer(self) -> str:
+        """Note that `filter` is naming the node, and return it."""
+        if self.stage is Stage.PLANNED:
+            self.stage = Stage.ANSWERED
+        return self.placement.node
+
+    def reply(self, error: str | None) -> None:
         if self.arrival and not self.arrival.done():
             self.arrival.set_result(error)
 
@@ -36,10 +50,11 @@ class Assumption:
     """Members that bind together or not at all."""
 
     request: Request
+    started: float
+    last_arrival: float
     deadline: float
     planned: bool  # False: a lone pod, which kube-scheduler may send to another good node
     slots: dict[str, Slot] = field(default_factory=dict)  # by member key
-    started: float = field(default_factory=time.time)
     committed: bool = False  # its Bindings are being written
     arrived: int = 0
     over: asyncio.Event = field(default_factory=asyncio.Event)
@@ -58,87 +73,100 @@ def same_needs(one: Shape, other: Shape) -> bool:
 class Assumptions:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = mirror
-        self._by_job: dict[str, dict[Assumption, None]] = {}
+        self._by_gang: dict[str, dict[Assumption, None]] = {}
         self.by_pod: dict[str, Slot] = {}
-        self.ended: list[Callable[[Assumption], None]] = []
         self.shrunk: list[Callable[[Assumption], None]] = []
+        self.ended: list[Callable[[Assumption], None]] = []
         mirror.pod_listeners.append(self._pod_changed)
 
     def __iter__(self) -> Iterator[Assumption]:
-        return iter([claim for claims in self._by_job.values() for claim in claims])
+        return iter([each for assumptions in self._by_gang.values() for each in assumptions])
 
-    def __contains__(self, job_id: object) -> bool:
-        return job_id in self._by_job
+    def __contains__(self, gang_id: object) -> bool:
+        return gang_id in self._by_gang
 
-    def gang_of(self, job_id: str) -> Assumption | None:
-        """The claim that the job's other pods must join or wait for."""
-        first = next(iter(self._by_job.get(job_id, ())), None)
+    def gang_of(self, gang_id: str) -> Assumption | None:
+        """The assumption that the gang's other pods must join or wait for."""
+        first = next(iter(self._by_gang.get(gang_id, ())), None)
         return first if first and first.planned else None
 
-    def placements(self, job_id: str) -> dict[str, Placement]:
-        slots = (slot for claim in self._by_job.get(job_id, ()) for slot in claim.slots.values())
+    def tentative(self) -> frozenset[str]:
+        """The gangs that have been promised chips for pods which do not exist yet."""
+        waiting = self._mirror.gangs.waiting
+        return frozenset(
+            each.request.job
+            for each in self
+            if not each.committed and len(waiting[each.request.job]) < len(each.slots)
+        )
+
+    def placements(self, gang_id: str) -> dict[str, Placement]:
+        slots = (slot for each in self._by_gang.get(gang_id, ()) for slot in each.slots.values())
         return {slot.pod: slot.placement for slot in slots if slot.pod}
 
     def open(
-        self, request: Request, placements: Iterable[Placement], seconds: float, planned: bool
+        self,
+        request: Request,
+        placements: Iterable[Placement],
+        now: float,
+        seconds: float,
+        planned: bool,
     ) -> Assumption:
-        claim = Assumption(request, time.time() + seconds, planned)
-        self._by_job.setdefault(request.job, {})[claim] = None
-        self.extend(claim, placements)
-        return claim
+        assumption = Assumption(request, now, now, now + seconds, planned)
+        self._by_gang.setdefault(request.job, {})[assumption] = None
+        self.extend(assumption, placements)
+        return assumption
 
-    def extend(self, claim: Assumption, placements: Iterable[Placement]) -> None:
+    def extend(self, assumption: Assumption, placements: Iterable[Placement]) -> None:
         nodes = self._mirror.nodes()
         for placement in placements:
             key, unlinked = placement.member.key, nodes[placement.node].network_unhealthy
-            slot = claim.slots[key] = Slot(claim, placement, unlinked or 0)
-            self._mirror.inventory.set_assumption(
-                placement.node, key, claim.request.tenant(placement)
-            )
+            slot = assumption.slots[key] = Slot(assumption, placement, unlinked or 0)
+            tenant = assumption.request.tenant(placement)
+            self._mirror.inventory.set_assumption(placement.node, key, tenant)
             if key in self._mirror.gangs.pods:
                 self._seat(slot, key)
 
-    def seat(self, claim: Assumption, pod: Pod) -> Slot | None:
+    def seat(self, assumption: Assumption, pod: Pod) -> Slot | None:
         """Give a pod that has just appeared the place that was planned for it."""
         seat = self._mirror.workloads.seat_of(pod)
-        wanted = [claim.slots.get(seat_key(claim.request.job, seat))] if seat else []
-        for slot in wanted or claim.slots.values():
+        wanted = [assumption.slots.get(seat_key(assumption.request.job, seat))] if seat else []
+        for slot in wanted or assumption.slots.values():
             if slot and not slot.pod and same_needs(slot.placement.member.shape, pod.shape):
                 self._seat(slot, pod.uid)
                 return slot
         return None
 
-    def release(self, slot: Slot, error: str = "") -> None:
-        """Give the place up, leaving the claim open even if it is empty."""
-        claim, key = slot.claim, slot.placement.member.key
-        if claim.slots.get(key) is slot:
-            del claim.slots[key]
+    def release(self, slot: Slot, error: str | None = None) -> None:
+        """Give the place up, leaving the assumption open even if it is empty."""
+        assumption, key = slot.assumption, slot.placement.member.key
+        if assumption.slots.get(key) is slot:
+            del assumption.slots[key]
             self.by_pod.pop(slot.pod, None)
             self._mirror.inventory.set_assumption(slot.placement.node, key, None)
-            claim.arrived -= slot.arrival is not None
+            assumption.arrived -= slot.stage is Stage.ARRIVED
             slot.reply(error)
 
-    def finish(self, slot: Slot, error: str = "") -> None:
+    def finish(self, slot: Slot, error: str | None = None) -> None:
         self.release(slot, error)
-        if not slot.claim.slots:
-            self.drop(slot.claim)
+        if not slot.assumption.slots:
+            self.drop(slot.assumption)
 
-    def drop(self, claim: Assumption, error: str = "") -> None:
-        for slot in list(claim.slots.values()):
+    def drop(self, assumption: Assumption, error: str | None = None) -> None:
+        for slot in list(assumption.slots.values()):
             self.release(slot, error)
-        claims = self._by_job.get(claim.request.job, {})
-        if claim in claims:
-            del claims[claim]
-            claim.over.set()
-            if not claims:
-                del self._by_job[claim.request.job]
+        others = self._by_gang.get(assumption.request.job, {})
+        if assumption in others:
+            del others[assumption]
+            assumption.over.set()
+            if not others:
+                del self._by_gang[assumption.request.job]
             for listener in self.ended:
-                listener(claim)
+                listener(assumption)
 
     def drop_uncommitted(self, error: str) -> None:
-        for claim in self:
-            if not claim.committed:
-                self.drop(claim, error)
+        for assumption in self:
+            if not assumption.committed:
+                self.drop(assumption, error)
 
     def _seat(self, slot: Slot, uid: str) -> None:
         slot.pod, self.by_pod[uid] = uid, slot
@@ -150,17 +178,17 @@ class Assumptions:
         slot = self.by_pod.get(pod.uid)
         if not slot and after and after.node and not (before and before.node):
             # Bound by someone else, as members without NPUs are under `managedResources`.
-            claim = self.gang_of(self._mirror.gangs.job_of[pod.uid])
-            slot = self.seat(claim, pod) if claim else None
-            if claim and not slot and not all(each.pod for each in claim.slots.values()):
-                self.drop(claim, f"pod {pod.name} is unlike the member that was planned for")
+            gang = self.gang_of(self._mirror.gangs.job_of[pod.uid])
+            slot = self.seat(gang, pod) if gang else None
+            if gang and not slot and not all(each.pod for each in gang.slots.values()):
+                self.drop(gang, f"pod {pod.name} is unlike the member that was planned for")
         if not slot:
             return
         if after and after.node:
             self.finish(slot)
             for listener in self.shrunk:
-                listener(slot.claim)
-        elif slot.claim.committed:
+                listener(slot.assumption)
+        elif slot.assumption.committed:
             self.finish(slot, f"pod {pod.name} is gone")
         else:
-            self.drop(slot.claim, f"pod {pod.name} was deleted before its gang was bound")
+            self.drop(slot.assumption, f"pod {pod.name} was deleted before its gang was bound")

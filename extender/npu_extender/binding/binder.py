@@ -10,8 +10,9 @@ from weakref import WeakValueDictionary
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.decode import annotations as keys
 from npu_cluster.kube.api import PODS, Api, ApiError, Json
+from npu_cluster.kube.retry import retry
 from npu_cluster.settings import Settings
-from npu_core.shapes import DYNAMIC_VNPU
+from npu_core.shapes import DYNAMIC_VNPU, Shape
 from npu_core.workloads import Pod
 from npu_extender.binding.annotations import binding_annotations
 from npu_extender.binding.assumptions import Assumption, Assumptions, Slot
@@ -30,11 +31,16 @@ class Binder:
         api: Api,
         mirror: Mirror,
         settings: Settings,
-        claims: Assumptions,
-        problem: Callable[[], str],
+        assumptions: Assumptions,
+        problem: Callable[[], str | None],
     ) -> None:
         """`problem` says why nothing may be written now."""
-        self._api, self._mirror, self._claims, self._problem = api, mirror, claims, problem
+        self._api, self._mirror, self._assumptions, self._problem = (
+            api,
+            mirror,
+            assumptions,
+            problem,
+        )
         self._patience = settings.barrier.admission_seconds
         self._tasks: set[asyncio.Task[None]] = set()
         self._lines: WeakValueDictionary[tuple[str, str, int], asyncio.Lock] = WeakValueDictionary()
@@ -43,9 +49,9 @@ class Binder:
         self._writers = asyncio.Semaphore(WRITERS)
         mirror.node_listeners.append(self._node_changed)
 
-    def bind_all(self, claim: Assumption) -> None:
-        batch = f"{int(time.time())}/{len(claim.slots)}" if len(claim.slots) > 1 else ""
-        for slot in claim.slots.values():
+    def bind_all(self, assumption: Assumption) -> None:
+        batch = f"{int(time.time())}/{len(assumption.slots)}" if len(assumption.slots) > 1 else ""
+        for slot in assumption.slots.values():
             task = asyncio.create_task(self._bind(slot, batch))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -61,15 +67,15 @@ class Binder:
             await (self._bind_in_turn if self._shares_node(slot) else self._bind_now)(slot, batch)
         except Exception as error:
             log.exception("could not bind pod %s", slot.pod)
-            self._claims.finish(slot, f"internal error: {error!r}")
+            self._assumptions.finish(slot, f"internal error: {error!r}")
 
     async def _bind_now(self, slot: Slot, batch: str) -> None:
         if error := await self._write_until_known(slot, batch):
-            self._claims.finish(slot, error)
-        slot.reply("")
+            self._assumptions.finish(slot, error)
+        slot.reply(None)
 
     def _is_open(self, slot: Slot) -> bool:
-        return self._claims.by_pod.get(slot.pod) is slot
+        return self._assumptions.by_pod.get(slot.pod) is slot
 
     def _shares_node(self, slot: Slot) -> bool:
         shape, machine = (
@@ -82,7 +88,7 @@ class Binder:
     async def _bind_in_turn(self, slot: Slot, batch: str) -> None:
         """The device plugin tells pods apart only by chip count and `predicate-time`."""
         node, shape = slot.placement.node, slot.placement.member.shape
-        line = (node, shape.resource, shape.count)
+        line = (node, *_confusable(shape))
         async with self._lines.setdefault(line, asyncio.Lock()):
             while self._is_open(slot) and (wait := self._unconsumed_for(*line)) > 0:
                 await self._change_on(node, wait)
@@ -96,7 +102,7 @@ class Binder:
         stamps = [
             int(stamp) / 1e9
             for pod in self._mirror.gangs.pods_on(node)
-            if pod.live and (pod.shape.resource, pod.shape.count) == (resource, count)
+            if pod.live and _confusable(pod.shape) == (resource, count)
             if (stamp := pod.annotations.get(keys.PREDICATE_TIME, "")) != keys.CONSUMED
             if stamp.isascii() and stamp.isdigit() and len(stamp) < 21
         ]
@@ -106,13 +112,13 @@ class Binder:
             max((s for s in stamps if s < now + self._patience), default=0) + self._patience - now
         )
 
-    async def _write_until_known(self, slot: Slot, batch: str) -> str:
+    async def _write_until_known(self, slot: Slot, batch: str) -> str | None:
         """Returns the error. A Binding can be stored although its reply is lost."""
-        failure = ""
+        failure = None
         for _ in range(3):
             async with self._writers:
                 if not self._is_open(slot):
-                    return ""
+                    return None
                 if reason := self._problem() or lapsed(slot, self._mirror):
                     return reason
                 pod = self._mirror.gangs.pods[slot.pod]
@@ -120,25 +126,29 @@ class Binder:
                 annotations = binding_annotations(slot, pod, self._mirror, self._last_stamp, batch)
                 try:
                     await self.write(pod, slot.placement.node, annotations)
-                    return ""
+                    return None
                 except ApiError as error:
                     failure, status = str(error), error.status
             log.warning("binding pod %s/%s failed: %s", pod.namespace, pod.name, failure)
             item = await self._reread(slot, pod)
             if item and item["metadata"]["uid"] == pod.uid and item["spec"].get("nodeName"):
                 self._mirror.pod_watch.offer(item)
-                return ""
+                return None
             if not item or 400 <= status < 500:
                 break
         return failure
 
     async def _reread(self, slot: Slot, pod: Pod) -> Json | None:
         """The chips stay claimed for as long as it is unknown whether the pod has them."""
-        while self._is_open(slot):
-            with suppress(ApiError):
-                return await self._api.get(PODS, pod.namespace, pod.name)
-            await asyncio.sleep(RETRY_SECONDS)
-        return None
+        try:
+            return await retry(
+                lambda: self._api.get(PODS, pod.namespace, pod.name),
+                ApiError,
+                when=lambda _: self._is_open(slot),
+                longest=RETRY_SECONDS,
+            )
+        except ApiError:
+            return None
 
     async def _change_on(self, node: str, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -148,3 +158,8 @@ class Binder:
     def _node_changed(self, node: str) -> None:
         if event := self._changes.pop(node, None):
             event.set()
+
+
+def _confusable(shape: Shape) -> tuple[str, int]:
+    """Equal for pods that must take turns. While one slice is being cut, all others wait."""
+    return shape.resource, 0 if shape.resource == DYNAMIC_VNPU else shape.count

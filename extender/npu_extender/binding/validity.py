@@ -1,12 +1,13 @@
 """Checks that what was claimed a moment ago can still be given."""
 
 from npu_cluster.cache.mirror import Mirror
+from npu_core.placement.planner import may_share
 from npu_extender.binding.assumptions import Slot
 
 
-def lapsed(slot: Slot, mirror: Mirror) -> str:
-    """Why the member can no longer have its place, or nothing."""
-    placement, request = slot.placement, slot.claim.request
+def lapsed(slot: Slot, mirror: Mirror) -> str | None:
+    """Why the member can no longer have its place, if it cannot."""
+    placement, request = slot.placement, slot.assumption.request
     shape, chips = placement.member.shape, placement.chips
     node = mirror.nodes().get(placement.node)
     if not node or not node.ready:
@@ -17,7 +18,7 @@ def lapsed(slot: Slot, mirror: Mirror) -> str:
         if not any(toleration.tolerates(taint) for toleration in tolerations):
             return f"node {node.name} now has the taint {taint.key}"
     if not chips:
-        return ""
+        return None
     if node.withheld:
         return f"node {node.name} is withheld: {node.withheld}"
     if chips & node.unhealthy:
@@ -25,11 +26,11 @@ def lapsed(slot: Slot, mirror: Mirror) -> str:
     if chips & (node.network_unhealthy or 0) & ~slot.unlinked and request.npu_pods > 1:
         return f"a chip of node {node.name} has lost its network"
     others = (t for t in node.tenants if t.key != placement.member.key)
-    if any(t.chips & chips and not (t.template and placement.template) for t in others):
+    if any(t.chips & chips and not may_share(placement, t) for t in others):
         return f"a chip of node {node.name} has been taken"
-    for hold in node.holds:
-        if hold.chips[node.name] & chips and hold.bars(
-            request.job, request.priority, request.created
-        ):
-            return f"node {node.name} is now held for {hold.job}"
-    return ""
+    # The cycle reserves around what has been promised. The operator cannot know of that.
+    for hold in (h for h in node.holds if h is mirror.inventory.holds.get(h.job)):
+        barred = hold.bars(request.job, request.priority, request.created)
+        if barred and hold.chips[node.name] & chips:
+            return f"node {node.name} is now held for another job"
+    return None

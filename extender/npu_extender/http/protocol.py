@@ -20,6 +20,10 @@ class BadRequest(Exception):
     pass
 
 
+class Busy(Exception):
+    """The pod should be tried again shortly."""
+
+
 class _Name(BaseModel):
     name: str
 

@@ -11,9 +11,8 @@ from aiohttp import web
 
 from npu_cluster.kube.api import ApiError
 from npu_cluster.kube.probes import ListenError
-from npu_extender.http.filtering import Busy
-from npu_extender.http.protocol import BadRequest, Bind, Model, Offer, parse
-from npu_extender.http.verbs import Service
+from npu_extender.http.protocol import BadRequest, Bind, Busy, Model, Offer, parse
+from npu_extender.http.verbs import Verbs
 from npu_extender.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ class MutualTls:
         return context
 
 
-def verb_routes(service: Service, metrics: Metrics, max_body: int) -> list[web.RouteDef]:
+def verb_routes(verbs: Verbs, metrics: Metrics, max_body: int) -> list[web.RouteDef]:
     def route(
         verb: str, model: type[Model], answer: Callable[[Model], Awaitable[object]]
     ) -> web.RouteDef:
@@ -68,9 +67,9 @@ def verb_routes(service: Service, metrics: Metrics, max_body: int) -> list[web.R
         return web.post(f"/{verb}", handle)
 
     return [
-        route("filter", Offer, service.filter),
-        route("prioritize", Offer, service.prioritize),
-        route("bind", Bind, service.bind),
+        route("filter", Offer, verbs.filter),
+        route("prioritize", Offer, verbs.prioritize),
+        route("bind", Bind, verbs.bind),
     ]
 
 

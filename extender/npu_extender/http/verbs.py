@@ -1,146 +1,162 @@
-"""The extender's parts, wired together behind its three verbs."""
+"""What each of kube-scheduler's three calls does."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Callable
-from contextlib import suppress
 
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.decode.objects import dig
-from npu_cluster.kube.api import Api, ApiError, Json
+from npu_cluster.kube.api import Json
 from npu_cluster.settings import Settings
-from npu_core.scheduling.rebalance import fragmentation
+from npu_cluster.workloads.assemble import MALFORMED
+from npu_core.options import quoted
+from npu_core.scheduling import reasons
 from npu_core.workloads import Pod
-from npu_extender.binding.assumptions import Assumptions, Slot
-from npu_extender.binding.barrier import Barrier
-from npu_extender.binding.binder import Binder
-from npu_extender.hints.nominations import Nominator
-from npu_extender.http.filtering import Busy, Filter
-from npu_extender.http.protocol import Bind, Offer, filter_result
-from npu_extender.metrics import Metrics
-from npu_extender.placer import Placer
-from npu_extender.queue import Queue
-
-log = logging.getLogger(__name__)
-
-TICK_SECONDS = 0.25
-SETTLE_SECONDS = 0.01  # a burst of changes costs one look at the queue
+from npu_extender.binding.assumptions import Slot
+from npu_extender.http.filtering import Filter, refuse
+from npu_extender.http.protocol import BadRequest, Bind, Busy, Offer, filter_result
+from npu_extender.service import Service
 
 
-class Service:
-    def __init__(
-        self,
-        api: Api,
-        mirror: Mirror,
-        settings: Settings,
-        metrics: Metrics,
-        problem: Callable[[], str],
-    ) -> None:
-        """`problem` says why nothing may be placed now."""
-        self._mirror, self._unfit = mirror, problem
-        self._draining = False
-        self.claims = claims = Assumptions(mirror)
-        self._placer = placer = Placer(mirror, settings, claims, metrics)
-        self._nominator = Nominator(api, mirror, settings, claims, placer)
-        self._queue = Queue(api, mirror, settings, claims, placer, self._nominator)
-        self._filter = Filter(mirror, settings, claims, placer, self._queue)
-        self._binder = Binder(api, mirror, settings, claims, problem)
-        self._barrier = Barrier(mirror, settings, claims, placer.setbacks, self._binder, metrics)
-        policy = settings.policy()
-        metrics.claims.set_function(lambda: sum(len(claim.slots) for claim in claims))
-        metrics.fragmentation.set_function(lambda: fragmentation(mirror.nodes(), policy))
+class Verbs:
+    def __init__(self, service: Service, mirror: Mirror, settings: Settings) -> None:
+        self._service, self._mirror, self._settings = service, mirror, settings
+        self._assumptions = service.assumptions
+        self._filter = Filter(mirror, service.line, service.assumptions, service.placer)
 
     async def filter(self, offer: Offer) -> Json:
-        names = offer.names()
+        names, service = offer.names(), self._service
         pod = await self._meet(offer.pod)
+        if reason := await self._held_back_by_queue(pod):
+            return filter_result(offer, names, refuse(reason))
+        gang_id, now = self._mirror.gangs.job_of[pod.uid], time.time()
+        planned = pod.uid in self._assumptions.by_pod or self._assumptions.gang_of(gang_id)
         nominated = names == [dig(offer.pod, "status", "nominatedNodeName")]
-        verdict = self._filter.filter(pod, names, whole_offer=not nominated)
-        self._nominator.note(pod, names, whole_offer=not nominated)
-        return filter_result(offer, names, verdict)
+        answer = self._filter.filter(pod, names, now, whole_offer=not nominated)
+        service.nominator.note(pod, names, whole_offer=not nominated)
+        if not planned and (assumption := self._assumptions.gang_of(gang_id)):
+            service.waker.wake_absent(assumption, now)
+        if not answer.nodes:
+            service.loop.wake()
+        return filter_result(offer, names, answer)
 
     async def prioritize(self, offer: Offer) -> list[Json]:
         names = offer.names()
-        scores = self._filter.prioritize(await self._meet(offer.pod), names)
+        scores = self._filter.prioritize(await self._meet(offer.pod), names, time.time())
         return [{"Host": name, "Score": scores.get(name, 0)} for name in names]
 
     async def bind(self, call: Bind) -> Json:
         self._check()
         pods = self._mirror.gangs.pods
-        if call.uid not in self.claims.by_pod:
+        if call.uid not in self._assumptions.by_pod:
             if call.uid not in pods:
                 await self._mirror.pod_watch.fetch(call.namespace, call.name)
             if call.uid in pods:
-                await self._mirror.workloads.fetch_relatives(pods[call.uid])
-                await self._filter.catch_up()
+                await self._learn_about(pods[call.uid])
         pod = pods.get(call.uid)
         if not pod or (pod.namespace, pod.name) != (call.namespace, call.name):
             raise Busy(f"there is no pod {call.namespace}/{call.name} with UID {call.uid!r}")
         if pod.node == call.node:
             return {"Error": ""}
-        if not pod.waiting:
-            raise Busy(f"pod {pod.name} is bound, gated or being deleted")
-        if call.uid not in self.claims.by_pod and self._filter.is_bystander(pod):
-            await self._binder.write(pod, call.node, {})
+        self._check_binding(pod, call.node)
+        if call.uid not in self._assumptions.by_pod and self._filter.is_bystander(pod):
+            await self._service.binder.write(pod, call.node, {})
             return {"Error": ""}
-        return {"Error": await self._barrier.arrive(self._slot_for(pod, call.node))}
+        now = time.time()
+        error = await self._service.barrier.arrive(self._slot_for(pod, call.node, now), now)
+        return {"Error": error or ""}
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._keep_time())
-            while True:
-                await self._queue.wakeup.wait()
-                await asyncio.sleep(SETTLE_SECONDS)
-                self._queue.wakeup.clear()
-                try:
-                    await self._serve_queue()
-                except Exception:  # one job must not stop the queue for all
-                    log.exception("could not serve the queue")
+    async def _held_back_by_queue(self, pod: Pod) -> reasons.Reason | None:
+        """With queues, free chips are not enough to start a newcomer: the cycle must admit it."""
+        service, gang_id = self._service, self._mirror.gangs.job_of[pod.uid]
+        if not self._needs_admission(pod):
+            return None
+        if not service.line.is_refused(pod) or not service.loop.reason_for(gang_id):
+            service.line.asking.add(pod.uid)
+            service.line.note_refusal(pod)
+            try:
+                await service.loop.next_cycle()
+            finally:
+                service.line.asking.discard(pod.uid)
+        if pod.uid not in self._mirror.gangs.pods:
+            raise Busy(f"pod {pod.name} no longer exists")
+        if not self._needs_admission(pod):
+            return None
+        if not (reason := service.loop.reason_for(gang_id)):
+            raise Busy("the cluster changed while the pod was being admitted")
+        return reason
 
-    async def _serve_queue(self) -> None:
-        if not self._problem() and (self._queue.due() or self._nominator.due):
-            with suppress(ApiError):  # the next tick tries again
-                await self._filter.catch_up()
-                self._queue.serve()
-                self._nominator.look_ahead(self._queue.schedulers)
-
-    async def _keep_time(self) -> None:
-        while True:
-            self._queue.wakeup.set()
-            await asyncio.sleep(TICK_SECONDS)
-            if self._problem():
-                self.claims.drop_uncommitted(f"npusched is not ready: {self._problem()}")
-                self._queue.try_all_again()
-                continue
-            self._barrier.expire(time.time())
-            if self._placer.setbacks.tick(time.time()):
-                self._queue.try_all_again()
-            for claim in self.claims:
-                self._queue.wake_absent(claim)
-            self._nominator.withdraw_stale()
-
-    def drain(self) -> None:
-        """Let gangs that are being written finish. The next extender plans the others again."""
-        self._draining = True
-        self.claims.drop_uncommitted("npusched is stopping")
-
-    def _problem(self) -> str:
-        return "it is stopping" if self._draining else self._unfit()
+    def _needs_admission(self, pod: Pod) -> bool:
+        if not self._mirror.queues.tree.defined or pod.uid in self._assumptions.by_pod:
+            return False
+        gangs = self._mirror.gangs
+        if self._assumptions.gang_of(gangs.job_of[pod.uid]) or self._filter.is_bystander(pod):
+            return False
+        return self._mirror.workloads.ours(gangs.of(pod))
 
     def _check(self) -> None:
-        if problem := self._problem():
+        if problem := self._service.problem():
             raise Busy(f"npusched is not ready: {problem}")
 
-    async def _meet(self, item: Json) -> Pod:
-        self._check()
-        return await self._filter.meet(item)
+    def _check_binding(self, pod: Pod, node: str) -> None:
+        if not pod.waiting:
+            raise Busy(f"pod {pod.name} is bound, gated or being deleted")
+        if pod.scheduler not in (self._settings.scheduler_names or self._service.line.schedulers):
+            raise Busy(
+                f"pod {pod.name} belongs to scheduler {quoted(pod.scheduler)}, which does not use "
+                "this extender. If it should, add it to the setting schedulerNames"
+            )
+        if node not in self._mirror.inventory.machines:
+            raise Busy(f"there is no node {quoted(node)}")
 
-    def _slot_for(self, pod: Pod, node: str) -> Slot:
-        slot = self.claims.by_pod.get(pod.uid)
-        fixed = slot and (slot.claim.planned or slot.claim.committed)
+    async def _meet(self, item: Json) -> Pod:
+        """The pod as the mirror knows it, once everything needed to decide on it is there."""
+        self._check()
+        pod = self._known(item)
+        self._service.line.note_call(pod)
+        if pod.uid not in self._assumptions.by_pod:
+            await self._learn_about(pod)
+        if pod.uid not in self._mirror.gangs.pods:
+            raise Busy(f"pod {pod.name} no longer exists")
+        if not (pod := self._mirror.gangs.pods[pod.uid]).waiting:
+            raise Busy(f"pod {pod.name} is bound, gated or being deleted")
+        return pod
+
+    async def _learn_about(self, pod: Pod) -> None:
+        await self._mirror.workloads.fetch_relatives(pod)
+        gang_id = self._mirror.gangs.job_of.get(pod.uid)
+        if gang_id and not self._assumptions.gang_of(gang_id):
+            await self._service.loop.catch_up(gang_id)
+
+    def _known(self, item: Json) -> Pod:
+        pods = self._mirror.gangs.pods
+        try:
+            meta = item["metadata"]
+            uid = meta.setdefault("uid", f"{meta.get('namespace')}.{meta['name']}")
+            if uid not in pods and "resourceVersion" in meta:
+                self._mirror.pod_watch.offer(item)
+            elif uid not in pods:
+                # Written by hand, to try the extender out: no watch will ever report it gone.
+                self._mirror.learn_pod(item)
+                ttl = self._settings.claims.ttl_seconds
+                asyncio.get_running_loop().call_later(ttl, self._forget_unbound, uid)
+        except MALFORMED as error:
+            raise BadRequest(f"Pod is not a valid pod: {error!r}"[:300]) from None
+        if uid not in pods:
+            raise Busy(f"pod {dig(item, 'metadata', 'name')} no longer exists")
+        return pods[uid]
+
+    def _forget_unbound(self, uid: str) -> None:
+        if (pod := self._mirror.gangs.pods.get(uid)) and not pod.node:
+            self._mirror.forget_pod(uid)
+
+    def _slot_for(self, pod: Pod, node: str, now: float) -> Slot:
+        slot = self._assumptions.by_pod.get(pod.uid)
+        fixed = slot and (slot.assumption.planned or slot.assumption.committed)
         if slot and slot.placement.node == node and (fixed or not pod.shape.group):
             return slot
         if slot and fixed:
             raise Busy(f"pod {pod.name} is planned for node {slot.placement.node}")
+        if self._needs_admission(pod):
+            raise Busy(f"pod {pod.name} has not been admitted to its queue")
         # Another of the nodes that `filter` passed, a group to check again, or a restart since.
-        return self._filter.claim_on(pod, node)
+        return self._filter.assume_on(pod, node, now)

@@ -1,0 +1,16 @@
+"""Gathers the settings that the scheduling cycle follows."""
+
+from npu_cluster.settings import Settings
+from npu_core.recovery.rules import GIVE_UP_SECONDS
+from npu_core.scheduling.policy import SchedulingPolicy
+
+
+def scheduling_policy(settings: Settings) -> SchedulingPolicy:
+    return SchedulingPolicy(
+        placement=settings.policy(),
+        preemption=settings.queue.preemption,
+        reserve_after=settings.queue.hold_after_seconds,
+        hold_seconds=settings.holds.seconds,
+        pause=settings.queue.pause_seconds,
+        order_seconds=settings.grace_over_time + GIVE_UP_SECONDS,
+    )

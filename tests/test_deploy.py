@@ -9,7 +9,7 @@ import yaml
 
 from deploy import render
 from npu_cluster.settings import Settings
-from npu_cluster.workloads import ADAPTERS
+from npu_cluster.workloads import ADAPTERS, rights
 
 ROOT = render.FOLDER.parent
 MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "dashboard")}
@@ -191,3 +191,10 @@ def test_alerts_and_the_dashboard_use_only_metrics_that_exist(chart):
     service = objects["Service", "npusched-metrics"]
     assert monitor["metadata"]["labels"]["release"] == "prometheus"
     assert monitor["spec"]["selector"]["matchLabels"] == service["metadata"]["labels"]
+
+
+def test_the_chart_grants_what_each_kind_of_workload_needs(chart):
+    objects = chart()
+    for group, resource, needed, operator_only in rights():
+        for component in ["operator"] if operator_only else ["operator", "scheduler"]:
+            assert verbs(objects, component, group, resource) >= set(needed), (component, resource)

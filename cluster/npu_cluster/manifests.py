@@ -10,11 +10,14 @@ from npu_cluster.decode.shapes import read_shape
 from npu_cluster.files import FileError, read_documents
 from npu_cluster.kube.api import Json
 from npu_cluster.workloads import ADAPTERS, adapter_for
-from npu_cluster.workloads.assemble import MALFORMED
+from npu_cluster.workloads.base import MALFORMED
+from npu_cluster.workloads.owner import roles_in
+from npu_cluster.workloads.pod_group import read_pod_group
 from npu_core.workloads import Gang
 
 # Younger than every job there is, as a new one would be.
 _NEVER = timestamp(2**32)
+MAX_REPLICAS = 20_000
 
 
 def read_workloads(path: Path, namespace: str) -> list[Json]:
@@ -36,6 +39,7 @@ def read_workloads(path: Path, namespace: str) -> list[Json]:
 
 
 def imagine(mirror: Mirror, path: Path, workloads: list[Json]) -> list[Gang]:
+    """Returns the first gang of each workload."""
     before, problems = set(mirror.gangs), {}
     for item in workloads:
         try:
@@ -43,14 +47,16 @@ def imagine(mirror: Mirror, path: Path, workloads: list[Json]) -> list[Gang]:
         except MALFORMED as error:
             what = f"{item['kind']} {item['metadata']['name']}"
             raise FileError(f"{path}: {what} is malformed ({error!r}). Correct it.") from None
-    jobs = [
-        replace(job, problem=job.problem or problems.get(job.uid, ""))
-        for job in mirror.gangs.values()
-        if job.id not in before or any(pod.uid in problems for pod in job.pods)
-    ]
-    if not jobs:
+    changed = {mirror.gangs.job_of.get(uid) for uid in problems}
+    gangs: dict[str, Gang] = {}
+    for gang in (mirror.gangs[i] for i in mirror.gangs if i not in before or i in changed):
+        problem = gang.problem or problems.get(gang.uid, "")
+        if not problem and gang.workload.replicas > MAX_REPLICAS:
+            problem = f"plan tries at most {MAX_REPLICAS} replicas of a workload: ask for fewer"
+        gangs.setdefault(gang.workload.id, replace(gang, problem=problem) if problem else gang)
+    if not gangs:
         raise FileError(f"{path} asks for no NPUs. Add a limit such as huawei.com/Ascend910: 8.")
-    return jobs
+    return list(gangs.values())
 
 
 def _as_created(path: Path, item: Json, namespace: str) -> Json:
@@ -75,12 +81,17 @@ def _as_created(path: Path, item: Json, namespace: str) -> Json:
 def _add(mirror: Mirror, item: Json) -> str:
     """Returns what is wrong with the pods that it would make, if anything."""
     if item["kind"] == "PodGroup":
-        mirror.gangs.set_group(key_of(item), item)
+        mirror.gangs.set_group(key_of(item), read_pod_group(item))
     elif item["kind"] == "Pod":
         item["spec"].pop("nodeName", None)
         mirror.learn_pod(item)
     elif adapter := adapter_for(item["apiVersion"], item["kind"]):
-        templates = [role.template for role in adapter.outline(item, ()).roles]
+        templates = [role.template for role in roles_in(adapter.outline(item))]
+        if adapter.wraps:
+            raise FileError(
+                f"{item['kind']} {item['metadata']['name']} takes its pods from a runtime: "
+                "plan the JobSet in that runtime's template instead."
+            )
         mirror.gangs.set_owner(item)
         for template in templates:
             labels, spec = strings(template, "metadata", "labels"), dig(template, "spec") or {}

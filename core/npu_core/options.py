@@ -5,6 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 MAX_SHOWN = 64
+MAX_VALUE = 256
+
+# Keys with their values. A key appears twice if two sources disagree.
+OptionPairs = frozenset[tuple[str, str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,7 +217,7 @@ _HARMLESS = (
 def option_values(marks: Mapping[str, str]) -> dict[str, str]:
     """Those of an object's labels, or of its annotations, that `read_options` takes."""
     values = {
-        key: value.strip()
+        key: value.strip()[:MAX_VALUE]
         for key, value in marks.items()
         if key in OPTION_KEYS or (key.startswith(_FAMILY) and key not in _HARMLESS)
     }
@@ -271,7 +275,7 @@ def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> O
         or "ome.io/inferenceservice" in values
         or "app" in values,
         recover_strategies=frozenset(
-            re.findall(r"[\w-]+", faults.text("recover-strategy")[:256].lower())
+            re.findall(r"[\w-]+", faults.text("recover-strategy").lower())
         ),
         platform_recovers="ProcessRecoverStrategy" in values,
         dequeue=faults.switch("huawei.com/schedule_enable_dequeue"),

@@ -6,8 +6,14 @@ from enum import IntEnum
 from itertools import chain, islice
 from typing import overload
 
-from npu_core.options import Options
+from npu_core.options import OptionPairs, Options
 from npu_core.shapes import Shape
+
+_REVISION_LABELS = (
+    "leaderworkerset.sigs.k8s.io/template-revision-hash",
+    "controller-revision-hash",
+    "pod-template-hash",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +70,7 @@ class Pod:
     ended: float = 0.0  # when the last container of a finished pod stopped
     group: str = ""  # the PodGroup that it names
     deadline: int = 0  # activeDeadlineSeconds
+    options: OptionPairs = frozenset()  # those that its labels and annotations set
 
     @property
     def finished(self) -> bool:
@@ -81,6 +88,11 @@ class Pod:
     def backup(self) -> bool:
         """It stands by for a hot switch, and shares the rank of the pod that it will replace."""
         return self.annotations.get("podType") == "backup"
+
+    @property
+    def revision(self) -> str:
+        """Tells the pods of one template from those of the next, in the kinds that roll."""
+        return next(filter(None, map(self.labels.get, _REVISION_LABELS)), "")
 
     @property
     def replaces(self) -> str:
@@ -150,6 +162,7 @@ class Workload:
     name: str = ""
     replicas: int = 1  # the gangs that it wants
     endless: bool = False  # its pods are replaced for as long as it exists
+    created: float = 0.0  # 0 if we cannot see its owner
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +178,7 @@ class Gang:
     pod_group: str = ""
     options: Options = field(default_factory=Options)
     size: int = 1  # pods that must start together
-    gang: bool = False  # False: replicas are placed and restarted one by one
+    gang: bool = True
     replicas: int = 1  # pods that it wants
     npu_pods: int = 1  # that work together; more than one makes it distributed
     seats: Sequence[Seat] = ()  # those that the controller means to fill now

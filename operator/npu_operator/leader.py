@@ -82,6 +82,7 @@ class Replica:
         """Budgets that we could not read must be neither refilled nor overwritten."""
         while True:
             try:
+                await self._mirror.workloads.learn_release(self._api)
                 return await read_published(self._api)
             except ApiError as error:
                 await self._wait_out(error)

@@ -49,9 +49,9 @@ SIZES = {
     "plain job": (
         workload("batch/v1/Job", "j", {"parallelism": 2, "template": template()}),
         1,
-        [0, 1],
+        [0],
     ),
-    "deployment": (workload("apps/v1/Deployment", "j", FOUR), 1, [0, 1, 2, 3]),
+    "deployment": (workload("apps/v1/Deployment", "j", FOUR), 1, [0]),
     "training deployment": (
         workload("apps/v1/Deployment", "j", FOUR, labels=ATLAS),
         4,
@@ -111,8 +111,8 @@ SIZES = {
             "j",
             {"replicas": 2, "leaderWorkerTemplate": {"size": 2, "workerTemplate": template()}},
         ),
-        4,
-        [0, 1, 2, 3],
+        2,
+        [0, 1],
     ),
 }
 

@@ -67,24 +67,26 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
     for gang in gangs:
         invalid = Invalid(problem) if (problem := obstacle(gang, gang.pods)) else None
         imagined += [
-            Waiting(gang, request, request_signature(request), now, invalid, vetted=False)
-            for request in whole_job_requests(gang)
+            Waiting(each, request, request_signature(request), now, invalid, vetted=False)
+            for each in ([gang] if invalid else mirror.gangs.replicas_of(gang))
+            for request in whole_job_requests(each)
         ]
     found = outlook(mirror, settings, now, imagined)
     by_gang: dict[str, list[Start | Wait]] = defaultdict(list)
     for decision in found.line:
-        by_gang[decision.waiting.gang.id].append(decision)
+        by_gang[decision.waiting.gang.workload.id].append(decision)
 
     def answer(gang: "Gang") -> dict[str, Any]:
-        decisions, reason, advice = by_gang[gang.id], "", ""
+        decisions, reason, advice = by_gang[gang.workload.id], "", ""
         placed = [p for each in decisions if isinstance(each, Start) for p in each.plan.placements]
         if wait := next((each for each in decisions if isinstance(each, Wait)), None):
-            some = f"Only {len(placed)} of its {gang.replicas} pods would. " if placed else ""
+            wanted = sum(len(each.waiting.request.members) for each in decisions)
+            some = f"Only {len(placed)} of its {wanted} pods would. " if placed else ""
             reason = some + why_waiting(wait)
             advice = "" if is_permanent(wait.reason) else advice_for(wait, found)
         return {
             "namespace": gang.namespace,
-            "name": gang.name,
+            "name": gang.workload.name,
             "fits": not wait,
             "reason": reason,
             "advice": advice,

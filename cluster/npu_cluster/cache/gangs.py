@@ -1,259 +1,420 @@
-"""Sorts pods into jobs, following their PodGroups and owners."""
+"""Sorts pods into workloads, following their PodGroups and owners, and those into gangs."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
+from itertools import chain
 
-import orjson
-
+from npu_cluster.cache.buckets import Buckets
+from npu_cluster.cache.owners import Owners
+from npu_cluster.cache.roster import Roster
 from npu_cluster.decode import annotations as keys
-from npu_cluster.decode.objects import controller_of, dig, key_of, ref_to
-from npu_cluster.kube.api import Json
+from npu_cluster.decode.objects import whole_number
+from npu_cluster.kube.api import POD_GROUPS, Json, Resource
 from npu_cluster.workloads import adapter_for
-from npu_cluster.workloads.assemble import Parts, assemble
-from npu_core.options import OPTION_KEYS, Options, quoted
+from npu_cluster.workloads.assemble import Members, Site, assemble
+from npu_cluster.workloads.base import Part, Place
+from npu_cluster.workloads.blueprint import Blueprint, names_its_workload
+from npu_cluster.workloads.kueue import Admissions
+from npu_cluster.workloads.owner import Owner, read_owner
+from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS, PodGroup
+from npu_core.options import Options
 from npu_core.workloads import Gang, Pod, Ref
 
 UID_LENGTH = 36
-LONGEST_CHAIN = 6
-
-
-class Buckets:
-    """Sets by key, with no empty set left behind."""
-
-    def __init__(self) -> None:
-        self._sets: dict[str, dict[str, None]] = defaultdict(dict)
-
-    def __getitem__(self, key: str) -> tuple[str, ...]:
-        return tuple(self._sets.get(key, ()))
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._sets
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._sets)
-
-    def add(self, key: str, value: str) -> None:
-        self._sets[key][value] = None
-
-    def discard(self, key: str, value: str) -> None:
-        self._sets[key].pop(value, None)
-        if not self._sets[key]:
-            del self._sets[key]
-
-
-def _parent_key(item: Json) -> str:
-    """Its controller's UID. A LeaderWorkerSet's workers hang from a pod, so go by its name."""
-    parent, meta = controller_of(item), item["metadata"]
-    name = dig(meta, "labels", "leaderworkerset.sigs.k8s.io/name")
-    if parent and parent.kind == "Pod" and name:
-        return f"{meta['namespace']}/{name}"
-    return parent.uid if parent else ""
 
 
 class GangIndex(Mapping[str, Gang]):
-    """Jobs by id, each built when it is first asked for after a change.
+    """Gangs by id, each built when it is first asked for after a change.
 
-    A job exists while it has pods, or an owner whose template asks for NPUs.
+    A workload exists while it has pods, or an owner whose template asks for NPUs. Any of its
+    replicas can be looked up, but iteration passes over those without pods, except the first.
     """
 
     def __init__(
         self, npu_resources: Set[str], max_gang: int, changed: Callable[[str], None]
     ) -> None:
-        self.npu_resources, self._max_gang, self._changed = npu_resources, max_gang, changed
+        self.npu_resources, self._changed = npu_resources, changed
         self.sub_healthy = Options().sub_healthy  # for jobs that name no strategy
         self.pods: dict[str, Pod] = {}
-        self.job_of: dict[str, str] = {}
-        self.owners: dict[str, Json] = {}  # by UID
-        self.groups: dict[str, Json] = {}  # by job id
-        self.waiting = Buckets()  # job id -> pods that are not bound yet
-        self._members, self._on_node, self._children = Buckets(), Buckets(), Buckets()
-        self._anchored = Buckets()  # owner UID -> job ids
-        self._anchor: dict[str, str] = {}  # job id -> owner UID
-        self._sets: dict[str, Ref] = {}  # LeaderWorkerSets by namespace/name
+        self.job_of: dict[str, str] = {}  # pod UID -> gang id
+        self.waiting = Buckets()  # gang id -> pods that are not bound yet
+        self.owners, self.admissions = Owners(), Admissions()
+        self.groups: dict[str, PodGroup] = {}  # by namespace/name
+        self.grouped = Buckets()  # a PodGroup's namespace/name -> the pods that name it
+        self.unreadable: dict[Resource, str] = {}  # kinds that the API server refuses us, and why
+        self._priorities: dict[str, int] = {}
+        self._site = Site(npu_resources, max_gang, self._priorities)
+        self._members, self._on_node = Buckets(), Buckets()
+        self._owned = Buckets()  # an owner's namespace/UID -> its own pods
+        self._led = Buckets()  # a top owner's UID -> the workloads that have pods of it
+        self._anchored = Buckets()  # owner UID -> workload ids
+        self._rosters: dict[str, Roster] = {}  # by workload id
+        self._home: dict[str, tuple[Roster, Ref | None]] = {}  # pod UID -> with its top owner
         self._built: dict[str, Gang] = {}
 
-    def __getitem__(self, job_id: str) -> Gang:
-        if job_id not in self._built:
-            if job_id not in self:
-                raise KeyError(job_id)
-            self._built[job_id] = self._build(job_id)
-        return self._built[job_id]
+    def __getitem__(self, gang_id: str) -> Gang:
+        if gang_id not in self._built:
+            if not (found := self._locate(gang_id)):
+                raise KeyError(gang_id)
+            self._built[gang_id] = self._build(gang_id, *found)
+        return self._built[gang_id]
 
-    def __contains__(self, job_id: object) -> bool:
-        return job_id in self._members or job_id in self._anchor
+    def __contains__(self, gang_id: object) -> bool:
+        return gang_id in self._members or (
+            isinstance(gang_id, str) and bool(self._locate(gang_id))
+        )
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys((*self._members, *self._anchor)))
+        anchored = (name for name, roster in self._rosters.items() if roster.anchor)
+        return iter(dict.fromkeys(chain(self._members, anchored)))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    def of(self, pod: Pod) -> Gang:
+        return self[self.job_of[pod.uid]]
+
+    def of_workload(self, workload_id: str) -> list[str]:
+        """The ids of its gangs that have pods."""
+        roster = self._rosters.get(workload_id)
+        return sorted(gang for gang in roster.gangs if gang in self._members) if roster else []
+
+    def replicas_of(self, gang: Gang) -> Iterator[Gang]:
+        """Every gang that the gang's workload wants, with pods or without."""
+        roster = self._rosters[gang.workload.id]
+        if not roster.anchor:
+            yield from map(self.__getitem__, self.of_workload(gang.workload.id))
+            return
+        outline = roster.blueprint.outline
+        counts = {name: series.count for name, series in outline.series.items()}
+        if self._is_split(roster):
+            counts |= {role.name: role.replicas for role in outline.roles}
+        elif outline.roles or not counts:
+            yield self[gang.workload.id]
+        for name, wanted in counts.items():
+            yield from (self[roster.gang_id(Part(name, number))] for number in range(wanted))
+
+    def blueprint(self, gang: Gang) -> Blueprint:
+        roster = self._rosters.get(gang.workload.id)
+        return roster.blueprint if roster else Blueprint(gang.workload.id)
+
+    def seat_of(self, pod: Pod) -> str:
+        """The pod's seat key, if it has one, without the cost of building its whole gang."""
+        home = self._home.get(pod.uid)
+        role, index, _ = home[0].places[pod.uid] if home else ("", -1, None)
+        if index < 0 and not role and pod.shape.resource:
+            index = whole_number(pod.annotations.get(keys.RANK))
+        return f"{role}/{index}" if index >= 0 else ""
+
     def pods_on(self, node: str) -> list[Pod]:
         return [self.pods[uid] for uid in self._on_node[node]]
 
-    def is_plain_pod(self, job_id: str) -> bool:
-        """Whether the job is one bare pod that sets no option, without the cost of building it."""
-        if len(members := self._members[job_id] if job_id not in self._anchor else ()) != 1:
+    def is_plain_pod(self, gang_id: str) -> bool:
+        """Whether the gang is one bare pod that sets no option, without the cost of building it."""
+        roster = self._rosters.get(gang_id)
+        if not roster or len(roster.places) != 1 or roster.blueprint.ref or roster.blueprint.group:
             return False
-        pod = self.pods[members[0]]
-        unmarked = OPTION_KEYS.isdisjoint(pod.labels) and OPTION_KEYS.isdisjoint(pod.annotations)
-        return unmarked and not pod.owner and job_id not in self.groups
-
-    def of(self, pod: Pod) -> Gang:
-        return self[self.job_of[pod.uid]]
+        return not self.pods[next(iter(roster.places))].options
 
     def unfinished(self, uids: Iterable[str]) -> list[Pod]:
         """Those of these pods that still exist and have not ended."""
         return [pod for pod in map(self.pods.get, uids) if pod and not pod.finished]
 
-    def top_owner(self, pod: Pod) -> Json | None:
-        return self.owners.get(self._chain(pod.owner)[-1].uid) if pod.owner else None
-
     def missing_owner(self, pod: Pod) -> Ref | None:
         """An owner of a kind that we follow, which its watch has not delivered yet."""
-        ref = self._chain(pod.owner)[-1] if pod.owner else None
-        followed = ref and adapter_for(ref.api_version, ref.kind)
-        return ref if ref and followed and ref.uid not in self.owners else None
+        return self.owners.missing(pod.namespace, pod.owner) if pod.owner else None
 
     def set_pod(self, uid: str, pod: Pod | None) -> None:
-        job_id = self._identify(pod) if pod else ""
-        if before := self.pods.pop(uid, None):
-            old_id = self.job_of.pop(uid)
-            # Pods outlive their owners briefly, and stay in their job meanwhile.
-            if pod and before.owner and self.missing_owner(before):
-                job_id = old_id
-            for buckets, key in self._places(before, old_id):
-                buckets.discard(key, uid)
-            self._invalidate(old_id)
-        if pod:
-            self.pods[uid], self.job_of[uid] = pod, job_id
-            for buckets, key in self._places(pod, job_id):
-                buckets.add(key, uid)
-            if pod.owner and job_id not in self._anchor:
-                self._anchor_to(job_id, self._chain(pod.owner)[-1].uid)
-            self._invalidate(job_id)
+        before, home = self.pods.get(uid), self._home.get(uid)
+        if pod and before and home and before.owner and self.missing_owner(before):
+            # Pods outlive their owners briefly, and stay in their workload meanwhile.
+            self._move(uid, pod, (home[0].blueprint.id, home[1]))
+        else:
+            self._move(uid, pod, self._identify(pod) if pod else None)
 
     def set_owner(self, item: Json) -> None:
-        uid, parent = item["metadata"]["uid"], _parent_key(item)
-        if not self.asks_for_npus(item):
-            item.get("spec", {}).pop("template", None)  # most workloads are none of our business
-        known, self.owners[uid] = uid in self.owners, item
-        if not known:
-            self._children.add(parent, uid)
-            self._reassign(uid, LONGEST_CHAIN)
-            if item["kind"] == "LeaderWorkerSet":
-                self._sets[key_of(item)] = ref_to(item)
-                self._reassign(key_of(item), LONGEST_CHAIN)
-        if self._chain(ref_to(item))[-1].uid == uid:
-            group = dig(item, "spec", "template", "metadata", "annotations", keys.POD_GROUP)
-            name = group or f"{item['metadata']['name']}-{uid}"
-            if not self._anchored[uid]:
-                self._anchor_to(f"{item['metadata']['namespace']}/{name}", uid)
-        for job_id in self._anchored[uid]:
-            self._invalidate(job_id)
+        owner = read_owner(item, self.npu_resources)
+        before = self.owners.by_uid.get(owner.ref.uid)
+        self.owners.put(owner)
+        if not before or before.parent != owner.parent:
+            for each in list(self.owners.family(owner)):
+                if each is not owner and not each.adapter.wraps:
+                    self._anchor(each)
+                self._identify_again(self._owned[f"{each.namespace}/{each.ref.uid}"])
+        self._anchor(owner)
+        self.owner_changed(owner.ref.uid)
+
+    def owner_changed(self, uid: str) -> None:
+        owner = self.owners.by_uid.get(uid)
+        wrapped = self.owners.family(owner, 1) if owner and owner.adapter.wraps else ()
+        for each in {uid, *(child.ref.uid for child in wrapped)}:
+            for workload_id in {*self._anchored[each], *self._led[each]}:
+                self._redraw(self._rosters[workload_id])
 
     def remove_owner(self, uid: str) -> None:
-        if item := self.owners.pop(uid, None):
-            self._children.discard(_parent_key(item), uid)
-            if item["kind"] == "LeaderWorkerSet":
-                del self._sets[key_of(item)]
-        for job_id in self._anchored[uid]:
-            self._unanchor(job_id)
+        self.owners.remove(uid)
+        for workload_id in self._anchored[uid]:
+            self._unanchor(self._rosters[workload_id])
+        self.owner_changed(uid)
 
-    def set_group(self, job_id: str, item: Json | None) -> None:
-        before = self.groups.pop(job_id, None)
-        if item:
-            self.groups[job_id] = item
-            if not before:
-                for uid in self._members[job_id]:
-                    self.set_pod(uid, self.pods[uid])
-        self._invalidate(job_id)
-
-    def asks_for_npus(self, item: Json) -> bool:
-        spec = orjson.dumps(item.get("spec"))
-        return b"huawei.com/Ascend" in spec or any(r.encode() in spec for r in self.npu_resources)
-
-    def _anchor_to(self, job_id: str, uid: str) -> None:
-        """Let the job outlive its pods. An owner has one such job, the one its pods last joined."""
-        owner = self.owners.get(uid)
-        if not owner or job_id in self._anchor or not self.asks_for_npus(owner):
+    def set_group(self, key: str, group: PodGroup | None) -> None:
+        before = self.groups.pop(key, None)
+        if group:
+            self.groups[key] = group
+        if group == before:
             return
-        if self._taken_by(job_id) not in (None, uid) or "/" in _parent_key(owner):
-            return
-        for other in self._anchored[uid]:
-            if other not in self._members:
-                self._unanchor(other)
-        self._anchor[job_id] = uid
-        self._anchored.add(uid, job_id)
+        if group and not (before and before.minimum == group.minimum):
+            self._identify_again(self.grouped[key])
+        if roster := self._rosters.get(key):
+            self._redraw(roster)
+        for gang_id in {self.job_of[uid] for uid in self.grouped[key]}:
+            self._invalidate(gang_id)
 
-    def _unanchor(self, job_id: str) -> None:
-        self._anchored.discard(self._anchor.pop(job_id), job_id)
-        self._invalidate(job_id)
+    def set_priority_class(self, name: str, value: int | None) -> None:
+        if self._priorities.pop(name, None) != value:
+            for gang_id in list(self._built):
+                self._invalidate(gang_id)
+        if value is not None:
+            self._priorities[name] = value
 
-    def _invalidate(self, job_id: str) -> None:
-        self._built.pop(job_id, None)
-        self._changed(job_id)
+    def set_unreadable(self, resource: Resource, cause: str | None) -> None:
+        self.unreadable.pop(resource, None)
+        if cause:
+            self.unreadable[resource] = cause
+        for roster in list(self._rosters.values()):
+            self._redraw(roster)
+        for gang_id in list(self._built):
+            self._invalidate(gang_id)
 
-    def _places(self, pod: Pod, job_id: str) -> Iterator[tuple[Buckets, str]]:
-        yield self._members, job_id
+    def _identify(self, pod: Pod) -> tuple[str, Ref | None]:
+        """The id of the pod's workload, and its top owner."""
+        namespace = pod.namespace
+        top = self.owners.top(namespace, pod.owner) if pod.owner else None
+        owner = self.owners.get(namespace, top)
+        group = self.groups.get(f"{namespace}/{pod.group}")
+        # An automatic group is larger than one if an owner that we cannot read has asked for that.
+        sized = top and not owner and group and group.minimum > 1
+        names = [pod.group] if sized or names_its_workload(pod.group, owner) else []
+        names.append(f"{top.name}-{top.uid}" if top else pod.labels.get(keys.GANG) or pod.name)
+        for name in names:
+            if not self._is_anothers(namespace, name, top):
+                return f"{namespace}/{name}", top
+        return f"{namespace}/{pod.uid}", top
+
+    def _is_anothers(self, namespace: str, name: str, top: Ref | None) -> bool:
+        """Naming another job's PodGroup or id does not give a pod its holds or its budget."""
+        group, owner = self.groups.get(f"{namespace}/{name}"), self.owners.get(namespace, top)
+        if group and (controller := group.controller):
+            if not adapter_for(controller.api_version, controller.kind):
+                return False  # it may be any ancestor, such as Infer Operator's InstanceSet
+            ancestors = (top, owner.parent if owner else None)
+            return self.owners.top(namespace, controller).uid not in {a.uid for a in ancestors if a}
+        named = self.owners.by_uid.get(name[-UID_LENGTH:])
+        return bool(named and named.namespace == namespace and named is not owner)
+
+    def _identify_again(self, uids: Iterable[str]) -> None:
+        for pod in [self.pods[uid] for uid in uids]:
+            self._move(pod.uid, pod, self._identify(pod))
+
+    def _move(self, uid: str, pod: Pod | None, to: tuple[str, Ref | None] | None) -> None:
+        before, home, earlier = self.pods.get(uid), self._home.get(uid), None
+        stays = bool(home and to and (home[0].blueprint.id, home[1]) == to)
+        if before and home:
+            earlier = self._unseat(home[0], before)
+            if not stays:
+                self._leave(uid)
+        if pod and to:
+            roster = self._home[uid][0] if stays else self._join(pod, *to)
+            self._seat(roster, pod, earlier if stays else None)
+
+    def _join(self, pod: Pod, workload_id: str, top: Ref | None) -> Roster:
+        roster = self._roster(workload_id)
+        self._home[pod.uid] = roster, top
+        if top:
+            roster.tops[top] += 1
+            if roster.tops[top] > 1:
+                return roster
+            self._led.add(top.uid, workload_id)
+            if owner := self.owners.get(pod.namespace, top):
+                self._anchor_to(workload_id, owner)
+        if top or not roster.places:
+            self._redraw(roster)
+        return roster
+
+    def _leave(self, uid: str) -> None:
+        roster, top = self._home.pop(uid)
+        if top:
+            roster.tops[top] -= 1
+            if not roster.tops[top]:
+                del roster.tops[top]
+                if all(other.uid != top.uid for other in roster.tops):
+                    self._led.discard(top.uid, roster.blueprint.id)
+                self._redraw(roster)
+        self._drop_if_idle(roster)
+
+    def _seat(self, roster: Roster, pod: Pod, earlier: Place | None) -> None:
+        displaced = roster.seat(pod, earlier)
+        gang_id = roster.gang_id(roster.places[pod.uid].part)
+        self.pods[pod.uid], self.job_of[pod.uid] = pod, gang_id
+        roster.gangs.add(gang_id)
+        for buckets, key in self._buckets(pod, gang_id):
+            buckets.add(key, pod.uid)
+        self._invalidate(gang_id)
+        for other in [self.pods[uid] for uid in displaced]:
+            self._unseat(roster, other)
+            self._seat(roster, other, None)
+
+    def _unseat(self, roster: Roster, pod: Pod) -> Place:
+        del self.pods[pod.uid]
+        gang_id = self.job_of.pop(pod.uid)
+        for buckets, key in self._buckets(pod, gang_id):
+            buckets.discard(key, pod.uid)
+        place = roster.unseat(pod)
+        self._invalidate(gang_id)
+        return place
+
+    def _buckets(self, pod: Pod, gang_id: str) -> Iterator[tuple[Buckets, str]]:
+        yield self._members, gang_id
         if pod.node:
             yield self._on_node, pod.node
         if pod.waiting:
-            yield self.waiting, job_id
+            yield self.waiting, gang_id
         if pod.owner:
-            yield self._children, pod.owner.uid
+            yield self._owned, f"{pod.namespace}/{pod.owner.uid}"
+        if pod.group:
+            yield self.grouped, f"{pod.namespace}/{pod.group}"
 
-    def _reassign(self, uid: str, depth: int) -> None:
-        for child in self._children[uid] if depth else ():
-            if pod := self.pods.get(child):
-                self.set_pod(child, None)
-                self.set_pod(child, pod)
-            self._reassign(child, depth - 1)
+    def _roster(self, workload_id: str) -> Roster:
+        if workload_id not in self._rosters:
+            self._rosters[workload_id] = Roster(Blueprint(workload_id))
+        return self._rosters[workload_id]
 
-    def _chain(self, ref: Ref) -> list[Ref]:
-        """Climb to the top owner of a kind that we know. A CronJob's runs stay separate jobs."""
-        chain = [ref]
-        while len(chain) < LONGEST_CHAIN and (item := self.owners.get(chain[-1].uid)):
-            parent = self._sets.get(_parent_key(item)) or controller_of(item)
-            if not parent or not adapter_for(parent.api_version, parent.kind):
-                break
-            chain.append(parent)
-        return chain
+    def _drop_if_idle(self, roster: Roster) -> None:
+        if not (roster.places or roster.tops or roster.anchor):
+            del self._rosters[roster.blueprint.id]
+            for gang_id in roster.gangs:
+                self._invalidate(gang_id)
 
-    def _taken_by(self, job_id: str) -> str | None:
-        """The UID of the top owner whose job this is, if it is anyone's."""
-        group = self.groups.get(job_id)
-        ref = controller_of(group) if group else None
-        if ref and ref.kind != "Pod":
-            return self._chain(ref)[-1].uid
-        return job_id[-UID_LENGTH:] if job_id[-UID_LENGTH:] in self.owners else None
+    def _anchor(self, owner: Owner) -> None:
+        """Let a workload exist before its pods do, under the id that they will most likely give."""
+        namespace, ref = owner.namespace, owner.ref
+        if self.owners.top(namespace, ref).uid != ref.uid:
+            for workload_id in self._anchored[ref.uid]:
+                self._unanchor(self._rosters[workload_id])
+        elif ref.uid not in self._anchored:
+            grouped = names_its_workload(owner.pod_group, owner)
+            name = owner.pod_group if grouped else f"{ref.name}-{ref.uid}"
+            self._anchor_to(f"{namespace}/{name}", owner)
 
-    def _identify(self, pod: Pod) -> str:
-        top = self._chain(pod.owner)[-1] if pod.owner else None
-        own = f"{top.name}-{top.uid}" if top else pod.labels.get("npusched.io/gang") or pod.name
-        for name in filter(None, (pod.annotations.get(keys.POD_GROUP), own)):
-            job_id = f"{pod.namespace}/{name}"
-            # Naming another job's PodGroup or id does not give a pod its holds or its budget.
-            if self._taken_by(job_id) in (None, top and top.uid):
-                return job_id
-        return f"{pod.namespace}/{pod.uid}"
+    def _anchor_to(self, workload_id: str, owner: Owner) -> None:
+        """An owner keeps one workload alive without pods: the one that its pods last joined."""
+        known, name = self._rosters.get(workload_id), workload_id.partition("/")[2]
+        if (known and known.anchor) or not owner.uses_npus or owner.set_name or owner.adapter.wraps:
+            return
+        if self._is_anothers(owner.namespace, name, owner.ref):
+            return
+        for other in [self._rosters[other] for other in self._anchored[owner.ref.uid]]:
+            if not other.places:
+                self._unanchor(other)
+        roster = self._roster(workload_id)
+        roster.anchor = owner.ref.uid
+        self._anchored.add(owner.ref.uid, workload_id)
+        self._redraw(roster)
 
-    def _build(self, job_id: str) -> Gang:
-        pods = [self.pods[uid] for uid in self._members[job_id]]
-        group = self.groups.get(job_id)
-        tops = {self._chain(owner)[-1] for owner in {pod.owner for pod in pods} if owner}
-        owner = self.owners.get(self._anchor.get(job_id, ""))
-        ref = ref_to(owner) if owner else min(tops, key=lambda top: top.uid, default=None)
-        if group and sum(top.uid in self.owners for top in tops) > 1:
-            ref = ref_to(group)  # several workloads share it, so no one adapter speaks for them
-        owner = self.owners.get(ref.uid) if ref else None
-        parts = Parts(job_id, pods, ref, owner, group, self.sub_healthy)
-        job = assemble(parts, self.npu_resources, self._max_gang)
-        if ref and not owner and adapter_for(ref.api_version, ref.kind):
-            return replace(job, finished=True)  # its owner is gone
-        named = pods[0].annotations.get(keys.POD_GROUP) if pods else None
-        if named and job_id != f"{job.namespace}/{named}":
-            problem = f"PodGroup {quoted(named)} is another job's: remove {keys.POD_GROUP}"
-            return replace(job, problem=problem)
-        return job
+    def _unanchor(self, roster: Roster) -> None:
+        self._anchored.discard(roster.anchor, roster.blueprint.id)
+        roster.anchor = ""
+        self._redraw(roster)
+        self._drop_if_idle(roster)
+
+    def _redraw(self, roster: Roster) -> None:
+        """An owner's status changes with each of its pods, and that must not touch the others."""
+        before, drawn = roster.blueprint, self._draw(roster)
+        if drawn == before:
+            roster.blueprint = drawn
+        else:
+            pods = [self.pods[uid] for uid in roster.places]
+            places = [self._unseat(roster, pod) for pod in pods]
+            roster.start_over(drawn)
+            for pod, place in zip(pods, places, strict=True):
+                self._seat(roster, pod, place)
+            for gang_id in [gang for gang in roster.gangs if gang not in self._members]:
+                self._invalidate(gang_id)
+        self._invalidate(before.id)
+
+    def _draw(self, roster: Roster) -> Blueprint:
+        workload_id = roster.blueprint.id
+        namespace, group = workload_id.partition("/")[0], self.groups.get(workload_id)
+        # The pods of an owner that was deleted and made anew may still be on their way out.
+        present = [
+            top
+            for top in roster.tops
+            if self.owners.get(namespace, top) or not adapter_for(top.api_version, top.kind)
+        ]
+        if group and len(present) > 1:
+            # Several workloads share the PodGroup, so no one adapter speaks for them.
+            owners = filter(None, (self.owners.get(namespace, top) for top in present))
+            shared = frozenset(pair for owner in owners for pair in owner.options)
+            return Blueprint(
+                workload_id, group.ref, group=group, shared=shared, sub_healthy=self.sub_healthy
+            )
+        anchor = self.owners.by_uid.get(roster.anchor)
+        ref = (
+            anchor.ref if anchor else min(present or roster.tops, key=lambda t: t.uid, default=None)
+        )
+        owner = self.owners.get(namespace, ref)
+        wrapper = self.owners.wrapper(owner)
+        missing = self.owners.missing(namespace, ref) if ref else None
+        adapter = adapter_for(missing.api_version, missing.kind) if missing else None
+        problem = self.unreadable.get(adapter.resource, "") if adapter else ""
+        top = wrapper or owner
+        return Blueprint(
+            workload_id,
+            ref,
+            owner,
+            wrapper,
+            group,
+            admitted=bool(top and self.admissions.of(namespace, top.ref.uid)),
+            gone=bool(missing) and not problem and not (owner and not owner.set_name),
+            problem=problem,
+            sub_healthy=self.sub_healthy,
+        )
+
+    def _invalidate(self, gang_id: str) -> None:
+        self._built.pop(gang_id, None)
+        self._changed(gang_id)
+
+    def _is_split(self, roster: Roster) -> bool:
+        blueprint = roster.blueprint
+        return blueprint.is_independent(blueprint.terms((), None).options)
+
+    def _locate(self, gang_id: str) -> tuple[Roster, Part | None] | None:
+        if uid := self._members.first(gang_id):
+            home = self._home[uid][0]
+            return home, home.places[uid].part
+        if (roster := self._rosters.get(gang_id)) and roster.anchor:
+            numbered = "" in roster.blueprint.outline.series or self._is_split(roster)
+            return roster, Part("", 0) if numbered else None
+        workload_id, _, name = gang_id.rpartition(":")
+        series, _, digits = name.rpartition("-")
+        part, roster = Part(series, whole_number(digits)), self._rosters.get(workload_id)
+        if not roster or not roster.anchor or part.number < 0 or roster.gang_id(part) != gang_id:
+            return None
+        outline = roster.blueprint.outline
+        split = self._is_split(roster) and any(role.name == series for role in outline.roles)
+        return (roster, part) if split or series in outline.series else None
+
+    def _build(self, gang_id: str, roster: Roster, part: Part | None) -> Gang:
+        roster.gangs.add(gang_id)
+        pods, group = [self.pods[uid] for uid in self._members[gang_id]], roster.blueprint.group
+        if not group and (named := next((pod for pod in reversed(pods) if pod.group), None)):
+            group = self.groups.get(f"{named.namespace}/{named.group}")
+        members = Members(
+            gang_id, part, pods, roster.places, group, bool(part) and roster.is_full()
+        )
+        gang = assemble(roster.blueprint, members, self._site)
+        if self.unreadable and not group and gang.workload.id in self.grouped:
+            # Its size may be in a PodGroup that we may not read, so it must not start as it is.
+            causes = filter(None, map(self.unreadable.get, (POD_GROUPS, PLUGIN_POD_GROUPS)))
+            return replace(gang, problem=next(causes, gang.problem))
+        return gang

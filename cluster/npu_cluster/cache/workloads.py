@@ -1,17 +1,22 @@
 """Follows the owners and PodGroups of pods, and tells which gangs are ours to look after."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from npu_cluster.cache.gangs import GangIndex
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import key_of
 from npu_cluster.decode.shapes import uses_npus
-from npu_cluster.kube.api import POD_GROUPS, Json, Resource
-from npu_cluster.kube.watch import NewWatch, Watch
+from npu_cluster.kube.api import POD_GROUPS, Api, Json, Resource
+from npu_cluster.kube.watch import Handler, NewWatch, Watch
 from npu_cluster.settings import Settings
-from npu_cluster.workloads import ADAPTERS, adapter_for, schedulers_of
-from npu_cluster.workloads.assemble import seat_of
+from npu_cluster.workloads import ADAPTERS, PRIORITY_CLASSES, adapter_for, kueue
+from npu_cluster.workloads.base import Adapter
+from npu_cluster.workloads.control import Control
+from npu_cluster.workloads.job import can_resume
+from npu_cluster.workloads.owner import Owner, schedulers_of
+from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS, PodGroup, read_pod_group
 from npu_core.workloads import Gang, Pod
 
 
@@ -19,61 +24,107 @@ class Workloads:
     def __init__(self, gangs: GangIndex, settings: Settings) -> None:
         self._gangs, self._schedulers = gangs, settings.scheduler_names
         gangs.sub_healthy = settings.faults.sub_healthy_strategy
+        self.group_listeners: list[Callable[[str], None]] = []  # with its namespace/name
         self._watches: dict[Resource, Watch] = {}
+        self._jobs_resume = True
 
     def watches(self, watch: NewWatch) -> Iterator[Watch]:
-        def on_owner(resource: Resource, kind: str, item: Json) -> None:
-            self._gangs.set_owner(item | {"apiVersion": resource.api_version, "kind": kind})
+        def follow(resource: Resource, changed: Handler, *removed: Handler, custom: bool) -> None:
+            def access_changed() -> None:
+                self._gangs.set_unreadable(resource, self._watches[resource].unreadable)
 
-        def on_group(item: Json) -> None:
-            self._gangs.set_group(
-                key_of(item), item if "resourceVersion" in item["metadata"] else None
+            self._watches[resource] = watch(
+                resource, changed, *removed, optional=custom, access_changed=access_changed
             )
 
         for adapter in ADAPTERS:
-            self._watches[adapter.resource] = watch(
-                adapter.resource,
-                partial(on_owner, adapter.resource, adapter.kind),
-                lambda item: self._gangs.remove_owner(item["metadata"]["uid"]),
-                optional=adapter.custom,
-            )
-        self._watches[POD_GROUPS] = watch(POD_GROUPS, on_group, optional=True)
+            on_owner = partial(self._on_owner, adapter)
+            follow(adapter.resource, on_owner, self._on_owner_gone, custom=adapter.custom)
+        for resource in (POD_GROUPS, PLUGIN_POD_GROUPS):
+            follow(resource, partial(self.learn_group, resource), custom=True)
+        for resource in kueue.RESOURCES:
+            follow(resource, partial(self._on_admission, resource), custom=True)
+        # Built in, but a role from an earlier release lacks it, and little depends on it.
+        follow(PRIORITY_CLASSES, self._on_priority_class, custom=True)
         yield from self._watches.values()
 
-    def owner(self, gang: Gang) -> Json | None:
-        return self._gangs.owners.get(gang.owner.uid) if gang.owner else None
+    async def learn_release(self, api: Api) -> None:
+        """Find out whether this release of Kubernetes lets a Job be restarted by suspension."""
+        version = (await api.request("GET", "/version"))["gitVersion"]
+        minor, patch = re.findall(r"\d+", version)[1:3]
+        self._jobs_resume = can_resume(int(minor), int(patch))
+
+    def learn_group(self, resource: Resource, item: Json) -> None:
+        """Take in a PodGroup, or its deletion."""
+        key, known = key_of(item), self._gangs.groups.get(key_of(item))
+        if "resourceVersion" in item["metadata"]:
+            typed = item | {"apiVersion": resource.api_version, "kind": "PodGroup"}
+            self._gangs.set_group(key, read_pod_group(typed))
+        elif known and known.ref.uid == item["metadata"]["uid"]:
+            self._gangs.set_group(key, None)
+        for listener in self.group_listeners:
+            listener(key)
+
+    def control(self, gang: Gang) -> Control:
+        blueprint = self._gangs.blueprint(gang)
+        top = blueprint.top
+        admission = self._gangs.admissions.of(top.namespace, top.ref.uid) if top else None
+        return Control(gang, blueprint, admission, self._jobs_resume)
 
     def seat_of(self, pod: Pod) -> str:
-        """The pod's seat key, if it has one, without the cost of building its whole gang."""
-        return seat_of(self._gangs.top_owner(pod), pod)
+        return self._gangs.seat_of(pod)
 
     def ours(self, gang: Gang) -> bool:
         """It uses NPUs and, if the settings name schedulers, one of those."""
-        if self._schedulers and not self.names_us(gang.pods, self.owner(gang)):
+        if self._schedulers and not self._names_us(gang.pods, self._gangs.blueprint(gang).owner):
             return False
-        return any(uses_npus(part.shape) for part in gang.seats) or any(
+        return any(uses_npus(role.shape) for role in gang.roles if role.replicas) or any(
             uses_npus(pod.shape) for pod in gang.pods
         )
 
-    def names_us(self, pods: Sequence[Pod], owner: Json | None) -> bool:
+    def speaks_for(self, group: PodGroup, pods: list[Pod]) -> bool:
+        """Whether it is ours to keep the status of the PodGroup, which these pods name."""
+        if pods and self._schedulers:
+            return self._names_us(pods, None)
+        if any(uses_npus(pod.shape) for pod in pods):
+            return True
+        if not (ref := group.controller) or ref.kind == "Pod":
+            return False
+        if not adapter_for(ref.api_version, ref.kind):
+            return not pods  # its controller may make no pod until someone admits the group
+        if not (owner := self._gangs.owners.get(group.namespace, ref)):
+            return False
+        family = self._gangs.owners.family(owner, int(owner.adapter.wraps))
+        if self._schedulers:
+            return any(self._names_us((), each) for each in family)
+        return any(each.uses_npus for each in family)
+
+    async def fetch_relatives(self, pod: Pod) -> None:
+        """Read the owners and PodGroup of a pod that got here before them."""
+        asked = set()
+        while (ref := self._gangs.missing_owner(pod)) and ref not in asked:
+            asked.add(ref)
+            if adapter := adapter_for(ref.api_version, ref.kind):
+                await self._watches[adapter.resource].fetch(pod.namespace, ref.name)
+        if pod.group and f"{pod.namespace}/{pod.group}" not in self._gangs.groups:
+            resource = POD_GROUPS if keys.POD_GROUP_LABEL not in pod.labels else PLUGIN_POD_GROUPS
+            await self._watches[resource].fetch(pod.namespace, pod.group)
+
+    def _names_us(self, pods: Iterable[Pod], owner: Owner | None) -> bool:
         """Whether the pods, or without any their owner, name a scheduler in the settings."""
         named = {pod.scheduler for pod in pods} or (schedulers_of(owner) if owner else set())
         return not named.isdisjoint(self._schedulers)
 
-    def expects_pods(self, owner: Json | None) -> bool:
-        """Whether the pods that this owner has yet to make will be ours to place."""
-        if self._schedulers:
-            return self.names_us((), owner)
-        return bool(owner and self._gangs.asks_for_npus(owner))
+    def _on_owner(self, adapter: Adapter, item: Json) -> None:
+        kind = {"apiVersion": adapter.resource.api_version, "kind": adapter.kind}
+        self._gangs.set_owner(item | kind)
 
-    async def fetch_relatives(self, pod: Pod) -> None:
-        """Read the owners and PodGroup of a pod that got here before them."""
-        while (ref := self._gangs.missing_owner(pod)) and (
-            adapter := adapter_for(ref.api_version, ref.kind)
-        ):
-            await self._watches[adapter.resource].fetch(pod.namespace, ref.name)
-            if ref.uid not in self._gangs.owners:
-                break
-        name = pod.annotations.get(keys.POD_GROUP)
-        if name and f"{pod.namespace}/{name}" not in self._gangs.groups:
-            await self._watches[POD_GROUPS].fetch(pod.namespace, name)
+    def _on_owner_gone(self, item: Json) -> None:
+        self._gangs.remove_owner(item["metadata"]["uid"])
+
+    def _on_admission(self, resource: Resource, item: Json) -> None:
+        for uid in self._gangs.admissions.apply(resource, item):
+            self._gangs.owner_changed(uid)
+
+    def _on_priority_class(self, item: Json) -> None:
+        self._gangs.set_priority_class(item["metadata"]["name"], item.get("value"))

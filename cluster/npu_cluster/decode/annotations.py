@@ -13,6 +13,7 @@ PREDICATE_TIME = "predicate-time"
 CONSUMED = "18446744073709551615"
 POD_GROUP = "scheduling.k8s.io/group-name"
 POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"  # scheduler-plugins' way
+GROUP_SIZE = "leaderworkerset.sigs.k8s.io/size"
 GANG = "npusched.io/gang"
 FORMAT = "npusched.io/format"
 BLOCK = "npusched.io/block"

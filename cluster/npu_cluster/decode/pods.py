@@ -2,15 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence, Set
+from functools import lru_cache
 
 from npu_cluster.decode import annotations as keys
-from npu_cluster.decode.objects import conditions, controller_of, dig, seconds, whole_number
+from npu_cluster.decode.objects import (
+    conditions,
+    controller_of,
+    dig,
+    seconds,
+    strings,
+    whole_number,
+)
 from npu_cluster.decode.refusals import read_obstruction
-from npu_cluster.decode.shapes import has_preferences, read_shape, uses_npus
+from npu_cluster.decode.shapes import has_preferences, read_shape, resized, uses_npus
 from npu_cluster.kube.api import Json
-from npu_core.options import OPTION_KEYS, SOFT_SHARE, quoted
+from npu_core.options import OPTION_KEYS, SOFT_SHARE, OptionPairs, option_values, quoted
 from npu_core.shapes import DYNAMIC_VNPU, Shape
-from npu_core.workloads import Obstruction, Pod
+from npu_core.workloads import Obstruction, Pod, Ref
 
 MAX_MESSAGE = 300
 MAX_ANNOTATION = 4096  # the names of 64 chips take a quarter of this
@@ -20,6 +28,7 @@ _KEPT = OPTION_KEYS | {
     keys.RANK,
     keys.PREDICATE_TIME,
     keys.POD_GROUP,
+    keys.GROUP_SIZE,
     "batch.kubernetes.io/job-completion-index",
     "volcano.sh/task-spec",
     "volcano.sh/task-index",
@@ -50,10 +59,11 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
     node, phase = spec.get("nodeName") or "", status.get("phase") or "Pending"
     chips, template = 0, ""
     if node and before and not before.gated:
-        shape = before.shape  # fixed once bound
+        shape = before.shape  # fixed once bound, but for its size
     else:
         shape, problem = read_shape(spec, namespace, labels, npu_resources)
     if node:
+        shape = resized(shape, item)
         chips, template, problem = _held(shape, annotations, phase)
         if before and before.node and (problem or keys.REAL in before.annotations):
             chips |= before.chips  # editing an annotation does not give a chip back
@@ -66,7 +76,7 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
         group = ""
     elif group:
         annotations[keys.POD_GROUP] = group
-    known = conditions(item)
+    known, owner = conditions(item), controller_of(item)
     scheduled = known.get("PodScheduled") or {}
     containers = status.get("containerStatuses") or ()
     restarts, exit_code, crashed = _crashes(containers)
@@ -86,7 +96,7 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
         problem=problem,
         labels=labels,
         annotations=annotations,
-        owner=controller_of(item),
+        owner=before.owner if before and before.owner == owner else _bounded(owner),
         task_index=before.task_index if before else _task_index(spec),
         priority=spec.get("priority") or 0,
         may_preempt=spec.get("preemptionPolicy") != "Never",
@@ -108,8 +118,31 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
         crashed=crashed,
         ended=_ended(containers) if phase in ("Succeeded", "Failed") else 0.0,
         group=group,
+        options=_pairs(labels, annotations),
         deadline=spec.get("activeDeadlineSeconds") or 0,
     )
+
+
+def option_pairs(*items: Json | None) -> OptionPairs:
+    """The options that these objects or templates set."""
+    parts = ("labels", "annotations")
+    return _pairs(*(strings(item, "metadata", part) for item in items for part in parts))
+
+
+def _pairs(*sources: Mapping[str, str]) -> OptionPairs:
+    return _shared(frozenset(pair for marks in sources for pair in option_values(marks).items()))
+
+
+@lru_cache(maxsize=1024)
+def _shared(pairs: OptionPairs) -> OptionPairs:
+    return pairs
+
+
+def _bounded(ref: Ref | None) -> Ref | None:
+    """The API server limits no part of an owner reference, and ids are made from them."""
+    if not ref or len(ref.api_version) + len(ref.kind) + len(ref.name) + len(ref.uid) <= 400:
+        return ref
+    return Ref(ref.api_version[:253], ref.kind[:63], ref.name[:253], ref.uid[:64])
 
 
 def _crashes(containers: Sequence[Json]) -> tuple[int, int, float]:

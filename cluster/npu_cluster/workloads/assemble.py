@@ -1,230 +1,315 @@
-"""Builds a Job from its pods, its owner and its PodGroup."""
+"""Builds one Gang from its workload's blueprint and its own pods."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from typing import Any
 
 from npu_cluster.decode import annotations as keys
-from npu_cluster.decode.objects import dig, seconds, strings, whole_number
+from npu_cluster.decode.objects import dig, strings, whole_number
 from npu_cluster.decode.shapes import read_shape
-from npu_cluster.kube.api import Json
-from npu_cluster.workloads import adapter_for
-from npu_cluster.workloads.base import Outline, Place, Role, count
-from npu_core.options import (
-    PREEMPTIBLE,
-    QUEUE_KEYS,
-    TIME_LIMIT,
-    LabelReader,
-    NetworkTopology,
-    Options,
-    option_values,
-    read_options,
-)
+from npu_cluster.workloads.base import MALFORMED as MALFORMED
+from npu_cluster.workloads.base import Part, Place, RoleSpec, count, text
+from npu_cluster.workloads.blueprint import Blueprint, Terms
+from npu_cluster.workloads.owner import malformed
+from npu_cluster.workloads.pod_group import PodGroup, is_automatic
+from npu_core.options import Options, quoted
 from npu_core.shapes import Shape
-from npu_core.workloads import Gang, Pod, Ref, Seat
+from npu_core.spans import without
+from npu_core.workloads import Gang, Pod, Role, Seats, Workload
 
-# What a workload's author can get wrong in a CRD that has no strict schema.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+MAX_PROBLEM = 1000
+# Creation times are whole seconds. This much orders the groups that were made in the same one.
+_TICK = 1e-5
 
 
 @dataclass(frozen=True)
-class Parts:
+class Site:
+    """What holds for every gang of a cluster."""
+
+    npu_resources: Set[str]
+    max_gang: int
+    priorities: Mapping[str, int]  # by PriorityClass
+
+
+@dataclass(frozen=True, slots=True)
+class Members:
+    """The pods of one gang."""
+
     id: str
+    part: Part | None
     pods: Sequence[Pod]
-    ref: Ref | None = None
-    owner: Json | None = None  # None also for a kind that has no adapter
-    group: Json | None = None
-    sub_healthy: str = "graceExit"
+    places: Mapping[str, Place]  # by UID
+    group: PodGroup | None  # the one that they name, even if it gives the workload no id
+    superfluous: bool = False  # it is an unnumbered replica, and the others are enough
 
 
-def assemble(parts: Parts, npu_resources: Set[str], max_gang: int) -> Gang:
-    pods, ref, source = parts.pods, parts.ref, parts.owner or parts.group
-    namespace, _, name = parts.id.partition("/")
-    created = seconds(dig(source, "metadata", "creationTimestamp"))
-    job = Gang(
-        id=parts.id,
-        namespace=namespace,
-        name=ref.name if ref else name,
-        uid=ref.uid if ref else dig(parts.group, "metadata", "uid") or "",
-        pods=tuple(pods),
-        owner=ref,
-        pod_group=dig(parts.group, "metadata", "name") or "",
-        priority=max((pod.priority for pod in pods), default=0),
-        # By its newest pod, or relabelling an old one would move a gang ahead of others' holds.
-        created=created or max((pod.created for pod in pods), default=0.0),
-    )
+def assemble(blueprint: Blueprint, members: Members, site: Site) -> Gang:
     try:
-        return _fill(job, parts, npu_resources, max_gang)
+        return _Assembly(blueprint, members, site).gang()
     except MALFORMED as error:
-        return replace(job, problem=f"its spec is malformed ({error!r}): correct it"[:300])
+        return Gang(**_identity(blueprint, members, 1), problem=malformed(error))
 
 
-def seat_of(owner: Json | None, pod: Pod) -> str:
-    adapter = owner and adapter_for(owner["apiVersion"], owner["kind"])
-    role, index = adapter.place(owner, pod) if owner and adapter else ("", -1)
-    if index < 0 and not role and pod.shape.resource:
-        index = whole_number(pod.annotations.get(keys.RANK))
-    return f"{role}/{index}" if index >= 0 else ""
+def _identity(blueprint: Blueprint, members: Members, gangs: int) -> dict[str, Any]:
+    namespace, _, name = blueprint.id.partition("/")
+    ref, group, part = blueprint.ref, blueprint.group, members.part
+    name = ref.name if ref else name
+    lasting = blueprint.instance_of or ref or (group.ref if group else None)
+    born = blueprint.top.created if blueprint.top else 0.0
+    numbered = part and (gangs > 1 or members.id != blueprint.id)
+    return {
+        "id": members.id,
+        "namespace": namespace,
+        "name": f"{name}:{part}" if numbered else name,
+        "uid": lasting.uid if lasting else "",
+        "pods": tuple(members.pods),
+        "owner": blueprint.wrapper.ref if blueprint.wrapper else ref,
+        "pod_group": members.group.ref.name if members.group else "",
+        "workload": Workload(blueprint.id, name, gangs, blueprint.outline.endless, born),
+        "part": str(part) if part else "",
+    }
 
 
-def _fill(job: Gang, parts: Parts, npu_resources: Set[str], max_gang: int) -> Gang:
-    owner = parts.owner
-    adapter = owner and adapter_for(owner["apiVersion"], owner["kind"])
-    if owner and adapter:
-        outline = adapter.outline(owner, job.pods)
-        places = {pod.uid: adapter.place(owner, pod) for pod in job.pods}
-    else:
-        outline, places = Outline((), coupled=False), {pod.uid: ("", -1) for pod in job.pods}
-    values = _values(parts, outline)
-    options, terms = read_options(values, parts.sub_healthy), LabelReader(values)
-    spec, group = dig(owner, "spec"), dig(parts.group, "spec")
-    queues = (
-        terms.text(QUEUE_KEYS[0]),
-        dig(group, "queue"),
-        dig(spec, "queue"),
-        dig(spec, "runPolicy", "schedulingPolicy", "queue"),
-        *map(terms.text, QUEUE_KEYS[1:]),
-    )
-    deadline = dig(spec, "activeDeadlineSeconds") or dig(spec, "runPolicy", "activeDeadlineSeconds")
-    job = replace(
-        job,
-        queue=next((str(q) for q in queues if q and q != "default"), terms.text(QUEUE_KEYS[0])),
-        time_limit=terms.duration(TIME_LIMIT) or count(deadline, 0),
-        preemptible=terms.switch(PREEMPTIBLE),
-    )
-    options = replace(options, warnings=(*options.warnings, *terms.problems))
-    if topology := dig(group, "networkTopology") or dig(spec, "networkTopology"):
-        rule = NetworkTopology(
-            topology.get("mode") != "soft",
-            topology.get("highestTierAllowed"),
-            topology.get("highestTierName") or "",
+class _Assembly:
+    def __init__(self, blueprint: Blueprint, members: Members, site: Site) -> None:
+        self.blueprint, self.members, self.site = blueprint, members, site
+        self.outline, self.part, self.group = blueprint.outline, members.part, members.group
+        self.pods = members.pods
+        self.staying = [pod for pod in self.pods if not pod.terminating] or self.pods
+        self.terms: Terms = blueprint.terms(self.staying, self.group)
+        self.series = self.outline.series.get(self.part.series) if self.part else None
+        self.independent = bool(self.part and not self.series)
+        self.seat_of: dict[str, str] = {}
+        self.ranks: dict[str, int] = {}
+
+    def gang(self) -> Gang:
+        blueprint, outline, terms = self.blueprint, self.outline, self.terms
+        specs = self._specs()
+        replicas = 1 if self.independent else sum(spec.replicas for spec in specs)
+        size = self._size(replicas)
+        if not blueprint.owner and not self.independent:
+            replicas, specs = size, [RoleSpec("", size, None)]
+        roles = self._roles(specs, size >= replicas)
+        # A gang over the limit is refused or starts pod by pod. Neither needs seats.
+        seats = Seats(roles) if replicas <= self.site.max_gang else ()
+        filled = replicas - len(seats) if replicas <= self.site.max_gang else 0
+        owners = [each for each in (blueprint.owner, blueprint.wrapper) if each]
+        spared = {spec.name for spec in specs if spec.spared}
+        return Gang(
+            **_identity(blueprint, self.members, self._gangs()),
+            options=self._options(),
+            size=max(size - max(filled, 0), 1),
+            replicas=replicas,
+            npu_pods=self._npu_pods(roles),
+            roles=roles,
+            seats=seats,
+            seat_of=self.seat_of,
+            ranks=self.ranks,
+            spared=frozenset(p.uid for p in self.pods if spared and self._place(p).role in spared),
+            priority=self._priority(specs),
+            created=self._created(),
+            suspended=any(each.outline.suspended for each in owners) or self._is_scaled_away(),
+            finished=blueprint.gone or any(o.deleting or o.outline.finished for o in owners),
+            problem=self._problem(size, replicas)[:MAX_PROBLEM],
+            queue=self._queue(),
+            time_limit=terms.time_limit or self._deadline(specs),
+            preemptible=terms.preemptible,
+            last_life=bool(not self.part and outline.doomed)
+            or bool(outline.fragile and (blueprint.managed or self.part)),
         )
-        options = replace(options, network_topology=rule)
-    minimum = count(dig(parts.group, "spec", "minMember"), 0) or outline.minimum
-    if not adapter:
-        replicas = max(options.gang_size or minimum, 1)
-        outline = replace(outline, roles=[Role("", replicas, None)])
-    replicas = sum(role.replicas for role in outline.roles)
-    size = _size(outline, options, minimum, replicas)
-    coupled = outline.coupled and options.gang_size != 1
-    job = replace(
-        job,
-        options=options,
-        gang=size > 1 or coupled or replicas == 1 == max(len(job.pods), 1) or options.sp_block > 0,
-        replicas=replicas,
-        suspended=outline.suspended,
-        finished=outline.finished or bool(dig(owner, "metadata", "deletionTimestamp")),
-        problem=_problem(job, options, outline, size, max_gang),
-    )
-    if replicas > max_gang:
-        return job  # its replicas stand alone, or it is refused: neither needs seats
-    job = _seat(job, outline, places, npu_resources)
-    return replace(job, size=max(1, size - max(replicas - len(job.seats), 0)))
 
+    def _place(self, pod: Pod) -> Place:
+        return self.members.places[pod.uid]
 
-def _size(outline: Outline, options: Options, minimum: int, replicas: int) -> int:
-    if options.gang_size:
-        return options.gang_size
-    # Blocks and switches are planned for the whole job, whatever its minimum.
-    if options.sp_block or options.tor_affinity:
-        return replicas
-    if outline.coupled:
-        return minimum or replicas
-    return replicas if options.ring_controller else max(minimum, 1)
+    def _specs(self) -> Sequence[RoleSpec]:
+        if self.series and self.blueprint.owner:
+            return self.blueprint.owner.adapter.roles_of(self.series, self.pods)
+        if self.part and not self.blueprint.owner:
+            return [RoleSpec("", 1, None)]
+        return self.outline.roles
 
+    def _gangs(self) -> int:
+        """How many gangs the workload wants."""
+        if not self.blueprint.owner:
+            return 1
+        roles = self.outline.roles
+        main = sum(spec.replicas for spec in roles) if self.independent else int(bool(roles))
+        return main + sum(each.count for each in self.outline.series.values())
 
-def _problem(job: Gang, options: Options, outline: Outline, size: int, max_gang: int) -> str:
-    if options.errors:
-        return "; ".join(options.errors)
-    if size > max_gang:
-        return f"a gang of {size} pods is over the limit of {max_gang} (limits.gangSize)"
-    if size > 1 and outline.one_by_one:
-        return f"a gang needs all its pods at once, but {outline.one_by_one}"
-    replicas = sum(role.replicas for role in outline.roles)
-    if 0 < replicas < options.gang_size:
-        return f"npusched.io/gang-size is {size}, but it runs {replicas} pods: lower the gang size"
-    if job.owner or job.pod_group or not job.pods:
-        return ""
-    named = "npusched.io/gang" in job.pods[0].labels
-    if named and not options.gang_size:
-        return "the label npusched.io/gang needs the annotation npusched.io/gang-size: add it"
-    if size > 1 and not named and keys.POD_GROUP not in job.pods[0].annotations:
-        return "npusched.io/gang-size needs the label npusched.io/gang on bare pods: add it"
-    return ""
+    def _size(self, replicas: int) -> int:
+        options = self.terms.options
+        if self.independent:
+            return 1
+        if self.series:
+            return max(min(options.gang_size or options.min_available or replicas, replicas), 1)
+        return max(self.blueprint.size(options, replicas), 1)
 
+    def _options(self) -> Options:
+        options, outline = self.terms.options, self.outline
+        if topology := (self.group.topology if self.group else None) or outline.topology:
+            options = replace(options, network_topology=topology)
+        # In a rollout, a replica's old pod and its new one share its number but not their fate.
+        if self.independent or (outline.pod_only and not self.part):
+            return replace(options, pod_only=True)
+        partial = options.pod_only or options.pod_rescheduling or options.process_recover != "off"
+        if partial and outline.fragile:
+            warning = f"it always restarts whole, because {outline.fragile}"
+            return replace(
+                options,
+                pod_only=False,
+                pod_rescheduling=False,
+                process_recover="off",
+                warnings=(*options.warnings, warning),
+            )
+        return options
 
-def _values(parts: Parts, outline: Outline) -> dict[str, str]:
-    described = [parts.owner, parts.group, *(role.template for role in outline.roles)]
-    sources: list[Mapping[str, str]] = [
-        strings(item, "metadata", part) for item in described for part in ("labels", "annotations")
-    ]
-    # During a rollout only the new template counts, or changing a label would stop it.
-    if not (outline.rolling and any(role.template for role in outline.roles)):
-        for pod in [pod for pod in parts.pods if not pod.terminating] or parts.pods:
-            sources += (pod.labels, pod.annotations)
-    values = _merge(sources)
-    # ClusterD pauses process-level recovery by relabelling the PodGroup alone.
-    recover = dig(parts.group, "metadata", "labels", "process-recover-enable")
-    return values if recover is None else values | {"process-recover-enable": recover}
-
-
-def _merge(sources: Iterable[Mapping[str, str]]) -> dict[str, str]:
-    found: dict[str, dict[str, str]] = defaultdict(dict)
-    for source in sources:
-        for key, value in option_values(source).items():
-            if value:
-                found[key].setdefault(value.lower(), value)
-    return {key: "|".join(sorted(values.values())) for key, values in found.items()}
-
-
-def _seat(
-    job: Gang, outline: Outline, places: Mapping[str, Place], npu_resources: Set[str]
-) -> Gang:
-    """Number the seats, role by role, and find each pod's."""
-    by_role: dict[str, list[Pod]] = defaultdict(list)
-    for pod in job.pods:
-        by_role[places[pod.uid][0]].append(pod)
-    seats: list[Seat] = []
-    seat_of, ranks, first_rank = {}, {}, 0
-    for role in outline.roles:
-        pods = by_role[role.name]
-        shape, labels = _role_template(job, role, pods, npu_resources)
-        for pod in pods:
-            index, rank = places[pod.uid][1], whole_number(pod.annotations.get(keys.RANK))
-            if index < 0 <= rank and pod.shape.resource:
-                index = rank - first_rank
-            if index >= 0:
-                seat_of[pod.uid] = f"{role.name}/{index}"
-                if pod.shape.resource:
-                    ranks[pod.uid] = rank if rank >= 0 else first_rank + index
-        indexes = role.indexes
-        if indexes is None:
-            done = {seat_of.get(pod.uid) for pod in pods if pod.phase == "Succeeded"}
-            indexes = [i for i in range(role.replicas) if f"{role.name}/{i}" not in done]
-        seats += (
-            Seat(
-                f"{role.name}/{i}",
-                first_rank + i if shape.resource else -1,
-                role.name,
+    def _roles(self, specs: Sequence[RoleSpec], all_needed: bool) -> tuple[Role, ...]:
+        """Number the seats, role by role, and find each pod's."""
+        by_role: dict[str, list[Pod]] = defaultdict(list)
+        for pod in self.pods:
+            by_role[self._place(pod).role].append(pod)
+        roles, first_rank = [], 0
+        for spec in specs:
+            pods = by_role[spec.name]
+            shape, labels = self._model(spec, pods)
+            done = self._seat(spec, pods, first_rank)
+            role = Role(
+                spec.name,
+                spec.replicas,
+                spec.replicas if all_needed else spec.minimum,
                 shape,
                 labels,
+                without(self._indexes(spec), done),
+                first_rank,
+                spec.stage,
+                spec.width if spec.staggered else 1,
             )
-            for i in indexes
-        )
-        first_rank += role.replicas if shape.resource else 0
-    if not any(role.template for role in outline.roles):
-        first_rank -= sum(pod.live and not pod.shape.resource for pod in job.pods)
-    npu_pods = max(first_rank, 1) if job.gang else 1
-    return replace(job, seats=tuple(seats), seat_of=seat_of, ranks=ranks, npu_pods=npu_pods)
+            first_rank += spec.replicas if shape.resource else 0
+            if not self.independent:
+                roles.append(role)
+            elif self.part and self.part.series == spec.name:
+                roles.append(replace(role, replicas=1, minimum=1, stage=0, stagger=1))
+        return tuple(roles)
 
+    def _indexes(self, spec: RoleSpec) -> Sequence[range]:
+        if self.independent and self.part:
+            return [range(self.part.number, self.part.number + 1)]
+        declared = None if self.series else self.outline.indexes
+        return [range(spec.replicas)] if declared is None else declared
 
-def _role_template(
-    job: Gang, role: Role, pods: Sequence[Pod], npu_resources: Set[str]
-) -> tuple[Shape, Mapping[str, str]]:
-    """What the role's unseen pods will be like. A real pod shows what admission adds."""
-    if pods:
-        model = max(pods, key=lambda pod: (bool(pod.shape.resource), not pod.node, pod.created))
-        return model.shape, model.labels
-    labels = strings(role.template, "metadata", "labels") | dict(role.labels)
-    spec = dig(role.template, "spec") or {}
-    return read_shape(spec, job.namespace, labels, npu_resources)[0], labels
+    def _seat(self, spec: RoleSpec, pods: Sequence[Pod], first_rank: int) -> list[range]:
+        """Note the seat and rank of each pod that has them. Returns the seats that are done."""
+        done = []
+        for pod in pods:
+            index, npus = self._place(pod).position, bool(pod.shape.resource)
+            # Ranks start at 0 in each group, though an earlier release counted on across them.
+            rank = (
+                -1 if self.series and index >= 0 else whole_number(pod.annotations.get(keys.RANK))
+            )
+            if index < 0 <= rank and npus:
+                index = rank - first_rank
+            if index < 0:
+                continue
+            self.seat_of[pod.uid] = f"{spec.name}/{index}"
+            if npus:
+                self.ranks[pod.uid] = rank if rank >= 0 else first_rank + index
+            if pod.phase == "Succeeded" and not (self.outline.repeats or self.outline.endless):
+                done.append(range(index, index + 1))
+        return done
+
+    def _model(self, spec: RoleSpec, pods: Sequence[Pod]) -> tuple[Shape, Mapping[str, str]]:
+        """What the role's unseen pods will be like. A real pod shows what admission adds."""
+        if pods:
+            model = max(pods, key=lambda pod: (bool(pod.shape.resource), not pod.node, pod.created))
+            return model.shape, model.labels
+        labels = strings(spec.template, "metadata", "labels") | dict(spec.labels)
+        namespace = self.blueprint.id.partition("/")[0]
+        pod_spec = dig(spec.template, "spec") or {}
+        return read_shape(pod_spec, namespace, labels, self.site.npu_resources)[0], labels
+
+    def _npu_pods(self, roles: Sequence[Role]) -> int:
+        pods = sum(role.replicas for role in roles if role.shape.resource)
+        if not self.blueprint.owner:
+            pods -= sum(pod.live and not pod.shape.resource for pod in self.pods)
+        return max(pods, 1)
+
+    def _priority(self, specs: Sequence[RoleSpec]) -> int:
+        """An AscendJob's class reaches only its PodGroup, not its pods."""
+        classes = self.site.priorities
+        named = (self.group.priority_class if self.group else "") or self.outline.priority_class
+        if named in classes:
+            return classes[named]
+        if self.pods:
+            return max(pod.priority for pod in self.pods)
+        names = (text(spec.template, "spec", "priorityClassName") for spec in specs)
+        return max((classes.get(name, 0) for name in names), default=0)
+
+    def _created(self) -> float:
+        source = self.blueprint.top or self.blueprint.group
+        # By its newest pod, or relabelling an old one would move a gang ahead of others' holds.
+        newest = max((pod.created for pod in self.staying), default=0.0)
+        born = source.created if source and source.created else newest
+        if not self.part:
+            return born
+        if self.outline.updating:
+            # What an update frees must go back to it, and first to the highest numbers: the
+            # controller goes on to the next group only once all those above it are ready.
+            return born - self.part.number * _TICK
+        own = min((pod.created for pod in self.pods if pod.live), default=newest or born)
+        return own + (self.part.number * _TICK if self.series else 0)
+
+    def _is_scaled_away(self) -> bool:
+        if not (self.part and self.blueprint.owner) or any(pod.live for pod in self.pods):
+            return False
+        if self.series:
+            return self.part.number >= self.series.count
+        return self.members.superfluous
+
+    def _queue(self) -> str:
+        specs = (self.group.queue if self.group else "", self.outline.queue)
+        named = (name for name in specs if name not in ("", "default"))
+        return self.terms.queue or next(named, self.terms.volcano_queue)
+
+    def _deadline(self, specs: Sequence[RoleSpec]) -> int:
+        top = self.blueprint.top
+        if declared := (top and top.outline.deadline) or self.outline.deadline:
+            return declared
+        if self.outline.repeats or self.outline.indexes is not None:
+            return 0  # a Job replaces a pod that runs out of time
+        each = [pod.deadline for pod in self.pods] or [
+            count(dig(spec.template, "spec", "activeDeadlineSeconds"), 0) for spec in specs
+        ]
+        return max(each, default=0) if all(each) else 0
+
+    def _problem(self, size: int, replicas: int) -> str:
+        blueprint, options, limit = self.blueprint, self.terms.options, self.site.max_gang
+        group_problem = self.group.problem if self.group else ""
+        if problem := blueprint.problem or self.outline.problem or group_problem:
+            return problem
+        if options.errors:
+            return "; ".join(options.errors)
+        if size > limit:
+            return f"a gang of {size} pods is over the limit of {limit} (limits.gangSize)"
+        if size > 1 and self.outline.one_by_one:
+            return f"a gang needs all its pods at once, but {self.outline.one_by_one}"
+        if 0 < replicas < size and size in (options.gang_size, options.min_available):
+            key = (
+                "npusched.io/gang-size" if options.gang_size else "huawei.com/schedule_minAvailable"
+            )
+            return f"{key} is {size}, but it runs {replicas} pods: lower the gang size"
+        return self._naming_problem(size) if self.pods else ""
+
+    def _naming_problem(self, size: int) -> str:
+        blueprint, pod = self.blueprint, self.pods[0]
+        grouped = bool(pod.group) and not is_automatic(pod.group)
+        if grouped and not self.series and blueprint.id != f"{pod.namespace}/{pod.group}":
+            return f"PodGroup {quoted(pod.group)} is another job's: remove {keys.POD_GROUP}"
+        if blueprint.ref or blueprint.group:
+            return ""
+        options, named = self.terms.options, keys.GANG in pod.labels
+        if named and not (options.gang_size or options.min_available):
+            return "the label npusched.io/gang needs the annotation npusched.io/gang-size: add it"
+        if size > 1 and not named and not grouped:
+            return "npusched.io/gang-size needs the label npusched.io/gang on bare pods: add it"
+        return ""

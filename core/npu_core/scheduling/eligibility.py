@@ -8,7 +8,7 @@ from npu_core.placement.planner import depends_on_neighbours
 from npu_core.plans import Placement, Request
 from npu_core.recovery.state import JobState
 from npu_core.scheduling import reasons
-from npu_core.scheduling.requests import being_stopped, obstacle, releasing, request_for
+from npu_core.scheduling.requests import being_stopped, due, obstacle, releasing, request_for
 from npu_core.snapshot import Lifetime, Running, Waiting
 from npu_core.workloads import Gang, Obstruction, Pod
 
@@ -49,9 +49,9 @@ def pods_of(gang: Gang, request: Request) -> list[Pod]:
 
 def incomplete(gang: Gang) -> reasons.Incomplete | None:
     existing = sum(pod.live and not pod.gated for pod in gang.pods)
-    if existing >= gang.size:
+    if existing >= (needed := due(gang)):
         return None
-    return reasons.Incomplete(existing, gang.size, sum(pod.live and pod.gated for pod in gang.pods))
+    return reasons.Incomplete(existing, needed, sum(pod.live and pod.gated for pod in gang.pods))
 
 
 def obstacle_to(gang: Gang, pods: Sequence[Pod], state: JobState | None) -> reasons.Reason | None:

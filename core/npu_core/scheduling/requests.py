@@ -1,5 +1,6 @@
-"""Turns a job into the planner's question."""
+"""Turns a gang into the planner's question."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,27 +10,45 @@ from npu_core.recovery.state import JobState
 from npu_core.workloads import Gang, Pod, Seat
 
 
-def missing(job: Gang) -> int:
+def missing(gang: Gang) -> int:
     """How many more pods must be bound, all at once, for the gang to be whole."""
-    return job.size - len(job.bound)
+    return gang.size - len(gang.bound)
 
 
-def shortfall(job: Gang) -> str:
-    """Says so if too few of the gang's pods exist."""
-    existing = sum(pod.live and not pod.gated for pod in job.pods)
-    if existing >= job.size:
-        return ""
-    gated = sum(pod.live and pod.gated for pod in job.pods)
-    return f"{existing} of {job.size} pods exist" + (f", and {gated} are gated" if gated else "")
+def later(gang: Gang) -> frozenset[str]:
+    """The keys of members whose pods cannot exist until earlier ones are bound, or ready."""
+    if not any(role.stage or role.stagger > 1 for role in gang.roles):
+        return frozenset()
+    bound = {gang.seat_of.get(pod.uid) for pod in gang.bound}
+    present = {gang.seat_of.get(pod.uid) for pod in gang.pods if pod.live}
+    unfilled = [seat for seat in gang.seats if seat.key not in bound]
+    stage = min((seat.stage for seat in unfilled), default=0)
+    absent = (seat for seat in unfilled if seat.stage > stage and seat.key not in present)
+    return frozenset(seat_key(gang.id, seat.key) for seat in absent)
 
 
-def seat_key(job_id: str, seat: str) -> str:
+def due(gang: Gang) -> int:
+    """How many of its pods can exist by now, of those that it needs."""
+    return min(gang.size, len(gang.seats) - len(keys)) if (keys := later(gang)) else gang.size
+
+
+def between_stages(gang: Gang) -> bool:
+    """Whether its earlier stages are bound, and the next has no pod yet."""
+    if not any(role.stage or role.stagger > 1 for role in gang.roles) or missing(gang) <= 0:
+        return False
+    present = {gang.seat_of.get(pod.uid) for pod in gang.pods if pod.live}
+    first = min(role.stage for role in gang.roles)
+    complete = all(seat.key in present for seat in gang.seats if seat.stage == first)
+    return complete and bool(gang.bound) and not any(pod.waiting for pod in gang.pods)
+
+
+def seat_key(gang_id: str, seat: str) -> str:
     """The key of a member whose pod does not exist yet. A pod's member has its UID."""
-    return f"{job_id}#{seat}"
+    return f"{gang_id}#{seat}"
 
 
 def request_for(
-    job: Gang,
+    gang: Gang,
     first: Pod | None = None,
     hold: Hold | None = None,
     claimed: Mapping[str, Placement] | None = None,
@@ -40,68 +59,101 @@ def request_for(
     """
     claimed = claimed or {}
     waiting = sorted(
-        (pod for pod in job.pods if pod.waiting and pod.uid not in claimed),
-        key=lambda pod: (pod is not first, job.ranks.get(pod.uid, -1), pod.created, pod.name),
+        (pod for pod in gang.pods if pod.waiting and pod.uid not in claimed),
+        key=lambda pod: (pod is not first, gang.ranks.get(pod.uid, -1), pod.created, pod.name),
     )
-    need = max(missing(job) - len(claimed), 1 if waiting else 0)
-    chosen = waiting[:need]
+    need = max(missing(gang) - len(claimed), 1 if waiting else 0)
+    chosen, owed = _choose(gang, waiting, need, claimed)
     first = chosen[0] if chosen else None
-    bound, vacant = _bound_beside(job, first), vacant_seats(job, first, claimed)
+    bound, vacant = _bound_beside(gang, first), _vacant_seats(gang, first, claimed, owed)
     ranks = {placement.member.rank for placement in claimed.values()}
-    ranks.update(job.ranks.get(pod.uid, -1) for pod in bound)
-    members = list(_members(job, chosen, vacant, spare=max((job.replicas - 1, *ranks)) + 1))
+    ranks.update(gang.ranks.get(pod.uid, -1) for pod in bound)
+    members = list(_members(gang, chosen, vacant, spare=max((gang.replicas - 1, *ranks)) + 1))
     members += (
-        Member(seat_key(job.id, seat.key), seat.rank, seat.shape, seat.labels)
-        for seat in vacant[: need - len(members)]
+        Member(seat_key(gang.id, seat.key), seat.rank, seat.shape, seat.labels)
+        for seat in vacant[: max(need - len(members), sum(owed.values()))]
     )
     return Request(
-        job=job.id,
+        job=gang.id,
         members=tuple(members),
-        placed=(*(placement_of(job, pod) for pod in bound), *claimed.values()) if job.gang else (),
-        npu_pods=job.npu_pods,
-        options=job.options,
-        priority=job.priority,
-        # A replica that stands alone queues by its own age, not that of a long-lived Deployment.
-        created=job.created if job.gang or not chosen else chosen[0].created,
+        placed=(*(placement_of(gang, pod) for pod in bound), *claimed.values()),
+        npu_pods=gang.npu_pods,
+        options=gang.options,
+        priority=gang.priority,
+        created=gang.created,
         layout=hold.layout if hold else {},
         avoid=frozenset(hold.avoid if hold else ()),
     )
 
 
-def vacant_seats(job: Gang, first: Pod | None, claimed: Mapping[str, Placement]) -> list[Seat]:
-    """The seats that no bound, claimed or waiting pod has."""
-    pods = (*_bound_beside(job, first), *(pod for pod in job.pods if pod.waiting))
-    taken = {job.seat_of.get(uid) for uid in (*(pod.uid for pod in pods), *claimed)}
+def _choose(
+    gang: Gang, waiting: Sequence[Pod], need: int, claimed: Mapping[str, Placement]
+) -> tuple[Sequence[Pod], Counter[str]]:
+    """The waiting pods to ask for, and how many more each role needs to reach its minimum."""
+    owed = Counter({role.name: role.minimum for role in gang.roles})
+    # As in Volcano, the roles' minimums count only if the gang's own leaves room for them all.
+    if gang.size >= len(gang.seats) or owed.total() > gang.size or missing(gang) <= len(claimed):
+        return waiting[:need], Counter()
+
+    def role_of(uid: str) -> str:
+        return gang.seat_of.get(uid, "").rpartition("/")[0]
+
+    owed -= Counter(map(role_of, (*(pod.uid for pod in gang.bound), *claimed)))
+    chosen: list[Pod] = []
+    for pod in waiting:
+        if owed[role := role_of(pod.uid)] > 0:
+            owed[role] -= 1
+        elif chosen and len(chosen) + owed.total() >= need:
+            continue
+        chosen.append(pod)
+    return chosen, owed
+
+
+def _vacant_seats(
+    gang: Gang, first: Pod | None, claimed: Mapping[str, Placement], owed: Counter[str]
+) -> list[Seat]:
+    """The seats that no bound, claimed or waiting pod has; first those that roles are owed."""
+    pods = (*_bound_beside(gang, first), *(pod for pod in gang.pods if pod.waiting))
+    taken = {gang.seat_of.get(uid) for uid in (*(pod.uid for pod in pods), *claimed)}
     ranks = {placement.member.rank for placement in claimed.values()} - {-1}
-    return [seat for seat in job.seats if seat.key not in taken and seat.rank not in ranks]
+    vacant = [seat for seat in gang.seats if seat.key not in taken and seat.rank not in ranks]
+    if gang.size >= len(gang.seats):
+        return vacant
+    seen: Counter[str] = Counter()
+
+    def urgency(seat: Seat) -> tuple[bool, int]:
+        seen[seat.role] += 1
+        return seen[seat.role] > owed[seat.role], seat.stage
+
+    return sorted(vacant, key=urgency)
 
 
-def _bound_beside(job: Gang, first: Pod | None) -> list[Pod]:
+def _bound_beside(gang: Gang, first: Pod | None) -> list[Pod]:
     """A rollout's new pods are ranked afresh, so that they end as ranks 0 to n-1."""
-    if first and job.owner and job.owner.kind == "Deployment":
-        return [pod for pod in job.bound if pod.owner == first.owner]
-    return job.bound
+    if first and gang.owner and gang.owner.kind == "Deployment":
+        return [pod for pod in gang.bound if pod.owner == first.owner]
+    return gang.bound
 
 
-def restart_request(job: Gang, pods: Sequence[Pod]) -> Request:
-    """Ask for some of a job's running pods afresh."""
-    members = tuple(placement_of(job, pod).member for pod in pods)
-    return Request(job.id, members, (), job.npu_pods, job.options, job.priority, job.created)
+def restart_request(gang: Gang, pods: Sequence[Pod]) -> Request:
+    """Ask for some of a gang's running pods afresh."""
+    members = tuple(placement_of(gang, pod).member for pod in pods)
+    return Request(gang.id, members, (), gang.npu_pods, gang.options, gang.priority, gang.created)
 
 
-def whole_job_requests(job: Gang) -> Iterator[Request]:
-    """Ask for every pod of a job that has not started: its gang, then the rest one by one."""
-    first = request_for(job)
+def whole_job_requests(gang: Gang) -> Iterator[Request]:
+    """Ask for every pod of a gang that has not started: its minimum, then the rest one by one."""
+    first = request_for(gang)
     asked = {member.key for member in first.members}
     yield first
-    for seat in () if job.pods else job.seats:
-        if (key := seat_key(job.id, seat.key)) not in asked:
+    for seat in () if gang.pods else gang.seats:
+        if (key := seat_key(gang.id, seat.key)) not in asked:
             yield replace(first, members=(Member(key, seat.rank, seat.shape, seat.labels),))
 
 
-def placement_of(job: Gang, pod: Pod) -> Placement:
+def placement_of(gang: Gang, pod: Pod) -> Placement:
     return Placement(
-        Member(pod.uid, job.ranks.get(pod.uid, -1), pod.shape, pod.labels),
+        Member(pod.uid, gang.ranks.get(pod.uid, -1), pod.shape, pod.labels),
         pod.node,
         pod.chips,
         pod.template,
@@ -111,11 +163,11 @@ def placement_of(job: Gang, pod: Pod) -> Placement:
     )
 
 
-def _members(job: Gang, pods: Sequence[Pod], vacant: list[Seat], spare: int) -> Iterator[Member]:
+def _members(gang: Gang, pods: Sequence[Pod], vacant: list[Seat], spare: int) -> Iterator[Member]:
     """Pods that have no rank take theirs out of `vacant`, else count on from `spare`."""
     for pod in pods:
-        rank = job.ranks.get(pod.uid, -1)
-        if pod.uid not in job.seat_of and pod.shape.resource:
+        rank = gang.ranks.get(pod.uid, -1)
+        if pod.uid not in gang.seat_of and pod.shape.resource:
             if seat := next((seat for seat in vacant if seat.rank >= 0), None):
                 vacant.remove(seat)
                 rank = seat.rank
@@ -124,25 +176,25 @@ def _members(job: Gang, pods: Sequence[Pod], vacant: list[Seat], spare: int) -> 
         yield Member(pod.uid, rank, pod.shape, pod.labels)
 
 
-def obstacle(job: Gang, pods: Sequence[Pod]) -> str:
-    """Why these pods of the job can never be placed as they are, or nothing."""
+def obstacle(gang: Gang, pods: Sequence[Pod]) -> str:
+    """Why these pods of the gang can never be placed as they are, or nothing."""
     for pod in pods:
         if pod.problem:
-            return job.problem or f"pod {pod.name}: {pod.problem}"
-    return job.problem
+            return gang.problem or f"pod {pod.name}: {pod.problem}"
+    return gang.problem
 
 
-def being_stopped(job: Gang, state: JobState | None) -> bool:
+def being_stopped(gang: Gang, state: JobState | None) -> bool:
     """Whether pods of the gang that run now are about to go.
 
     Most controllers replace a pod at once, and that replacement must not join doomed pods.
     """
-    targets = state.incident.targets if state and state.incident and job.gang else {}
-    return any(pod.live and pod.uid in targets for pod in job.pods)
+    targets = state.incident.targets if state and state.incident else {}
+    return any(pod.live and pod.uid in targets for pod in gang.pods)
 
 
 def releasing(hold: Hold | None, nodes: Mapping[str, Node]) -> bool:
-    """Whether chips that the job means to return to are still on their way back.
+    """Whether chips that the gang means to return to are still on their way back.
 
     Planning meanwhile would scatter healthy ranks over other nodes.
     """

@@ -1,32 +1,49 @@
-"""Moves PodGroups through their phases, as Volcano's scheduler would.
+"""Keeps the status of PodGroups current, as Volcano's scheduler would.
 
-Volcano's job controller and Ascend Operator create no pods until a group has left `Pending`, and
-ClusterD follows only groups that are `Running`.
+Volcano's job controller, Ascend Operator and Kubeflow create no pods until a group has left
+`Pending`. ClusterD follows only groups that are `Running`, and explains the others from their
+condition `Unschedulable`.
 """
 
 import asyncio
 import logging
-from collections import Counter
+import time
+from collections.abc import Sequence
 
-from npu_cluster.decode.objects import controller_of, dig
+from npu_cluster.decode.objects import timestamp
 from npu_cluster.kube.api import POD_GROUPS, ApiError, Json
-from npu_cluster.workloads.base import count
-from npu_core.workloads import Gang
+from npu_cluster.workloads import adapter_for
+from npu_cluster.workloads.pod_group import GroupStatus, PodGroup, read_pod_group
+from npu_core.scheduling.eligibility import incomplete
+from npu_core.scheduling.requests import missing, obstacle
+from npu_core.scheduling.wording import describe
+from npu_core.workloads import Gang, Pod
 from npu_operator.context import Context
 from npu_operator.rounds import in_rounds
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2.0
+MAX_MESSAGE = 1000
 
 
-def phase_of(job: Gang | None, minimum: int) -> str:
-    pods = Counter(
-        pod.phase for pod in (job.pods if job else ()) if pod.node and not pod.terminating
-    )
-    if pods["Succeeded"] >= minimum and pods["Succeeded"] == pods.total():
-        return "Completed"
-    return "Running" if pods.total() >= minimum else "Inqueue"
+def status_of(pods: Sequence[Pod], minimum: int, gang: Gang | None) -> GroupStatus:
+    """`gang` is that of a pod which waits, if any does."""
+    placed = [pod for pod in pods if pod.node and not pod.terminating and not pod.backup]
+    enough = len(placed) >= minimum
+    if enough and all(pod.phase == "Succeeded" for pod in placed):
+        return GroupStatus("Completed")
+    # A controller's minimum may count pods that have come and gone, such as initializers.
+    if enough or (placed and gang and missing(gang) <= 0):
+        return GroupStatus("Running")
+    if gang and (problem := obstacle(gang, [pod for pod in pods if pod.waiting])):
+        return GroupStatus("Inqueue", "JobValidateFailed", problem[:MAX_MESSAGE])
+    refusal = next((pod.unschedulable for pod in pods if pod.waiting and pod.unschedulable), "")
+    if not (gang and refusal):
+        return GroupStatus("Inqueue")
+    if lack := incomplete(gang):
+        return GroupStatus("Inqueue", "JobEnqueueFailed", describe(lack))
+    return GroupStatus("Inqueue", "NodePredicateFailed", refusal[:MAX_MESSAGE])
 
 
 class PodGroups:
@@ -35,49 +52,69 @@ class PodGroups:
         self._dirty = set(self._mirror.gangs.groups)
         self._wakeup = asyncio.Event()
         self._wakeup.set()
-        self._mirror.job_listeners.append(self._job_changed)
+        self._mirror.job_listeners.append(self._touch)
+        self._mirror.workloads.group_listeners.append(self._touch)
+        self._mirror.pod_listeners.append(self._pod_changed)
 
     async def run(self) -> None:
         await in_rounds(self._mirror, self._round, self._wakeup, RETRY_SECONDS)
 
-    def _job_changed(self, job_id: str) -> None:
-        if job_id in self._mirror.gangs.groups:
-            self._dirty.add(job_id)
+    def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
+        for pod in (before, after):
+            if pod and pod.group:
+                self._touch(f"{pod.namespace}/{pod.group}")
+
+    def _touch(self, key: str) -> None:
+        if key in self._mirror.gangs.groups:
+            self._dirty.add(key)
             self._wakeup.set()
 
     async def _round(self) -> None:
         dirty, self._dirty = self._dirty, set()
         await asyncio.gather(*map(self._advance, dirty))
 
-    async def _advance(self, job_id: str) -> None:
-        group, job = self._mirror.gangs.groups.get(job_id), self._mirror.gangs.get(job_id)
-        if not group or not self._is_ours(job_id, group, job):
+    async def _advance(self, key: str) -> None:
+        gangs = self._mirror.gangs
+        group = gangs.groups.get(key)
+        if not group or not group.is_volcanos:
             return
-        phase = phase_of(job, max(count(dig(group, "spec", "minMember")), 1))
-        if phase != dig(group, "status", "phase"):
+        pods = [gangs.pods[uid] for uid in gangs.grouped[key]]
+        if not self._mirror.workloads.speaks_for(group, pods):
+            if not pods and self._awaits_owner(group):
+                self._dirty.add(key)
+            return
+        # While all have nodes, the count decides, and a large gang need not be built.
+        unplaced = next((pod for pod in pods if pod.waiting), None)
+        short = not unplaced and 0 < len(pods) < group.minimum
+        gang = gangs.of(unplaced or pods[-1]) if unplaced or short else None
+        status = status_of(pods, max(group.minimum, 1), gang if pods else gangs.get(key))
+        if status != group.status:
             try:
-                await self._write(group["metadata"], {"status": {"phase": phase}})
+                await self._write(group, status)
             except ApiError as error:
-                log.warning("could not move PodGroup %s to %s: %s", job_id, phase, error)
-                self._dirty.add(job_id)
+                log.warning("could not move PodGroup %s to %s: %s", key, status.phase, error)
+                self._dirty.add(key)
 
-    def _is_ours(self, job_id: str, group: Json, job: Gang | None) -> bool:
-        if job and job.pods:
-            return self._mirror.workloads.ours(job) or self._mirror.workloads.names_us(
-                job.pods, None
-            )
-        ref = controller_of(group)
-        if ref and ref.uid not in self._mirror.gangs.owners:
-            self._dirty.add(job_id)  # its owner's watch is behind, and may give it another id
-            return False
-        owner = self._mirror.gangs.owners[ref.uid] if ref else None
-        return self._mirror.workloads.expects_pods(owner)
+    def _awaits_owner(self, group: PodGroup) -> bool:
+        """The watch of its owner, or of the JobSet of its TrainJob, may be behind."""
+        ref = group.controller
+        adapter = adapter_for(ref.api_version, ref.kind) if ref else None
+        known = self._mirror.gangs.owners.get(group.namespace, ref)
+        return bool(
+            adapter and (not known or adapter.wraps) and group.status.phase in ("", "Pending")
+        )
 
-    async def _write(self, meta: Json, patch: Json) -> None:
-        try:
-            await self._api.patch(POD_GROUPS, meta["namespace"], meta["name"], patch, "status")
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            # Older releases of Volcano's CRD have no status subresource.
-            await self._api.patch(POD_GROUPS, meta["namespace"], meta["name"], patch)
+    async def _write(self, group: PodGroup, status: GroupStatus) -> None:
+        patch = {"status": {"phase": status.phase, "conditions": _conditions(status)}}
+        where = POD_GROUPS, group.namespace, group.ref.name
+        stored = await self._api.patch(*where, patch)
+        # Volcano's own CRD has no status subresource. One that has ignores the first patch.
+        if read_pod_group(stored).status != status:
+            await self._api.patch(*where, patch, "status")
+
+
+def _conditions(status: GroupStatus) -> list[Json]:
+    now = {"status": "True", "lastTransitionTime": timestamp(time.time())}
+    if status.reason:
+        return [now | {"type": "Unschedulable", "reason": status.reason, "message": status.message}]
+    return [] if status.phase == "Inqueue" else [now | {"type": "Scheduled"}]

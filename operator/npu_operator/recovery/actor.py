@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from npu_cluster.decode.objects import dig
-from npu_cluster.kube.api import ApiError, Json
-from npu_cluster.workloads import restarts
+from npu_cluster.kube.api import ApiError
+from npu_cluster.workloads.control import Control
 from npu_core.recovery.situation import (
     Action,
     Announce,
@@ -32,32 +31,35 @@ class Actor:
         self._api, self._recorder = context.api, context.recorder
         self._done: dict[str, set[tuple[Action, int]]] = {}
 
-    def keep_only(self, job_id: str, owner: Json | None, actions: Iterable[Action]) -> None:
+    def keep_only(self, job_id: str, owner: Control | None, actions: Iterable[Action]) -> None:
         """An action that is asked for again after a pause must be done again."""
         if done := self._done.pop(job_id, set()) & {_key(action, owner) for action in actions}:
             self._done[job_id] = done
 
-    async def act(self, job: Gang, owner: Json | None, actions: Sequence[Action]) -> None:
+    async def act(self, job: Gang, owner: Control | None, actions: Sequence[Action]) -> None:
         done = self._done.get(job.id, ())
         owed = [action for action in actions if _key(action, owner) not in done]
         for deleting, group in groupby(owed, lambda action: isinstance(action, Delete)):
-            if deleting:
-                await self._delete(job, [action for action in group if isinstance(action, Delete)])
+            if deleting and owner:
+                await self._delete(
+                    job, owner, [action for action in group if isinstance(action, Delete)]
+                )
                 continue
             for action in group:
                 await self._perform(job, owner, action)
                 self._done.setdefault(job.id, set()).add(_key(action, owner))
 
-    async def _delete(self, job: Gang, deletions: Sequence[Delete]) -> None:
+    async def _delete(self, job: Gang, control: Control, deletions: Sequence[Delete]) -> None:
         """One pod that cannot be deleted does not spare the others."""
         pods, queue, errors = {pod.uid: pod for pod in job.pods}, iter(deletions), []
+
+        for action in deletions:
+            await control.mark(self._api, pods[action.uid])
 
         async def drain() -> None:
             for action in queue:
                 try:
-                    await restarts.delete_pod(
-                        self._api, pods[action.uid], force=action.force, suspended=job.suspended
-                    )
+                    await control.delete(self._api, pods[action.uid], force=action.force)
                     self._done.setdefault(job.id, set()).add(_key(action, None))
                 except ApiError as error:
                     errors.append(error)
@@ -66,16 +68,16 @@ class Actor:
         if errors:
             raise errors[0]
 
-    async def _perform(self, job: Gang, owner: Json | None, action: Action) -> None:
+    async def _perform(self, job: Gang, owner: Control | None, action: Action) -> None:
         match action:
             case Suspend() if owner:
-                await restarts.suspend(self._api, owner)
+                await owner.suspend(self._api)
             case Resume() if owner:
-                await restarts.resume(self._api, owner)
+                await owner.resume(self._api)
             case Halt() if owner:
-                await restarts.halt(self._api, owner)
+                await owner.halt(self._api)
             case Resize(size) if owner:
-                await restarts.resize(self._api, owner, size)
+                await owner.resize(self._api, size)
             case GracefulExit() | Announce() | NameRanks():
                 await self._tell_agent(job, action)
 
@@ -92,7 +94,7 @@ class Actor:
             self._recorder.emit(job, "AgentNotTold", str(error))
 
 
-def _key(action: Action, owner: Json | None) -> tuple[Action, int]:
+def _key(action: Action, owner: Control | None) -> tuple[Action, int]:
     """Once someone has changed the owner's spec, an edit of it may be owed again."""
     edits = isinstance(action, Suspend | Resume | Halt | Resize)
-    return action, (dig(owner, "metadata", "generation") or 0) if edits else 0
+    return action, owner.generation if owner and edits else 0

@@ -6,7 +6,7 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from npu_cluster.kube.api import Json
 from npu_cluster.kube.events import Recorder
-from npu_cluster.workloads import restarts
+from npu_cluster.workloads.control import Control
 from npu_core.huawei.nodes import eviction_message
 from npu_core.recovery.situation import Decision
 from npu_core.recovery.state import Incident, JobState
@@ -47,13 +47,13 @@ class Reporter:
             "npusched_restarts_paused", "1 while a mass failure pauses restarts", registry=registry
         ).set_function(fleet.braked)
 
-    def warn(self, job: Gang, owner: Json | None) -> None:
+    def warn(self, job: Gang, owner: Control) -> None:
         if job.finished:
             return
         if job.options.warnings:
             self._recorder.emit(job, "InvalidLabel", "; ".join(job.options.warnings))
-        if problem := restarts.back_off_problem(job, owner):
-            self._recorder.emit(job, "BackoffLimitTooLow", problem)
+        for reason, message in owner.warnings():
+            self._recorder.emit(job, reason, message)
 
     def report(self, job: Gang, before: JobState, decision: Decision) -> None:
         """Call once the decision's state is stored."""

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from npu_cluster.kube.api import Json
 from npu_cluster.store.job_state import StateError
-from npu_cluster.workloads import restarts
+from npu_cluster.workloads.control import Control
 from npu_core.nodes import Hold
 from npu_core.recovery.holds import evictions, released
 from npu_core.recovery.incidents import suspect_node
@@ -87,7 +86,7 @@ class Worker:
             try:
                 if job is None or not (self._mirror.workloads.ours(job) or self._ordered(job_id)):
                     return await self._let_go(job_id, job), 0.0
-                state, owner = self._store.current(job), self._mirror.workloads.owner(job)
+                state, owner = self._store.current(job), self._mirror.workloads.control(job)
             except StateError as error:
                 if job:
                     message = f"Recovery is off until this is repaired or deleted: {error}"
@@ -118,13 +117,13 @@ class Worker:
         orders = self._mirror.schedule.orders.get(job_id, ())
         return {uid: o.cause for o in orders if o.until > time.time() for uid in o.pods}
 
-    def _situation(self, job: Gang, state: JobState, owner: Json | None) -> Situation:
+    def _situation(self, job: Gang, state: JobState, owner: Control) -> Situation:
         watched = job.options.fault_scheduling != "off"
         nodes = {pod.node for pod in job.pods if pod.node and watched}
         return Situation(
             job,
             {node: self._fleet.view(node) for node in nodes},
-            restarts.describe(job, owner),
+            owner.status(),
             evictions(self._evicting.values(), job.id, time.time()) | self._ordered(job.id),
             bool(state.hold and self._mirror.gangs.unfinished(state.hold.victim_pods)),
             watched and self._fleet.braked(),

@@ -44,7 +44,7 @@ log = logging.getLogger("standins")
 Reconcile = Callable[[Store, Json], Awaitable[None]]
 
 STAND_INS: dict[str, dict[Kind, Reconcile]] = {
-    "volcano": {crds.VOLCANO_JOB: volcano.job},
+    "volcano": {crds.VOLCANO_JOB: volcano.job, POD: volcano.automatic_group},
     "ascend-operator": {crds.ASCEND_JOB: ascend_operator.job, CONFIG_MAP: rank_table.fill},
     "infer-operator": {crds.INSTANCE_SET: infer_operator.instance_set},
     "lws": {crds.LEADER_WORKER_SET: lws.leader_worker_set, POD: lws.pod},

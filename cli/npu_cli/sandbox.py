@@ -56,7 +56,7 @@ def up(
             show_default="a3=16",
         ),
     ] = None,
-    super_pod_size: Annotated[int, typer.Option(min=1, help="A3 nodes in a super-pod.")] = 4,
+    super_pod_size: Annotated[int, typer.Option(min=1, help="Nodes in a super-pod.")] = 4,
     config: Annotated[Path | None, typer.Option(help="Settings for the daemons.")] = None,
     scheduler_name: Annotated[
         list[str] | None, typer.Option(help="Repeatable.", show_default="npu-scheduler")

@@ -18,7 +18,9 @@ GANG = {"schedulingPolicy": {"minAvailable": 2, "queue": "default"}}
 def template(chips=8, restart="Never", container="ascend", labels=None):
     spec = {"restartPolicy": restart}
     pod = manifests.template(chips, scheduler=SCHEDULER, pod_labels=labels, spec=spec)
-    pod["spec"]["containers"][0]["name"] = container
+    [main] = pod["spec"]["containers"]
+    main["name"] = container
+    main["resources"]["requests"] = main["resources"]["limits"]  # Ascend Operator reads only these
     return pod
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from e2e.conformance import kinds
 from e2e.conformance.kinds import KINDS, NAME, outcome, resource, template
+from e2e.conformance.steps import uids
 from npu_sandbox.client import path_of
 from npu_sandbox.errors import ApiError
 from npu_sandbox.layout import is_running
@@ -68,10 +69,6 @@ class Site:
 @pytest.fixture
 def site(bare_cluster):
     return Site(bare_cluster)
-
-
-def uids(pods):
-    return {pod["metadata"]["uid"] for pod in pods}
 
 
 def owners(cluster, item):

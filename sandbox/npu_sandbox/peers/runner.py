@@ -1,6 +1,7 @@
 """Starts and stops peers, each with the files that its pod would have."""
 
 import contextlib
+import shutil
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -76,6 +77,8 @@ class Peers:
             self._api.ensure(each)
         # A peer that was killed still holds its lease, which the next would have to wait out.
         self._api.delete(path_of("coordination.k8s.io/v1", "Lease", "default", name))
+        if (folder / "files").is_dir():
+            shutil.copytree(folder / "files", self.root(name), dirs_exist_ok=True)
         self._furnish(name, plane)
         command = [sys.executable, "-I", "-S", _ENCLOSURE, self.root(name), folder]
         command += [str(plane.port), str(port), f"/peer/{peer.program}", *peer.arguments]

@@ -57,6 +57,7 @@ class Pod:
     gated: bool = False
     unschedulable: str = ""  # kube-scheduler's message, once it has refused the pod
     has_preferences: bool = False  # soft rules that only kube-scheduler scores
+    has_volumes: bool = False  # of a sort that can tie it to some nodes
     obstruction: Obstruction = Obstruction.NONE
     block: int = -1  # its logical super-pod, once bound
     hardware: str = ""  # the profile whose rules applied, once bound

@@ -41,6 +41,11 @@ class Line:
     def is_refused(self, pod: Pod) -> bool:
         return bool(pod.unschedulable) or pod.uid in self._refused
 
+    def needs_admission(self, pod: Pod) -> bool:
+        """With queues, free chips are not enough to start a newcomer: the cycle must admit it."""
+        mirror = self._mirror
+        return mirror.queues.tree.defined and mirror.workloads.ours(mirror.gangs.of(pod))
+
     def note_call(self, pod: Pod) -> None:
         if pod.scheduler not in self.schedulers:
             self.schedulers.add(pod.scheduler)

@@ -78,7 +78,7 @@ class Loop:
             finally:
                 done.set()
 
-    async def catch_up(self, gang_id: str) -> None:
+    async def catch_up(self, gang_id: str | None) -> None:
         """Let the gangs in line have whatever has come free, before a newcomer can take it."""
         await self.read_holds()
         returning = gang_id in self._mirror.inventory.holds  # a fault never waits for the queue

@@ -14,10 +14,14 @@ from npu_cluster.settings.scheduling import scheduling_policy
 from npu_core.scheduling.decisions import Decisions
 from npu_core.scheduling.rebalance import fragmentation
 from npu_core.snapshot import Snapshot
+from npu_core.workloads import Pod
 from npu_extender.announcing import Announcer
+from npu_extender.backlog import Backlog
 from npu_extender.binding.assumptions import Assumptions
 from npu_extender.binding.barrier import Barrier
 from npu_extender.binding.binder import Binder
+from npu_extender.binding.bystanders import Bystanders
+from npu_extender.binding.direct import DirectBinder
 from npu_extender.hints.nominations import Nominator
 from npu_extender.hints.wakeups import Waker
 from npu_extender.line import Line
@@ -42,16 +46,23 @@ class Service:
         problem: Callable[[], str | None],
     ) -> None:
         """`problem` says why nothing may be placed now."""
-        self._unfit, self._draining = problem, False
+        self._mirror, self._unfit, self._draining = mirror, problem, False
         policy = scheduling_policy(settings)
         self.assumptions = assumptions = Assumptions(mirror)
         self.line = line = Line(mirror, settings, assumptions)
         self.placer = placer = Placer(mirror, settings, assumptions, metrics)
         self.loop = Loop(mirror, policy, line, assumptions, placer, self.problem)
-        self.nominator = Nominator(api, mirror, settings, line, assumptions, placer)
-        self.waker = Waker(api, mirror, line, assumptions, self.nominator)
-        self.binder = Binder(api, mirror, settings, assumptions, problem)
-        self.barrier = Barrier(mirror, settings, assumptions, line.backoff, self.binder, metrics)
+        self.backlog = backlog = Backlog(mirror, line, assumptions, placer)
+        binder = Binder(api, mirror, settings, assumptions, problem)
+        self.barrier = barrier = Barrier(
+            mirror, settings, assumptions, line.backoff, binder, metrics
+        )
+        self.bystanders = Bystanders(mirror, binder)
+        self.direct = DirectBinder(
+            mirror, settings, assumptions, backlog, barrier, binder, self._may_place_ahead
+        )
+        self.nominator = Nominator(api, mirror, settings, assumptions, backlog, self._is_direct)
+        self.waker = Waker(api, mirror, line, assumptions, self.nominator, self.direct)
         self._announcer = Announcer(Recorder(api, COMPONENT), mirror, assumptions)
         self._writer = ScheduleWriter(api, mirror, settings.namespace, self.problem)
         self.loop.nudge = self.waker.wake
@@ -98,7 +109,17 @@ class Service:
             await self.nominator.due.wait()
             await asyncio.sleep(SETTLE_SECONDS)
             self.nominator.due.clear()
+            if await self._may_place_ahead():
+                self.nominator.look_ahead(time.time())
+
+    async def _may_place_ahead(self) -> bool:
+        """The gangs in line go first."""
+        with suppress(ApiError):
             if not self.problem():
-                with suppress(ApiError):
-                    await self.loop.catch_up("")
-                    self.nominator.look_ahead(time.time())
+                await self.loop.catch_up(None)
+                return not self.problem()
+        return False
+
+    def _is_direct(self, pod: Pod) -> bool:
+        gang = self.assumptions.gang_of(self._mirror.gangs.job_of[pod.uid])
+        return self.direct.takes(pod) and not (gang and gang.indirect)

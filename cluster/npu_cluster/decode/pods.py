@@ -24,6 +24,17 @@ MAX_MESSAGE = 300
 MAX_ANNOTATION = 4096  # the names of 64 chips take a quarter of this
 
 _OBJECT_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
+# A volume's name, and the sources in which kube-scheduler takes no interest.
+_ANYWHERE = {
+    "name",
+    "configMap",
+    "downwardAPI",
+    "emptyDir",
+    "hostPath",
+    "nfs",
+    "projected",
+    "secret",
+}
 _KEPT = OPTION_KEYS | {
     keys.RANK,
     keys.PREDICATE_TIME,
@@ -106,6 +117,7 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
         if not node and scheduled.get("status") == "False"
         else "",
         has_preferences=not node and has_preferences(spec),
+        has_volumes=not node and any(v.keys() - _ANYWHERE for v in spec.get("volumes") or ()),
         obstruction=Obstruction.NONE if node else read_obstruction(scheduled),
         block=whole_number(annotations.get(keys.BLOCK)),
         hardware=annotations.get(keys.KIND, ""),

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from npu_cluster.cache.mirror import Mirror
 from npu_core.plans import Placement, Request
-from npu_core.scheduling.requests import seat_key
+from npu_core.scheduling.requests import later, seat_key
 from npu_core.shapes import Shape
 from npu_core.workloads import Pod
 
@@ -56,8 +56,16 @@ class Assumption:
     planned: bool  # False: a lone pod, which kube-scheduler may send to another good node
     slots: dict[str, Slot] = field(default_factory=dict)  # by member key
     committed: bool = False  # its Bindings are being written
+    indirect: bool = False  # its members turned out to need a call each
+    batch: str = ""  # once committed: when, and how many Bindings, if there are several
     arrived: int = 0
     over: asyncio.Event = field(default_factory=asyncio.Event)
+    later: frozenset[str] = frozenset()  # members whose pods come only once others are bound
+    resumed: bool = False  # it is what was left when an earlier stage was bound
+
+    def not_due(self) -> list[Slot]:
+        """The members that the barrier must not wait for."""
+        return [slot for key in self.later if (slot := self.slots.get(key)) and not slot.pod]
 
 
 def same_needs(one: Shape, other: Shape) -> bool:
@@ -96,7 +104,8 @@ class Assumptions:
         return frozenset(
             each.request.job
             for each in self
-            if not each.committed and len(waiting[each.request.job]) < len(each.slots)
+            if each.planned and not each.committed and not each.resumed
+            if len(waiting[each.request.job]) < len(each.slots) - len(each.later)
         )
 
     def placements(self, gang_id: str) -> dict[str, Placement]:
@@ -114,7 +123,22 @@ class Assumptions:
         assumption = Assumption(request, now, now, now + seconds, planned)
         self._by_gang.setdefault(request.job, {})[assumption] = None
         self.extend(assumption, placements)
+        self.find_later(assumption)
         return assumption
+
+    def find_later(self, assumption: Assumption) -> None:
+        if assumption.planned and (gang := self._mirror.gangs.get(assumption.request.job)):
+            assumption.later = later(gang)
+            assumption.indirect |= bool(assumption.later)
+
+    def set_aside(self, assumption: Assumption, now: float, seconds: float) -> None:
+        """Move the later stages to an assumption of their own, which keeps their chips."""
+        if slots := assumption.not_due():
+            rest = Assumption(assumption.request, now, now, now + seconds, True, resumed=True)
+            self._by_gang[assumption.request.job][rest] = None
+            for slot in slots:
+                key = slot.placement.member.key
+                slot.assumption, rest.slots[key] = rest, assumption.slots.pop(key)
 
     def extend(self, assumption: Assumption, placements: Iterable[Placement]) -> None:
         nodes = self._mirror.nodes()
@@ -135,6 +159,13 @@ class Assumptions:
                 self._seat(slot, pod.uid)
                 return slot
         return None
+
+    def seat_all(self, assumption: Assumption) -> None:
+        """Seat the gang's pods that kube-scheduler has not asked about since they appeared."""
+        gangs = self._mirror.gangs
+        for uid in gangs.waiting[assumption.request.job] if assumption.planned else ():
+            if uid not in self.by_pod and not gangs.pods[uid].problem:
+                self.seat(assumption, gangs.pods[uid])
 
     def release(self, slot: Slot, error: str | None = None) -> None:
         """Give the place up, leaving the assumption open even if it is empty."""

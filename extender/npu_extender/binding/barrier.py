@@ -29,17 +29,25 @@ class Barrier:
     ) -> None:
         self._mirror, self._limits, self._assumptions = mirror, settings.barrier, assumptions
         self._backoff, self._binder, self._metrics = backoff, binder, metrics
+        self._stage_seconds = settings.holds.seconds
         assumptions.shrunk.append(self._commit_if_whole)
 
     async def arrive(self, slot: Slot, now: float) -> str | None:
         """Wait for the member's Binding to be written. Returns the error, if there is one."""
         assumption, limits = slot.assumption, self._limits
         if slot.arrival is None:
+            # Its fellows were bound directly, while kube-scheduler was still asking about it.
+            late = assumption.committed and slot.stage is Stage.ANSWERED
             slot.arrival, slot.stage = asyncio.get_running_loop().create_future(), Stage.ARRIVED
+            if assumption.resumed and not assumption.arrived:
+                assumption.started = now
+                self._assumptions.find_later(assumption)
             assumption.arrived += 1
             assumption.last_arrival = now
             latest = assumption.started + limits.max_seconds
             assumption.deadline = min(now + limits.timeout_seconds, latest)
+            if late:
+                self._binder.bind(slot)
         arrival = slot.arrival
         self._commit_if_whole(assumption)
         done, _ = await asyncio.wait([arrival], timeout=limits.max_seconds)
@@ -53,7 +61,14 @@ class Barrier:
 
     def expire(self, now: float) -> None:
         for assumption in self._assumptions:
-            if assumption.committed or now < assumption.deadline:
+            if assumption.resumed and self._is_abandoned(assumption):
+                self._assumptions.drop(assumption, "the pods of its earlier stage are gone")
+                continue
+            if now < assumption.deadline:
+                continue
+            if assumption.committed:
+                for slot in [s for s in assumption.slots.values() if s.stage is Stage.ANSWERED]:
+                    self._assumptions.finish(slot)  # it never came, and is planned again
                 continue
             gang_id, slots = assumption.request.job, assumption.slots.values()
             absent = frozenset(s.pod for s in slots if s.pod and s.stage is Stage.PLANNED)
@@ -64,17 +79,35 @@ class Barrier:
             self._metrics.timeouts.inc()
             self._assumptions.drop(assumption, f"the gang timed out. {cause}")
 
-    def _commit_if_whole(self, assumption: Assumption) -> None:
-        slots = assumption.slots.values()
-        if assumption.committed or not slots or assumption.arrived < len(slots):
-            return
+    def commit(self, assumption: Assumption) -> None:
+        """Check the plan once more, and bind every member that is not on its way to `bind`."""
+        slots, now = assumption.slots.values(), time.time()
         for slot in slots:
             if reason := lapsed(slot, self._mirror):
                 self._assumptions.drop(assumption, reason)
                 return
         assumption.committed = True
+        self._assumptions.set_aside(assumption, now, self._stage_seconds)
         self._backoff.forget(assumption.request.job)
         if len(slots) > 1:
+            assumption.batch = f"{int(now)}/{len(slots)}"
+            assumption.deadline = now + self._limits.timeout_seconds
             oldest = min(self._mirror.gangs.pods[slot.pod].created for slot in slots)
-            self._metrics.gang_wait.observe(max(time.time() - oldest, 0))
-        self._binder.bind_all(assumption)
+            self._metrics.gang_wait.observe(max(now - oldest, 0))
+        for slot in slots:
+            if slot.stage is not Stage.ANSWERED:
+                self._binder.bind(slot)
+
+    def _is_abandoned(self, rest: Assumption) -> bool:
+        """Whether the gang has lost every pod that these later stages were to join."""
+        if rest.committed or self._assumptions.gang_of(rest.request.job) is not rest:
+            return False
+        gang = self._mirror.gangs.get(rest.request.job)
+        if not gang or gang.finished or gang.suspended:
+            return True
+        return not gang.bound and not any(pod.phase == "Succeeded" for pod in gang.pods)
+
+    def _commit_if_whole(self, assumption: Assumption) -> None:
+        due = len(assumption.slots) - len(assumption.not_due())
+        if not assumption.committed and 0 < due <= assumption.arrived:
+            self.commit(assumption)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
@@ -15,7 +16,7 @@ from npu_cluster.settings import Settings
 from npu_core.shapes import DYNAMIC_VNPU, Shape
 from npu_core.workloads import Pod
 from npu_extender.binding.annotations import binding_annotations
-from npu_extender.binding.assumptions import Assumption, Assumptions, Slot
+from npu_extender.binding.assumptions import Assumptions, Slot
 from npu_extender.binding.validity import lapsed
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 0.5
 # Each needs a connection, and its TLS handshake costs the API server more than a Binding does.
 WRITERS = 64
+
+Turn = tuple[str, str, int]  # a node, a resource and a count
 
 
 class Binder:
@@ -43,18 +46,34 @@ class Binder:
         )
         self._patience = settings.barrier.admission_seconds
         self._tasks: set[asyncio.Task[None]] = set()
-        self._lines: WeakValueDictionary[tuple[str, str, int], asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[Turn, asyncio.Lock] = WeakValueDictionary()
+        self._queuing: Counter[Turn] = Counter()
         self._changes: dict[str, asyncio.Event] = {}
         self._last_stamp = 0
         self._writers = asyncio.Semaphore(WRITERS)
         mirror.node_listeners.append(self._node_changed)
 
-    def bind_all(self, assumption: Assumption) -> None:
-        batch = f"{int(time.time())}/{len(assumption.slots)}" if len(assumption.slots) > 1 else ""
-        for slot in assumption.slots.values():
-            task = asyncio.create_task(self._bind(slot, batch))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+    def bind(self, slot: Slot) -> None:
+        """Start on the member's Binding. Its held `bind` call, if any, gets the outcome."""
+        if turn := self.turn_of(slot):
+            self._queuing[turn] += 1
+        task = asyncio.create_task(self._bind(slot, turn))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def turn_of(self, slot: Slot) -> Turn | None:
+        """The device plugin tells pods apart only by chip count and `predicate-time`.
+
+        So pods that it could confuse take turns. One that fills its node has no such fellows.
+        """
+        node, shape = slot.placement.node, slot.placement.member.shape
+        machine = self._mirror.inventory.machines.get(node)
+        whole = machine and shape.count == machine.capacity and shape.resource != DYNAMIC_VNPU
+        return (node, *_confusable(shape)) if shape.resource and not whole else None
+
+    def is_free(self, turn: Turn) -> bool:
+        """Whether a Binding could be written at once."""
+        return not self._queuing[turn] and self._unconsumed_for(*turn) <= 0
 
     async def write(self, pod: Pod, node: str, annotations: dict[str, str]) -> None:
         """The API server copies the annotations onto the pod in the same write."""
@@ -62,37 +81,32 @@ class Binder:
         body = {"apiVersion": "v1", "kind": "Binding", "metadata": meta, "target": {"name": node}}
         await self._api.request("POST", PODS.path(pod.namespace, pod.name, "binding"), body=body)
 
-    async def _bind(self, slot: Slot, batch: str) -> None:
+    async def _bind(self, slot: Slot, turn: Turn | None) -> None:
         try:
-            await (self._bind_in_turn if self._shares_node(slot) else self._bind_now)(slot, batch)
+            await (self._bind_in_turn(slot, turn) if turn else self._bind_now(slot))
         except Exception as error:
             log.exception("could not bind pod %s", slot.pod)
             self._assumptions.finish(slot, f"internal error: {error!r}")
+        finally:
+            if turn:
+                self._queuing[turn] -= 1
+                if not self._queuing[turn]:
+                    del self._queuing[turn]
 
-    async def _bind_now(self, slot: Slot, batch: str) -> None:
-        if error := await self._write_until_known(slot, batch):
+    async def _bind_now(self, slot: Slot) -> None:
+        if error := await self._write_until_known(slot):
             self._assumptions.finish(slot, error)
         slot.reply(None)
 
     def _is_open(self, slot: Slot) -> bool:
         return self._assumptions.by_pod.get(slot.pod) is slot
 
-    def _shares_node(self, slot: Slot) -> bool:
-        shape, machine = (
-            slot.placement.member.shape,
-            self._mirror.inventory.machines.get(slot.placement.node),
-        )
-        whole = machine and shape.count == machine.capacity and shape.resource != DYNAMIC_VNPU
-        return bool(shape.resource) and not whole
-
-    async def _bind_in_turn(self, slot: Slot, batch: str) -> None:
-        """The device plugin tells pods apart only by chip count and `predicate-time`."""
-        node, shape = slot.placement.node, slot.placement.member.shape
-        line = (node, *_confusable(shape))
-        async with self._lines.setdefault(line, asyncio.Lock()):
-            while self._is_open(slot) and (wait := self._unconsumed_for(*line)) > 0:
+    async def _bind_in_turn(self, slot: Slot, turn: Turn) -> None:
+        node = slot.placement.node
+        async with self._locks.setdefault(turn, asyncio.Lock()):
+            while self._is_open(slot) and (wait := self._unconsumed_for(*turn)) > 0:
                 await self._change_on(node, wait)
-            await self._bind_now(slot, batch)
+            await self._bind_now(slot)
             # The next pod can tell whether this one is consumed only once the mirror has it.
             while self._is_open(slot):
                 await self._change_on(node, RETRY_SECONDS)
@@ -102,17 +116,15 @@ class Binder:
         stamps = [
             int(stamp) / 1e9
             for pod in self._mirror.gangs.pods_on(node)
-            if pod.live and _confusable(pod.shape) == (resource, count)
             if (stamp := pod.annotations.get(keys.PREDICATE_TIME, "")) != keys.CONSUMED
+            if pod.live and _confusable(pod.shape) == (resource, count)
             if stamp.isascii() and stamp.isdigit() and len(stamp) < 21
         ]
-        now = time.time()
+        now, patience = time.time(), self._patience
         # A stamp from the future was not written by us.
-        return (
-            max((s for s in stamps if s < now + self._patience), default=0) + self._patience - now
-        )
+        return max((s for s in stamps if s < now + patience), default=0) + patience - now
 
-    async def _write_until_known(self, slot: Slot, batch: str) -> str | None:
+    async def _write_until_known(self, slot: Slot) -> str | None:
         """Returns the error. A Binding can be stored although its reply is lost."""
         failure = None
         for _ in range(3):
@@ -123,7 +135,9 @@ class Binder:
                     return reason
                 pod = self._mirror.gangs.pods[slot.pod]
                 self._last_stamp = max(time.time_ns(), self._last_stamp + 1)
-                annotations = binding_annotations(slot, pod, self._mirror, self._last_stamp, batch)
+                annotations = binding_annotations(
+                    slot, pod, self._mirror, self._last_stamp, slot.assumption.batch
+                )
                 try:
                     await self.write(pod, slot.placement.node, annotations)
                     return None

@@ -7,6 +7,7 @@ from npu_cluster.decode import annotations as keys
 from npu_cluster.kube.api import Api, Json
 from npu_core.workloads import Pod
 from npu_extender.binding.assumptions import Assumption, Assumptions, Stage
+from npu_extender.binding.direct import DirectBinder
 from npu_extender.hints.nominations import Nominator
 from npu_extender.hints.pod_writes import PodWrites
 from npu_extender.line import Line
@@ -17,10 +18,17 @@ WAKE_AGAIN_SECONDS = 3.0
 
 class Waker:
     def __init__(
-        self, api: Api, mirror: Mirror, line: Line, assumptions: Assumptions, nominator: Nominator
+        self,
+        api: Api,
+        mirror: Mirror,
+        line: Line,
+        assumptions: Assumptions,
+        nominator: Nominator,
+        direct: DirectBinder,
     ) -> None:
         self._mirror, self._line = mirror, line
         self._assumptions, self._nominator = assumptions, nominator
+        self._direct = direct
         self._writes = PodWrites(api, mirror, self._patch)
 
     def wake(self, pod: Pod) -> None:
@@ -28,16 +36,21 @@ class Waker:
 
     def wake_absent(self, assumption: Assumption, now: float) -> None:
         """Call again from time to time, for as long as the assumption lasts."""
-        for slot in assumption.slots.values():
-            pod = self._mirror.gangs.pods.get(slot.pod)
-            if not pod or slot.stage is not Stage.PLANNED:
-                continue
-            if assumption.planned and self._nominator.nominate(slot):
+        if assumption.committed:
+            return
+        self._assumptions.seat_all(assumption)
+        pods, slots = self._mirror.gangs.pods, assumption.slots.values()
+        absent = [slot for slot in slots if slot.pod in pods and slot.stage is Stage.PLANNED]
+        direct = bool(absent) and self._direct.takes_gang(assumption)
+        asleep = [slot for slot in absent if self._line.is_refused(pods[slot.pod])]
+        for slot in absent if assumption.planned and not direct else ():
+            if self._nominator.nominate(slot):
                 slot.next_wake = now + WAKE_AGAIN_SECONDS
-            if now >= slot.next_wake and self._line.is_refused(pod):
+        for slot in asleep[:1] if direct else asleep:
+            if now >= slot.next_wake:
                 slot.next_wake = now + WAKE_AGAIN_SECONDS * 2**slot.wakes
                 slot.wakes += 1
-                self.wake(pod)
+                self.wake(pods[slot.pod])
 
     def _patch(self, pod: Pod) -> Json | None:
         slot = self._assumptions.by_pod.get(pod.uid)

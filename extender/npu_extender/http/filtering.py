@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from npu_cluster.cache.mirror import Mirror
-from npu_cluster.decode.shapes import uses_npus
 from npu_core.placement.planner import Ranking, stands_alone
 from npu_core.plans import Plan, Refusal, Request
 from npu_core.scheduling import reasons
@@ -61,21 +60,14 @@ class Filter:
             raise Busy(f"node {node}: {ranking.refused.get(node, ranking.refusal.reason)}")
         return self._placer.assume(request, Plan(ranking.placements), now).slots[pod.uid]
 
-    def is_bystander(self, pod: Pod) -> bool:
-        """Whether nothing of ours applies to the pod."""
-        if pod.shape.claims and not pod.shape.resource:
-            return True  # kube-scheduler allocates its devices itself
-        if uses_npus(pod.shape) or pod.shape.group or pod.problem:
-            return False
-        gang = self._mirror.gangs.of(pod)
-        return not (self._mirror.workloads.ours(gang) or gang.options.gang_size > 1)
-
     def _decide(self, pod: Pod, offered: list[str], whole_offer: bool, now: float) -> FilterAnswer:
         gang_id, assumptions = self._mirror.gangs.job_of[pod.uid], self._assumptions
-        if gang_id not in assumptions and self.is_bystander(pod):
-            return FilterAnswer(offered)
         gang, slot = assumptions.gang_of(gang_id), assumptions.by_pod.get(pod.uid)
         if slot and slot.assumption.committed:
+            if slot.stage is Stage.ANSWERED and slot.placement.node in offered:
+                return FilterAnswer(
+                    [slot.answer()]
+                )  # its fellows are bound, and it was turned back
             raise Busy(f"pod {pod.name} is being bound")
         if gang and not slot and not gang.committed and not pod.problem:
             slot = assumptions.seat(gang, pod)

@@ -5,15 +5,16 @@ import time
 
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.decode.objects import dig
+from npu_cluster.decode.shapes import uses_npus
 from npu_cluster.kube.api import Json
 from npu_cluster.settings import Settings
-from npu_cluster.workloads.assemble import MALFORMED
+from npu_cluster.workloads.base import MALFORMED
 from npu_core.options import quoted
 from npu_core.scheduling import reasons
 from npu_core.workloads import Pod
 from npu_extender.binding.assumptions import Slot
 from npu_extender.http.filtering import Filter, refuse
-from npu_extender.http.protocol import BadRequest, Bind, Busy, Offer, filter_result
+from npu_extender.http.protocol import BadRequest, Bind, Busy, FilterAnswer, Offer, filter_result
 from npu_extender.service import Service
 
 
@@ -26,6 +27,13 @@ class Verbs:
     async def filter(self, offer: Offer) -> Json:
         names, service = offer.names(), self._service
         pod = await self._meet(offer.pod)
+        service.backlog.remove(pod)
+        if pod.node:  # bound directly a moment ago, which kube-scheduler is about to hear
+            service.direct.note_lag()
+            return filter_result(offer, names, FilterAnswer([n for n in names if n == pod.node]))
+        if self._is_bystander(pod):
+            roomy = service.bystanders.with_room(pod, names)
+            return filter_result(offer, names, FilterAnswer(roomy, "its room has been given away"))
         if reason := await self._held_back_by_queue(pod):
             return filter_result(offer, names, refuse(reason))
         gang_id, now = self._mirror.gangs.job_of[pod.uid], time.time()
@@ -33,15 +41,18 @@ class Verbs:
         nominated = names == [dig(offer.pod, "status", "nominatedNodeName")]
         answer = self._filter.filter(pod, names, now, whole_offer=not nominated)
         service.nominator.note(pod, names, whole_offer=not nominated)
-        if not planned and (assumption := self._assumptions.gang_of(gang_id)):
-            service.waker.wake_absent(assumption, now)
         if not answer.nodes:
             service.loop.wake()
+        elif not nominated:
+            await service.direct.serve(pod, names)
+        if not planned and (assumption := self._assumptions.gang_of(gang_id)):
+            service.waker.wake_absent(assumption, now)
         return filter_result(offer, names, answer)
 
     async def prioritize(self, offer: Offer) -> list[Json]:
         names = offer.names()
-        scores = self._filter.prioritize(await self._meet(offer.pod), names, time.time())
+        pod = await self._meet(offer.pod)
+        scores = {} if pod.node else self._filter.prioritize(pod, names, time.time())
         return [{"Host": name, "Score": scores.get(name, 0)} for name in names]
 
     async def bind(self, call: Bind) -> Json:
@@ -58,15 +69,15 @@ class Verbs:
         if pod.node == call.node:
             return {"Error": ""}
         self._check_binding(pod, call.node)
-        if call.uid not in self._assumptions.by_pod and self._filter.is_bystander(pod):
-            await self._service.binder.write(pod, call.node, {})
+        if self._is_bystander(pod):
+            await self._service.bystanders.bind(pod, call.node)
             return {"Error": ""}
         now = time.time()
         error = await self._service.barrier.arrive(self._slot_for(pod, call.node, now), now)
         return {"Error": error or ""}
 
     async def _held_back_by_queue(self, pod: Pod) -> reasons.Reason | None:
-        """With queues, free chips are not enough to start a newcomer: the cycle must admit it."""
+        """Put the pod's gang to the cycle, if it needs admitting. Says why it was not."""
         service, gang_id = self._service, self._mirror.gangs.job_of[pod.uid]
         if not self._needs_admission(pod):
             return None
@@ -86,12 +97,21 @@ class Verbs:
         return reason
 
     def _needs_admission(self, pod: Pod) -> bool:
-        if not self._mirror.queues.tree.defined or pod.uid in self._assumptions.by_pod:
+        assumptions, gang_id = self._assumptions, self._mirror.gangs.job_of[pod.uid]
+        admitted = pod.uid in assumptions.by_pod or assumptions.gang_of(gang_id)
+        return not admitted and self._service.line.needs_admission(pod)
+
+    def _is_bystander(self, pod: Pod) -> bool:
+        """Whether nothing of ours applies to the pod."""
+        mirror, shape = self._mirror, pod.shape
+        if shape.claims and not shape.resource:
+            return pod.uid not in self._assumptions.by_pod  # kube-scheduler allocates its devices
+        if uses_npus(shape) or shape.group or pod.problem:
             return False
-        gangs = self._mirror.gangs
-        if self._assumptions.gang_of(gangs.job_of[pod.uid]) or self._filter.is_bystander(pod):
+        if mirror.gangs.job_of[pod.uid] in self._assumptions:
             return False
-        return self._mirror.workloads.ours(gangs.of(pod))
+        gang = mirror.gangs.of(pod)
+        return not (mirror.workloads.ours(gang) or gang.options.gang_size > 1)
 
     def _check(self) -> None:
         if problem := self._service.problem():
@@ -117,8 +137,8 @@ class Verbs:
             await self._learn_about(pod)
         if pod.uid not in self._mirror.gangs.pods:
             raise Busy(f"pod {pod.name} no longer exists")
-        if not (pod := self._mirror.gangs.pods[pod.uid]).waiting:
-            raise Busy(f"pod {pod.name} is bound, gated or being deleted")
+        if (pod := self._mirror.gangs.pods[pod.uid]).gated or not pod.live:
+            raise Busy(f"pod {pod.name} is gated or being deleted")
         return pod
 
     async def _learn_about(self, pod: Pod) -> None:

@@ -1,0 +1,53 @@
+"""Binds the pods of our schedulers that use no NPUs, keeping them off room that we have given away.
+
+kube-scheduler does not know of the pods that we place ahead of their turn, so it could send such
+a pod to a node that they have filled.
+"""
+
+from collections.abc import Sequence
+
+from npu_cluster.cache.mirror import Mirror
+from npu_core.nodes import Tenant
+from npu_core.workloads import Pod
+from npu_extender.binding.binder import Binder
+from npu_extender.http.protocol import Busy
+
+# kube-scheduler can be told to ignore other resources, or have them served by a driver.
+_COUNTED = ("cpu", "memory", "pods", "ephemeral-storage")
+
+
+class Bystanders:
+    def __init__(self, mirror: Mirror, binder: Binder) -> None:
+        self._mirror, self._binder = mirror, binder
+        self._bound: dict[str, str] = {}  # pod UID -> node, until the mirror shows it there
+        mirror.pod_listeners.append(self._pod_changed)
+
+    def with_room(self, pod: Pod, offered: Sequence[str]) -> list[str]:
+        nodes = self._mirror.nodes()
+        needs = [(name, amount) for name, amount in pod.shape.requests if name in _COUNTED]
+        return [
+            name
+            for name in offered
+            if not (node := nodes.get(name))
+            or not node.chips
+            or all(node.room.get(resource, amount) >= amount for resource, amount in needs)
+        ]
+
+    async def bind(self, pod: Pod, node: str) -> None:
+        self._forget(pod.uid)
+        if not self.with_room(pod, [node]):
+            raise Busy(f"the room on node {node} has gone to pods that use NPUs")
+        gang = self._mirror.gangs.job_of[pod.uid]
+        tenant = Tenant(pod.uid, gang, pod.shape, namespace=pod.namespace, labels=pod.labels)
+        self._bound[pod.uid] = node
+        self._mirror.inventory.set_assumption(node, pod.uid, tenant)
+        await self._binder.write(pod, node, {})
+
+    def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
+        # After a write that failed, kube-scheduler's note of the error is the change that ends it.
+        if before and (not after or after.node or after.unschedulable != before.unschedulable):
+            self._forget(before.uid)
+
+    def _forget(self, uid: str) -> None:
+        if node := self._bound.pop(uid, None):
+            self._mirror.inventory.set_assumption(node, uid, None)

@@ -1,0 +1,194 @@
+"""Binds queued pods that are like the one being filtered, without kube-scheduler's asking.
+
+kube-scheduler places one pod at a time, and waits for our answer to `filter`. While it waits, the
+nodes that it offered for that pod suit its like too, and it cannot promise their room to another.
+So we hold the call for a moment and write those pods' Bindings ourselves. That skips its plugins,
+so it is done only for pods of which they ask nothing that the planner does not check.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.settings import Settings
+from npu_core.workloads import Pod
+from npu_extender.backlog import Backlog
+from npu_extender.binding.assumptions import Assumption, Assumptions, Slot, Stage, same_needs
+from npu_extender.binding.barrier import Barrier
+from npu_extender.binding.binder import Binder, Turn
+
+HOLD_SECONDS = 1.0  # the longest that other pods are kept waiting, and that an offer is trusted
+LULL_SECONDS = 0.15  # with no progress for this long, the call is answered
+POLL_SECONDS = 0.005
+# kube-scheduler hears of a Binding at about the time that we do, and must before it goes on.
+ECHO_SECONDS = 0.01
+LONGEST_ECHO_SECONDS = 0.3
+LONGEST_WRITE_SECONDS = 30.0
+BURST = 64  # pods placed before the event loop gets a turn
+
+
+def is_plain(pod: Pod) -> bool:
+    shape = pod.shape
+    picky = shape.anti_affinity or shape.pod_affinity or shape.spread or shape.host_ports
+    # An existing scheduler may have plugins of its own, and binds pods that we never hear of.
+    shared = pod.scheduler == "default-scheduler"
+    return not (picky or shape.claims or pod.has_volumes or shared)
+
+
+class DirectBinder:
+    def __init__(
+        self,
+        mirror: Mirror,
+        settings: Settings,
+        assumptions: Assumptions,
+        backlog: Backlog,
+        barrier: Barrier,
+        binder: Binder,
+        ready: Callable[[], Awaitable[bool]],
+    ) -> None:
+        """`ready` lets the gangs in line go first, and says whether pods may still be placed."""
+        self._mirror, self._assumptions, self._backlog = mirror, assumptions, backlog
+        self._barrier, self._binder, self._ready = barrier, binder, ready
+        self._from_nodes = settings.claims.bind_directly_from_nodes
+        self._echo = ECHO_SECONDS
+        # Lone pods that have a place, and wait for their turn on its node.
+        self._queued: dict[Turn, deque[Slot]] = {}
+
+    @property
+    def active(self) -> bool:
+        return 0 < self._from_nodes <= len(self._mirror.inventory.machines)
+
+    def takes(self, pod: Pod) -> bool:
+        return is_plain(pod) and self.active
+
+    def takes_gang(self, assumption: Assumption) -> bool:
+        """Whether one member's call would be enough to bind all those that have yet to be asked."""
+        slots = [slot for slot in assumption.slots.values() if slot.stage is Stage.PLANNED]
+        if not (self.active and assumption.planned and slots) or assumption.indirect:
+            return False
+        pods, first = self._mirror.gangs.pods, slots[0].placement.member.shape
+        return all(
+            same_needs(slot.placement.member.shape, first)
+            and (not slot.pod or is_plain(pods[slot.pod]))
+            for slot in slots
+        )
+
+    async def serve(self, pod: Pod, offered: Sequence[str]) -> None:
+        """Call while holding the `filter` call of a pod that has been given a place."""
+        slot = self._assumptions.by_pod.get(pod.uid)
+        if not slot or not self.takes(pod):
+            return
+        hold = _Hold(self._backlog.traits(pod), offered)
+        if slot.assumption.planned:
+            await self._gather(slot.assumption, hold)
+        elif self._queued or self._next_like(hold):
+            await self._drain(hold)
+        if hold.written:
+            await self._until_bound(hold.written)
+            await asyncio.sleep(self._echo)
+            self._echo = max(ECHO_SECONDS, 0.9 * self._echo)
+
+    def note_lag(self) -> None:
+        """kube-scheduler has asked about a pod that is bound, so give it longer to hear."""
+        self._echo = min(LONGEST_ECHO_SECONDS, 2 * self._echo)
+
+    async def _gather(self, gang: Assumption, hold: "_Hold") -> None:
+        """Seat the gang's members as they appear, and bind them once all are there."""
+        waiting = self._mirror.gangs.waiting
+        while gang.slots and not gang.committed and not gang.indirect and await self._ready():
+            while (pod := self._next_like(hold)) and self._backlog.seat(pod):
+                self._backlog.remove(pod)
+                hold.progress()
+            if len(waiting[gang.request.job]) >= len(gang.slots):
+                self._bind_gang(gang, hold)
+                return
+            if self._backlog.head() or not hold.goes_on():
+                return
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _bind_gang(self, gang: Assumption, hold: "_Hold") -> None:
+        self._assumptions.seat_all(gang)
+        unasked = [slot for slot in gang.slots.values() if slot.stage is Stage.PLANNED]
+        turns = [turn for slot in gang.slots.values() if (turn := self._binder.turn_of(slot))]
+        at_once = len(set(turns)) == len(turns) and all(map(self._binder.is_free, turns))
+        if unasked and at_once and all(self._is_covered(slot, hold) for slot in unasked):
+            self._barrier.commit(gang)
+            hold.written += unasked
+        else:
+            gang.indirect = True
+
+    async def _drain(self, hold: "_Hold") -> None:
+        while await self._ready():
+            placed = self._place_ahead(hold)
+            for turn in list(self._queued):
+                self._bind_next(turn, hold)
+            if not hold.goes_on():
+                return
+            await asyncio.sleep(0 if placed == BURST else POLL_SECONDS)
+
+    def _place_ahead(self, hold: "_Hold") -> int:
+        now = time.time()
+        for placed in range(BURST):
+            pod = self._next_like(hold)
+            if not pod or not (slot := self._backlog.place(pod, hold.nodes, now)):
+                return placed
+            self._backlog.remove(pod)
+            hold.progress()
+            if turn := self._binder.turn_of(slot):
+                self._queued.setdefault(turn, deque()).append(slot)
+            else:
+                self._bind(slot, hold)
+        return BURST
+
+    def _bind_next(self, turn: Turn, hold: "_Hold") -> None:
+        slots = self._queued[turn]
+        # A pod that kube-scheduler has reached meanwhile is bound in the usual way.
+        while slots and not (self._is_open(slots[0]) and slots[0].stage is Stage.PLANNED):
+            slots.popleft()
+        if slots and self._binder.is_free(turn) and self._is_covered(slots[0], hold):
+            self._bind(slots.popleft(), hold)
+        if not slots:
+            del self._queued[turn]
+
+    def _bind(self, slot: Slot, hold: "_Hold") -> None:
+        self._barrier.commit(slot.assumption)
+        hold.written.append(slot)
+        hold.progress()
+
+    def _next_like(self, hold: "_Hold") -> Pod | None:
+        pod = self._backlog.head()
+        return pod if pod and is_plain(pod) and self._backlog.traits(pod) == hold.traits else None
+
+    def _is_covered(self, slot: Slot, hold: "_Hold") -> bool:
+        pod = self._mirror.gangs.pods.get(slot.pod)
+        alike = pod is not None and is_plain(pod) and self._backlog.traits(pod) == hold.traits
+        return alike and slot.placement.node in hold.nodes
+
+    def _is_open(self, slot: Slot) -> bool:
+        return self._assumptions.by_pod.get(slot.pod) is slot
+
+    async def _until_bound(self, slots: list[Slot]) -> None:
+        """kube-scheduler must not take a pod from its queue while we are binding it."""
+        deadline = time.monotonic() + LONGEST_WRITE_SECONDS
+        while slots and time.monotonic() < deadline:
+            if self._is_open(slots[-1]):
+                await asyncio.sleep(POLL_SECONDS)
+            else:
+                slots.pop()
+
+
+class _Hold:
+    """One held `filter` call."""
+
+    def __init__(self, traits: Hashable, offered: Sequence[str]) -> None:
+        self.traits, self.nodes = traits, frozenset(offered)
+        self.written: list[Slot] = []
+        self._end, self._lull = time.monotonic() + HOLD_SECONDS, 0.0
+
+    def progress(self) -> None:
+        self._lull = time.monotonic() + LULL_SECONDS
+
+    def goes_on(self) -> bool:
+        return time.monotonic() < min(self._end, self._lull)

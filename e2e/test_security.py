@@ -118,7 +118,6 @@ def test_our_own_accounts_write_only_what_they_need(bare_cluster, release):
     template = {"spec": {"template": {"spec": {"serviceAccountName": "other"}}}}
     taint = {"key": "a", "effect": "NoExecute"}
     denied = [
-        lambda: patches(scheduler, pod, image),
         lambda: patches(operator, pod, image),
         lambda: patches(operator, cluster.path(service), template),
         lambda: patches(operator, node, {"metadata": {"labels": {"zone": "b"}}}),
@@ -131,7 +130,11 @@ def test_our_own_accounts_write_only_what_they_need(bare_cluster, release):
     ]
     cluster.wait(lambda: not any(write() for write in denied), "every such write to be denied")
 
-    assert patches(scheduler, pod, {"metadata": {"annotations": {"npusched.io/wake": "1"}}})
+    with pytest.raises(ApiError, match="cannot patch"):
+        patches(scheduler, pod, image)
+    assert patches(
+        scheduler, f"{pod}/status", {"metadata": {"annotations": {"npusched.io/wake": "1"}}}
+    )
     assert patches(operator, pod, {"metadata": {"labels": {"version": "9"}, "finalizers": None}})
     assert patches(operator, cluster.path(service), {"spec": {"replicas": 1}})
     assert patches(operator, node, {"metadata": {"labels": {"npusched.io/pressure-memory": "a"}}})

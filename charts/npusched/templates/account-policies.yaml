@@ -97,9 +97,8 @@ validations:
 {{- end }}
 
 {{- if and .Values.admissionPolicy.enabled (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") }}
-{{- $both := list "scheduler" "operator" }}
-{{- include "npusched.policy" (list . "own-pod-edits" $both "npusched.policy.pods") }}
-{{- include "npusched.policy" (list . "own-config-maps" $both "npusched.policy.configMaps") }}
+{{- include "npusched.policy" (list . "own-pod-edits" (list "operator") "npusched.policy.pods") }}
+{{- include "npusched.policy" (list . "own-config-maps" (list "scheduler" "operator") "npusched.policy.configMaps") }}
 {{- include "npusched.policy" (list . "own-workload-edits" (list "operator") "npusched.policy.workloads") }}
 {{- include "npusched.policy" (list . "own-node-edits" (list "operator") "npusched.policy.nodes") }}
 {{- end }}

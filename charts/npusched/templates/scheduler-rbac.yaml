@@ -1,7 +1,7 @@
 {{- define "npusched.rules.scheduler" }}
-# The extender binds pods, and wakes refused ones with an annotation. It deletes none.
+# The extender binds pods, and wakes refused ones. It can neither edit nor delete one.
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
-- {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 # kube-scheduler's own plugins, without preemption.
 - {apiGroups: [""], resources: [namespaces, services, replicationcontrollers], verbs: [list, watch]}
 - apiGroups: [""]

@@ -3,11 +3,14 @@
 import json
 import re
 import tomllib
+from itertools import product
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from deploy import render
+from npu_cluster.rights import needs
 from npu_cluster.settings import Settings
 from npu_cluster.workloads import ADAPTERS, rights
 
@@ -52,6 +55,18 @@ def test_the_image_is_built_from_every_package():
     build = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
     needed = {f"!{path.split('/')[0]}/" for path in build["targets"]["wheel"]["packages"]}
     assert needed <= set((ROOT / ".dockerignore").read_text().split())
+
+
+def test_the_lock_file_pins_every_dependency_but_the_sandboxs_installer():
+    lines = (render.FOLDER / "requirements.lock").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    unmet = {
+        each.name
+        for each in map(Requirement, declared)
+        if each.name not in pins or pins[each.name] not in each.specifier
+    }
+    assert unmet == {"py-rattler"}, "run `make lock`"
 
 
 CONFIGURED = {
@@ -120,6 +135,25 @@ def test_roles_cover_every_workload_kind_and_no_secret(chart):
     assert "delete" not in verbs(objects, "scheduler", "", "pods")
     assert not verbs(objects, "operator", "", "pods/binding")
     assert not re.search(r'secrets|"\*"', json.dumps([o.get("rules") for o in objects.values()]))
+
+
+@pytest.mark.parametrize("account", ["scheduler", "operator"])
+def test_the_chart_grants_what_the_doctor_looks_for(account):
+    granted = {
+        (verb, f"{kind}.{group}".rstrip(".") + slash + part, o["metadata"].get("namespace", ""), n)
+        for o in yaml.safe_load_all(render.template())
+        if o and o["metadata"]["name"] == f"npusched-{account}"
+        for rule in o.get("rules", ())
+        for verb, group, (kind, slash, part), n in product(
+            rule["verbs"],
+            rule["apiGroups"],
+            (resource.partition("/") for resource in rule["resources"]),
+            rule.get("resourceNames", [""]),
+        )
+    }
+    for each in needs(account, "npusched"):
+        scopes = product([each.verb], [each.resource], {each.namespace, ""}, {each.name, ""})
+        assert granted.intersection(scopes), each
 
 
 def test_the_policy_needs_its_api_and_can_be_turned_off(chart):

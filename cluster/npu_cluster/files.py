@@ -37,24 +37,30 @@ def read_documents(path: Path, *, unique_keys: bool = True) -> list[Any]:
         if len(raw) > MAX_BYTES:
             raise FileError(f"{path} is larger than {MAX_BYTES // 2**20} MiB. Split it.")
         text = raw.decode(json.detect_encoding(raw))  # YAML has JSON's encodings
-        # A tab at the end of a line is invisible, and PyYAML refuses it.
-        text = "\n".join(line.rstrip(" \t\r") for line in text.split("\n"))
-        _check_size(text)
-        loader = _Loader if unique_keys else yaml.CSafeLoader
-        return [item for item in yaml.load_all(text, loader) if item is not None]
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise FileError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return parse_documents(text, str(path), unique_keys=unique_keys)
+
+
+def parse_documents(text: str, origin: str, *, unique_keys: bool = True) -> list[Any]:
+    """The same for a text. `origin` names it in errors."""
+    # A tab at the end of a line is invisible, and PyYAML refuses it.
+    text = "\n".join(line.rstrip(" \t\r") for line in text.split("\n"))
+    try:
+        _check_size(text)
+        loader = _Loader if unique_keys else yaml.CSafeLoader
+        return [item for item in yaml.load_all(text, loader) if item is not None]
     except yaml.MarkedYAMLError as error:
         # libyaml puts the end of the file on a line of its own.
         line = min(error.problem_mark.line, text.count("\n")) + 1 if error.problem_mark else "?"
-        raise FileError(f"{path}, line {line}: {error.problem}. Correct the YAML.") from None
+        raise FileError(f"{origin}, line {line}: {error.problem}. Correct the YAML.") from None
     except (LookupError, AttributeError, TypeError):  # PyYAML's answer to `!!bool maybe`
-        raise FileError(f"{path} has a value that does not fit its `!!` tag. Correct it.") from None
+        raise FileError(f"{origin} has a value that does not fit its `!!` tag. Fix it.") from None
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         cause = str(error).splitlines()[0]
-        raise FileError(f"{path} is not valid YAML: {cause}. Correct it.") from None
+        raise FileError(f"{origin} is not valid YAML: {cause}. Correct it.") from None
 
 
 def _check_size(text: str) -> None:

@@ -78,7 +78,7 @@ class HealthIndex:
         report = self._reports.get((source, node))
         return report if isinstance(report, str) else "Healthy"
 
-    def problem(self, node: str, _noded_enabled: bool = True) -> str | None:
+    def problem(self, node: str) -> str | None:
         """Why the node's health is unknown."""
         for source in ("device", "switch", "node"):
             if isinstance(report := self._reports.get((source, node)), Unreadable):

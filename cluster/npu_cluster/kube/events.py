@@ -118,6 +118,8 @@ async def announce_set_aside(watches: Iterable[Watch], recorder: Recorder) -> No
         current = {each for watch in watches for each in watch.set_aside.values()}
         for each in current - announced:
             message = f"npusched has set this {each.ref.kind} aside, because {each.reason}."
+            if each.ref.kind == "Pod":
+                message += " While it holds NPUs, its node takes no new NPU pods."
             recorder.emit_on(each.namespace, each.ref, "SetAside", message)
         announced = current
         await asyncio.sleep(SET_ASIDE_SECONDS)

@@ -17,7 +17,8 @@ from npu_core.workloads import Ref
 log = logging.getLogger(__name__)
 
 # Called with the object; for a deletion, with only its namespace, name and UID.
-Handler = Callable[[Json], None]
+# It may return why it has set the object aside.
+Handler = Callable[[Json], str | None]
 
 ABSENT_RETRY_SECONDS = 5.0
 SILENCE_MARGIN_SECONDS = 3
@@ -222,14 +223,13 @@ class Watch:
             self._call(self._removed, {"metadata": meta})
 
     def _call(self, handler: Handler, item: Json) -> str | None:
-        """Returns why the handler failed. One object must never hide all the others."""
+        """Returns why the object is set aside. One object must never hide all the others."""
         try:
-            handler(item)
+            return handler(item)
         except Exception as error:
             if _key(item) not in self.set_aside:
                 log.exception("cannot read %s %s", self.name, "/".join(_key(item)))
             return f"its latest version cannot be read ({type(error).__name__}): check its fields"
-        return None
 
 
 # Makes a watch from a resource, its handlers and the options of `Watch`.

@@ -16,7 +16,7 @@ from npu_cluster.settings.runtime import HealthSettings, RuntimeSettings
 from npu_core.options import quoted
 from npu_core.shapes import DYNAMIC_VNPU
 
-__all__ = ["HealthSettings", "Settings", "SettingsError", "load_settings"]
+__all__ = ["HealthSettings", "Settings", "SettingsError", "check_settings", "load_settings"]
 
 
 class Settings(LedgerSettings, RecoverySettings, PlacementSettings, QueueSettings, RuntimeSettings):
@@ -34,14 +34,19 @@ def load_settings(path: Path | None) -> Settings:
         raise SettingsError(str(error)) from None
     if len(documents) > 1 or not isinstance(documents[0], dict):
         raise SettingsError(f"{path} must hold one mapping, such as `graceOverTime: 900`.")
+    return check_settings(documents[0], str(path))
+
+
+def check_settings(given: dict[str, object], origin: str) -> Settings:
+    """`origin` starts each line of an error."""
     try:
-        settings = Settings.model_validate(documents[0])
+        settings = Settings.model_validate(given)
         settings.policy()
         settings.check_queues(settings.npu_resources())
     except ValidationError as error:
-        raise SettingsError("\n".join(f"{path}: {_explain(e)}" for e in error.errors())) from None
+        raise SettingsError("\n".join(f"{origin}: {_explain(e)}" for e in error.errors())) from None
     except SettingsError as error:
-        raise SettingsError(f"{path}: {error}") from None
+        raise SettingsError(f"{origin}: {error}") from None
     return settings
 
 

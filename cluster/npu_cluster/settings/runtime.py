@@ -47,6 +47,10 @@ class Assumptions(Section):
     nominate_from_nodes: int = Field(1000, ge=0)
     """From this many nodes, queued pods get a `nominatedNodeName`, which is faster. 0 is never."""
 
+    bind_directly_from_nodes: int = Field(100, ge=0)
+    """From this many nodes, queued pods that are alike are bound without asking kube-scheduler
+    about each. 0 is never."""
+
 
 class Limits(Section):
     gang_size: int = Field(20_000, ge=1)

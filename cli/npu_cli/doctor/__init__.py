@@ -1,0 +1,1 @@
+"""What `npusched doctor` reads from a cluster, and what it makes of it."""

@@ -23,7 +23,19 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.PHONY: manifests e2e-kind
+.PHONY: manifests lock test-image e2e-kind
+
+# The image's dependencies. py-rattler only installs the sandbox's programs, and is large.
+lock: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip compile pyproject.toml --quiet --python-version 3.11 --python-platform linux \
+		--no-emit-package py-rattler --no-annotate --custom-compile-command "make lock" \
+		--output-file deploy/requirements.lock $(ARGS)
+
+# Needs buildah, root, and a base image with Python 3.11 or later: see docs/install.md.
+BASE ?= docker.io/library/python:3.12-slim
+test-image: $(READY)
+	NPUSCHED_BASE_IMAGE=$(BASE) $(BIN)/pytest e2e/test_chart_image.py
 
 manifests: $(READY)
 	$(BIN)/python deploy/render.py

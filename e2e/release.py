@@ -34,16 +34,16 @@ class Release:
     def template(self, component):
         return self.find("apps/v1", "Deployment", component)["spec"]["template"]
 
-    def run(self):
+    def run(self, image=None):
         """Start one pod of each Deployment, and wait for the chart's own readiness probes.
 
         Only ports, addresses and mount points differ from a real pod, and the ServiceAccount's
-        token arrives in a kubeconfig.
+        token arrives in a kubeconfig. With an `image`, our daemons run in containers of it.
         """
         started = [
             process
             for component in ("scheduler", "operator")
-            for process in _Pod(self._cluster, self._folder, self.template(component)).start()
+            for process in _Pod(self._cluster, self._folder, self.template(component)).start(image)
         ]
         for process in started:
             process.wait_ready(30)
@@ -63,10 +63,13 @@ class _Pod:
         self._folder = folder / account
         self._ports = {port: free_port() for port in ("8080", "8888", "10259")}
 
-    def start(self):
+    def start(self, image):
         for volume in self._spec["volumes"]:
             self._fill(volume)
-        return [self._start(container) for container in self._spec["containers"]]
+        return [
+            self._start_in(image, each) if image and "command" not in each else self._start(each)
+            for each in self._spec["containers"]
+        ]
 
     def _fill(self, volume):
         folder = self._folder / volume["name"]
@@ -100,8 +103,30 @@ class _Pod:
             program, flags = NPUSCHED, ["--kubeconfig"]
         command = ["env", *variables, *program, *local(container["args"])]
         command += [f"{flag}={self._kubeconfig}" for flag in flags]
+        return self._launch(container, command)
+
+    def _start_in(self, image, container):
+        """With the pod's user, mounts and confinement, and a mounted token."""
+        plane, secret = self._cluster.plane, self._folder / "serviceaccount"
+        secret.mkdir(exist_ok=True)
+        [user] = yaml.safe_load(Path(self._kubeconfig).read_text())["users"]
+        (secret / "token").write_text(user["user"]["token"])
+        (secret / "ca.crt").write_bytes(plane.certificate.read_bytes())
+        (self._folder / "tmp").chmod(0o777)
+        mounts = [
+            (self._folder / each["name"], each["mountPath"], each.get("readOnly"))
+            for each in container["volumeMounts"]
+        ]
+        mounts.append((secret, "/var/run/secrets/kubernetes.io/serviceaccount", True))
+        variables = {each["name"]: each["value"] for each in container.get("env", ())}
+        variables |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": plane.port}
+        security = self._spec["securityContext"] | container["securityContext"]
+        arguments = [self._local(word) for word in container["args"]]
+        return self._launch(container, image.command(arguments, variables, mounts, security))
+
+    def _launch(self, container, command):
         name = f"chart-{container['name']}"
-        process = sandbox.processes.define(name, command, self._probe(container))
+        process = self._cluster.sandbox.processes.define(name, command, self._probe(container))
         process.start(wait=False)
         return process
 

@@ -69,7 +69,7 @@ def paused(sandbox):
             process.start()
 
 
-def live_a_life(cluster, folder):
+def live_a_life(cluster, folder, image=None):
     cluster.standins()
     cluster.add_nodes(3)
     cluster.api.ensure_namespace(NAMESPACE)
@@ -79,7 +79,7 @@ def live_a_life(cluster, folder):
     try:
         install_and_upgrade(cluster, release)
         denied = denials(cluster)
-        programs = release.run()
+        programs = release.run(image)
         place_recover_and_preempt(cluster)
         running, history = cluster.layout("ascend-job"), cluster.state("train")
         assert [program.stop() for program in programs if "kube" not in program.name] == [0, 0]

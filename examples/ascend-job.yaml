@@ -31,6 +31,7 @@ spec:
                 - name: ASCEND_VISIBLE_DEVICES
                   valueFrom: {fieldRef: {fieldPath: "metadata.annotations['huawei.com/Ascend910']"}}
               resources:
+                requests: {huawei.com/Ascend910: 8}  # Ascend Operator does not read limits
                 limits: {huawei.com/Ascend910: 8}
     Worker:
       replicas: 1

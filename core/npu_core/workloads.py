@@ -125,11 +125,16 @@ class Role:
     first_rank: int = 0  # the rank of index 0
     stage: int = 0
     stagger: int = 1  # only every so many come in `stage`; those between come in the next
+    # What those between will be like, by the index that they follow.
+    followers: Mapping[int, tuple[Shape, Mapping[str, str]]] = field(default_factory=dict)
 
     def seat(self, index: int) -> Seat:
         rank = self.first_rank + index if self.shape.resource else -1
-        stage = self.stage + bool(index % self.stagger)
-        return Seat(f"{self.name}/{index}", rank, self.name, self.shape, self.labels, stage)
+        behind = index % self.stagger
+        shape, labels = self.followers.get(index - behind) or (self.shape, self.labels)
+        return Seat(
+            f"{self.name}/{index}", rank, self.name, shape, labels, self.stage + bool(behind)
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,6 +50,7 @@ class GangIndex(Mapping[str, Gang]):
         self._anchored = Buckets()  # owner UID -> workload ids
         self._rosters: dict[str, Roster] = {}  # by workload id
         self._home: dict[str, tuple[Roster, Ref | None]] = {}  # pod UID -> with its top owner
+        self._retired: dict[str, str] = {}  # workload id -> a deleted owner that will be made anew
         self._built: dict[str, Gang] = {}
 
     def __getitem__(self, gang_id: str) -> Gang:
@@ -66,7 +67,8 @@ class GangIndex(Mapping[str, Gang]):
 
     def __iter__(self) -> Iterator[str]:
         anchored = (name for name, roster in self._rosters.items() if roster.anchor)
-        return iter(dict.fromkeys(chain(self._members, anchored)))
+        current = (name for name in anchored if name not in self._retired)
+        return iter(dict.fromkeys(chain(self._members, current)))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -135,6 +137,8 @@ class GangIndex(Mapping[str, Gang]):
     def set_owner(self, item: Json) -> None:
         owner = read_owner(item, self.npu_resources)
         before = self.owners.by_uid.get(owner.ref.uid)
+        if not before:
+            self._forget_owner(self._retired.pop(f"{owner.namespace}/{owner.pod_group}", ""))
         self.owners.put(owner)
         if not before or before.parent != owner.parent:
             for each in list(self.owners.family(owner)):
@@ -152,15 +156,20 @@ class GangIndex(Mapping[str, Gang]):
                 self._redraw(self._rosters[workload_id])
 
     def remove_owner(self, uid: str) -> None:
-        self.owners.remove(uid)
-        for workload_id in self._anchored[uid]:
-            self._unanchor(self._rosters[workload_id])
-        self.owner_changed(uid)
+        """An instance keeps its gang, and so its hold, while Infer Operator makes it anew."""
+        owner = self.owners.by_uid.get(uid)
+        key = f"{owner.namespace}/{owner.pod_group}" if owner and owner.instance_of else ""
+        if key in self.groups and key not in self._retired:
+            self._retired[key] = uid
+        else:
+            self._forget_owner(uid)
 
     def set_group(self, key: str, group: PodGroup | None) -> None:
         before = self.groups.pop(key, None)
         if group:
             self.groups[key] = group
+        else:
+            self._forget_owner(self._retired.pop(key, ""))
         if group == before:
             return
         if group and not (before and before.minimum == group.minimum):
@@ -185,6 +194,12 @@ class GangIndex(Mapping[str, Gang]):
             self._redraw(roster)
         for gang_id in list(self._built):
             self._invalidate(gang_id)
+
+    def _forget_owner(self, uid: str) -> None:
+        self.owners.remove(uid)
+        for workload_id in self._anchored[uid]:
+            self._unanchor(self._rosters[workload_id])
+        self.owner_changed(uid)
 
     def _identify(self, pod: Pod) -> tuple[str, Ref | None]:
         """The id of the pod's workload, and its top owner."""
@@ -296,12 +311,16 @@ class GangIndex(Mapping[str, Gang]):
                 self._invalidate(gang_id)
 
     def _anchor(self, owner: Owner) -> None:
-        """Let a workload exist before its pods do, under the id that they will most likely give."""
+        """Let a workload exist before its pods do, under the id that they give or likely will."""
         namespace, ref = owner.namespace, owner.ref
         if self.owners.top(namespace, ref).uid != ref.uid:
             for workload_id in self._anchored[ref.uid]:
                 self._unanchor(self._rosters[workload_id])
-        elif ref.uid not in self._anchored:
+            return
+        for workload_id in self._led[ref.uid]:
+            if workload_id.startswith(f"{namespace}/"):
+                self._anchor_to(workload_id, owner)
+        if ref.uid not in self._anchored:
             grouped = names_its_workload(owner.pod_group, owner)
             name = owner.pod_group if grouped else f"{ref.name}-{ref.uid}"
             self._anchor_to(f"{namespace}/{name}", owner)

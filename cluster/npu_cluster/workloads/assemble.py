@@ -172,7 +172,10 @@ class _Assembly:
         roles, first_rank = [], 0
         for spec in specs:
             pods = by_role[spec.name]
-            shape, labels = self._model(spec, pods)
+            # Each Job of a staggered role has an affinity of its own, which its first pod shows.
+            shape, labels = self._model(spec, () if spec.staggered else pods)
+            if spec.follows and not pods and (leaders := by_role[spec.follows]):
+                shape = replace(shape, pod_affinity=leaders[-1].shape.pod_affinity)
             done = self._seat(spec, pods, first_rank)
             role = Role(
                 spec.name,
@@ -184,6 +187,7 @@ class _Assembly:
                 first_rank,
                 spec.stage,
                 spec.width if spec.staggered else 1,
+                {self._place(p).position: (p.shape, p.labels) for p in pods if spec.staggered},
             )
             first_rank += spec.replicas if shape.resource else 0
             if not self.independent:

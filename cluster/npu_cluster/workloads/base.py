@@ -26,6 +26,7 @@ class RoleSpec:
     stage: int = 0
     width: int = 1  # pods in each of the Jobs that make up the role
     staggered: bool = False  # each of those Jobs starts its first pod a stage before the others
+    follows: str = ""  # the role to whose topology domain its controller will confine it
     spared: bool = False  # its pods outlast a restart of the others
 
 

@@ -59,9 +59,7 @@ class Blueprint:
 
     @property
     def instance_of(self) -> Ref | None:
-        """Infer Operator's InstanceSet. It makes the workload anew for every restart."""
-        parent = self.owner.parent if self.owner else None
-        return parent if parent and parent.kind == "InstanceSet" else None
+        return self.owner.instance_of if self.owner else None
 
     @cached_property
     def managed(self) -> bool:

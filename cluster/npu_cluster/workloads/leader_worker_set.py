@@ -34,9 +34,10 @@ class LeaderWorkerSet(Adapter):
         workers = group.get("workerTemplate")
         exclusive = dig(item, "metadata", "annotations", _PREFIX + "exclusive-topology")
         waits = spec.get("startupPolicy") == "LeaderReady" or bool(exclusive)
+        others = RoleSpec("worker", max(count(group.get("size")) - 1, 0), workers, labels)
         roles = (
             RoleSpec("leader", 1, group.get("leaderTemplate") or workers, labels),
-            RoleSpec("worker", max(count(group.get("size")) - 1, 0), workers, labels, stage=waits),
+            replace(others, stage=int(waits), follows="leader" if exclusive else ""),
         )
         return Outline(
             series={"": Series(count(spec.get("replicas")), roles)},

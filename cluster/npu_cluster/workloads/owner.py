@@ -36,6 +36,11 @@ class Owner:
     pod_group: str  # the one that its template names
     item: Json = field(compare=False)  # for its adapter, which builds patches from it
 
+    @property
+    def instance_of(self) -> Ref | None:
+        """Infer Operator's InstanceSet, which deletes and re-creates this for every restart."""
+        return self.parent if self.parent and self.parent.kind == "InstanceSet" else None
+
 
 def read_owner(item: Json, npu_resources: Set[str]) -> Owner:
     meta, parent = item["metadata"], controller_of(item)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from npu_core.nodes import Hold, Node
 from npu_core.plans import Member, Placement, Request
@@ -168,7 +169,8 @@ def _members(gang: Gang, pods: Sequence[Pod], vacant: list[Seat], spare: int) ->
     for pod in pods:
         rank = gang.ranks.get(pod.uid, -1)
         if pod.uid not in gang.seat_of and pod.shape.resource:
-            if seat := next((seat for seat in vacant if seat.rank >= 0), None):
+            alike = (seat for seat in vacant if seat.shape.requests == pod.shape.requests)
+            if seat := next(chain(alike, (seat for seat in vacant if seat.rank >= 0)), None):
                 vacant.remove(seat)
                 rank = seat.rank
             else:

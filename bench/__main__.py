@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from bench import footprint, offline, placing, recovering
+from bench import footprint, offline, placing, recovering, rivalry
 from bench.rig import Rig
 from bench.rows import Row
 from bench.session import limit_time, session
@@ -27,15 +27,15 @@ class Measure(StrEnum):
     UNFIT = "unfit"
     RECOVERY = "recovery"
     MEMORY = "memory"
+    VOLCANO = "volcano"
     PLANNING = "planning"
     PACKING = "packing"
 
 
 # Without --nodes, each measure runs at the sizes that its targets name.
 STEPS = {
-    256: ("gang", "pods", "deployment"),
-    1024: ("gang", "pods", "deployment", "unfit", "recovery"),
-    5000: ("gang", "pods", "deployment", "memory"),
+    1024: ("gang", "pods", "deployment", "unfit", "recovery", "volcano"),
+    5000: ("gang", "pods", "deployment", "memory", "volcano"),
 }
 
 
@@ -48,6 +48,8 @@ def _on_cluster(rig: Rig, measures: Sequence[str], runs: int) -> Iterator[Row]:
         yield from recovering.measure(rig, runs)
     if "memory" in measures:
         yield from footprint.measure(rig)
+    if "volcano" in measures:
+        yield from rivalry.measure(rig, runs)
 
 
 def _rows(

@@ -12,9 +12,9 @@ from npu_sandbox.client import Json
 
 # By form, then nodes.
 LIMITS = {
-    "gang": {1024: 1.25, 5000: 2.0},
-    "pods": {1024: 1.5, 5000: 2.0},
-    "deployment": {1024: 1.5, 5000: 2.0},
+    "gang": {1024: 1.2, 5000: 1.5},
+    "pods": {1024: 1.5, 5000: 1.5},
+    "deployment": {1024: 1.5, 5000: 1.5},
 }
 
 
@@ -48,16 +48,18 @@ def against_plain(rig: Rig, forms: Sequence[str], runs: int) -> Iterator[Row]:
             name,
             rig.nodes,
             LIMITS[form].get(rig.nodes),
-            [start.seconds for start in ours],
-            [start.seconds for start in plain],
-            running_ours=[round(start.until_running, 2) for start in ours],
-            running_baseline=[round(start.until_running, 2) for start in plain],
+            [start.until_running for start in ours],
+            [start.until_running for start in plain],
+            bound_ours=[round(start.seconds, 2) for start in ours],
+            bound_baseline=[round(start.seconds, 2) for start in plain],
             cpu_ours=[start.cpu for start in ours],
             cpu_baseline=[start.cpu for start in plain],
         )
         most = max((start.writes for start in ours), key=lambda writes: writes.total())
         compared = f"{most.total()} / {count} pods"
-        yield Row(f"writes per pod: {name}", rig.nodes, most.total() / count, 2, compared, {**most})
+        yield Row(
+            f"writes per pod: {name}", rig.nodes, most.total() / count, 1.1, compared, {**most}
+        )
 
 
 def beside_unfit(rig: Rig, runs: int) -> Iterator[Row]:

@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import orjson
 import yaml
@@ -29,10 +29,10 @@ _OWNERS = (
 
 @dataclass(frozen=True)
 class Start:
-    """From the first pod created to the last pod bound."""
+    """Times count from the first pod's creation."""
 
     namespace: str
-    seconds: float
+    seconds: float  # until the last pod is bound
     until_running: float
     cpu: dict[str, float]  # seconds, by process
     writes: Counter[str]  # ours, by verb and resource
@@ -79,6 +79,13 @@ class Rig:
             self.wait(lambda pods=pods: pods.running or pods.refused, f"{scheduler} to start")
             self.clear(namespace)
 
+    def start_product(self, scheduler: str) -> None:
+        """Run npusched under another scheduler name."""
+        settings = {"schedulerNames": [scheduler]}
+        self.sandbox.product.run(
+            replace(self._setup, settings=settings, scheduler_names=[scheduler])
+        )
+
     def pods(self, namespace: str) -> Pods:
         return self.timeline.pods[namespace]
 
@@ -95,11 +102,11 @@ class Rig:
         before, machine = self._cpu(), usage.machine_cpu_seconds()
         pods = self.pods(namespace := self.submit(manifests))
         self.wait(lambda: len(pods.bound) >= count, f"{count} pods to be bound")
-        cpu = {name: round(used - before[name], 2) for name, used in self._cpu().items()}
-        cpu["other work"] = round(usage.machine_cpu_seconds() - machine - sum(cpu.values()), 2)
         seconds = max(pods.bound.values()) - min(pods.created.values())
         self.wait(lambda: len(pods.running) >= count, f"{count} pods to run")
         running = time.monotonic() - min(pods.created.values())
+        cpu = {name: round(used - before[name], 2) for name, used in self._cpu().items()}
+        cpu["other work"] = round(usage.machine_cpu_seconds() - machine - sum(cpu.values()), 2)
         self.settle()
         return Start(namespace, seconds, running, cpu, self.writes())
 

@@ -62,6 +62,20 @@ class Timeline:
         ]
         self._send(("DELETE", path, {"gracePeriodSeconds": 0}) for path in paths)
 
+    def admit_pod_groups(self) -> Future[None]:
+        """Let Volcano's controller create pods with no scheduler running. Cancel it to stop."""
+
+        def admit(group: Json) -> None:
+            meta = group["metadata"]
+            if group.get("status", {}).get("phase") in (None, "Pending"):
+                path = path_of(*kind, meta["namespace"], meta["name"])
+                patch = {"status": {"phase": "Inqueue"}}
+                writing = self._api.request("PATCH", path, patch, tolerate=(404,))
+                asyncio.run_coroutine_threadsafe(writing, self._loop)
+
+        kind = ("scheduling.volcano.sh/v1beta1", "PodGroup")
+        return self.follow(path_of(*kind), admit)
+
     def close(self) -> None:
         self._run(self._close())
         self._loop.call_soon_threadsafe(self._loop.stop)

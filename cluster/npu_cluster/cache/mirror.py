@@ -119,7 +119,8 @@ class Mirror:
     def jobs_on(self, node: str) -> set[str]:
         return {self.gangs.job_of[pod.uid] for pod in self.gangs.pods_on(node)}
 
-    def learn_pod(self, item: Json) -> None:
+    def learn_pod(self, item: Json) -> str | None:
+        """Returns why the pod's chips are unknown, if they are, for its watch to tell."""
         uid = item["metadata"]["uid"]
         try:
             pod = read_pod(item, self.npu_resources, self.gangs.pods.get(uid))
@@ -131,6 +132,7 @@ class Mirror:
         if is_too_deep(item) and (not pod.node or uses_npus(pod.shape)):
             pod = replace(pod, problem=TOO_DEEP)
         self._set_pod(uid, pod)
+        return pod.problem if pod.node and pod.phase == "Running" and pod.problem else None
 
     def learn_state(self, item: Json) -> None:
         """Take in a ConfigMap of our namespace that was just written or read."""

@@ -40,10 +40,6 @@ class Assumptions(Section):
     ttl_seconds: float = Field(60, ge=1)
     """How long a pod keeps the chips that `filter` chose for it when no `bind` follows."""
 
-    bind_directly_from_nodes: int = Field(100, ge=0)
-    """From this many nodes, queued pods that are alike are bound without asking kube-scheduler
-    about each. 0 is never."""
-
     nominate_from_nodes: int = Field(1000, ge=0)
     """From this many nodes, queued pods get a `nominatedNodeName`, which is faster. 0 is never."""
 

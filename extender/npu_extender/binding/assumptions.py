@@ -155,7 +155,12 @@ class Assumptions:
         seat = self._mirror.workloads.seat_of(pod)
         wanted = [assumption.slots.get(seat_key(assumption.request.job, seat))] if seat else []
         for slot in wanted or assumption.slots.values():
-            if slot and not slot.pod and same_needs(slot.placement.member.shape, pod.shape):
+            if not slot or slot.pod:
+                continue
+            planned = slot.placement.member.shape
+            # A controller may pin a later stage to where the first was bound, as we planned it.
+            pinned = bool(seat) and assumption.resumed and planned.requests == pod.shape.requests
+            if pinned or same_needs(planned, pod.shape):
                 self._seat(slot, pod.uid)
                 return slot
         return None

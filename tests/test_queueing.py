@@ -1,8 +1,8 @@
 import pytest
+from npu_operator.recovery.rollback import half_bound_since
 
 from npu_core.shapes import Shape
 from npu_core.workloads import Gang, Pod
-from npu_operator.recovery.rollback import half_bound_since
 
 
 def pod(name, node="", created=90, phase="Pending"):

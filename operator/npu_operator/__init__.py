@@ -1,1 +1,1 @@
-"""The operator: restarts, holds, preemption, rebalancing and published state."""
+"""The operator: restarts, evictions, maintenance and published state."""

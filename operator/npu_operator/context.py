@@ -9,6 +9,7 @@ from npu_cluster.kube.api import Api
 from npu_cluster.kube.events import Recorder
 from npu_cluster.settings import Settings
 from npu_core.placement.policy import Policy
+from npu_core.recovery.rules import Rules
 from npu_operator.recovery.store import Store
 
 
@@ -23,6 +24,7 @@ class Context:
     mirror: Mirror
     settings: Settings
     policy: Policy
+    rules: Rules
     store: Store
     recorder: Recorder
     registry: CollectorRegistry

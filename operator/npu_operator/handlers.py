@@ -1,7 +1,10 @@
-"""The operator as kopf sees it: login, start, stop, and the published ConfigMaps.
+"""The operator as kopf sees it: login, start, stop, liveness, and the ConfigMaps that it keeps.
 
 Pods, workloads and health reports come through the mirror instead. Decisions need its
 list-and-replace view anyway, and kopf would decode each of those objects a second time.
+
+There are no kopf timers. Each puts a finalizer on its object, so that a node, a job or our own
+namespace could not be deleted while the operator is down.
 """
 
 import asyncio
@@ -70,10 +73,16 @@ async def stop(memo: Any, **_: Any) -> None:
     await asyncio.gather(*memo.tasks, return_exceptions=True)
 
 
+@kopf.on.probe(registry=registry)
+async def leading(memo: Any, **_: Any) -> bool:
+    return bool(memo.replica.leading)
+
+
 @kopf.on.event("", "v1", "configmaps", registry=registry)
-async def published_changed(event: kopf.RawEvent, memo: Any, **_: Any) -> None:
-    """Someone may have edited or deleted what Ascend Operator relies on: check it again."""
+async def config_map_changed(event: kopf.RawEvent, memo: Any, **_: Any) -> None:
+    """Someone may have edited what Ascend Operator relies on, or asked to lift a quarantine."""
     meta = event["object"]["metadata"]
-    if publisher := memo.replica.publisher:
-        version = None if event["type"] == "DELETED" else meta.get("resourceVersion")
-        publisher.saw(meta["name"], version)
+    version = None if event["type"] == "DELETED" else meta.get("resourceVersion")
+    for config_map in memo.replica.config_maps:
+        if config_map.name == meta["name"] and config_map.version != version:
+            config_map.touch()

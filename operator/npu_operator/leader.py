@@ -1,35 +1,39 @@
 """Everything that runs only while this replica leads."""
 
 import asyncio
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, Gauge
 
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.kube.api import Api, ApiError
-from npu_cluster.kube.config_maps import ensure_namespace
-from npu_cluster.kube.events import Recorder
+from npu_cluster.kube.config_maps import SharedMap, ensure_namespace
+from npu_cluster.kube.events import Recorder, announce_set_aside
 from npu_cluster.kube.leases import Election
 from npu_cluster.kube.probes import new_registry
+from npu_cluster.kube.retry import retry
 from npu_cluster.settings import Settings
-from npu_core.huawei.adoption import Legacy
-from npu_operator import scheduling
 from npu_operator.context import Context
 from npu_operator.ledger.writer import LedgerWriter
+from npu_operator.nodes.announcements import NodeEvents
 from npu_operator.nodes.fleet import Fleet
+from npu_operator.nodes.pressure import PressureLabels
 from npu_operator.nodes.quarantines import Quarantines
+from npu_operator.publishing.pod_groups import PodGroups
 from npu_operator.publishing.publisher import Publisher, read_published
+from npu_operator.publishing.switches import SwitchMap
+from npu_operator.recovery.maintenance import Maintenance
+from npu_operator.recovery.rebalancing import Rebalancer
 from npu_operator.recovery.reporting import DryRecorder
 from npu_operator.recovery.store import Store
 from npu_operator.recovery.worker import Worker
 
-log = logging.getLogger(__name__)
-
 COMPONENT = "npusched-operator"
-RETRY_SECONDS = 1.0
+
+T = TypeVar("T")
 
 
 class Replica:
@@ -44,22 +48,43 @@ class Replica:
         self._recorder = (DryRecorder if dry_run else Recorder)(api, COMPONENT)
         elects = leader_elect and not dry_run
         self._election = Election(api, settings.namespace, COMPONENT) if elects else None
-        self._starting = "starting"
+        self._starting: str | None = "starting"
+        self._worker: Worker | None = None
+        self.config_maps: tuple[SharedMap, ...] = ()  # those that this term keeps up to date
         self.registry = new_registry(self._mirror)
-        self.publisher: Publisher | None = None
+        Gauge(
+            "npusched_failing_writes",
+            "Jobs, ConfigMaps and Leases for which the operator's writes keep failing",
+            registry=self.registry,
+        ).set_function(lambda: len(self._refusals()))
 
-    def problem(self) -> str:
-        return self._mirror.problem() or self._starting
+    @property
+    def leading(self) -> bool:
+        return self._worker is not None
+
+    def problem(self) -> str | None:
+        """Why this replica is not ready."""
+        refused = (f"a write keeps failing: {error}" for error in self._refusals())
+        return self._mirror.problem() or self._starting or next(refused, None)
+
+    def _refusals(self) -> list[ApiError]:
+        errors = [each.refusal for each in (self._election, *self.config_maps) if each]
+        errors += self._worker.queue.refusals.values() if self._worker else ()
+        # Losing a race for a Lease or a ConfigMap is no refusal.
+        return [error for error in errors if error and error.status != 409]
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._mirror.run())
-                await self._prepare()
+                await self._mirror.workloads.learn_release(self._api)
+                if not self._dry_run:
+                    namespace = self._settings.namespace
+                    await self._insist(partial(ensure_namespace, self._api, namespace))
                 if not self._election:
                     await self._lead()
                 while self._election:
-                    self._starting = ""
+                    self._starting = None
                     await self._election.acquire()
                     term = tasks.create_task(self._lead())
                     await self._election.keep()
@@ -70,34 +95,20 @@ class Replica:
                 await self._election.release()
             await self._recorder.flush()
 
-    async def _prepare(self) -> None:
-        while not self._dry_run:
-            try:
-                await ensure_namespace(self._api, self._settings.namespace)
-                return
-            except ApiError as error:
-                await self._wait_out(error)
+    async def _insist(self, call: Callable[[], Awaitable[T]]) -> T:
+        def failed(error: ApiError) -> None:
+            self._starting = str(error)
 
-    async def _read_published(self) -> tuple[Legacy, dict[str, float]]:
-        """Budgets that we could not read must be neither refilled nor overwritten."""
-        while True:
-            try:
-                await self._mirror.workloads.learn_release(self._api)
-                return await read_published(self._api)
-            except ApiError as error:
-                await self._wait_out(error)
-
-    async def _wait_out(self, error: ApiError) -> None:
-        if str(error) != self._starting:
-            log.warning("cannot start yet, retrying: %s", error)
-        self._starting = str(error)
-        await asyncio.sleep(RETRY_SECONDS)
+        return await retry(call, ApiError, longest=1, doing="start", failed=failed)
 
     async def _lead(self) -> None:
         api, mirror, settings = self._api, self._mirror, self._settings
-        legacy, onsets = await self._read_published()
+        # Budgets that we could not read must be neither refilled nor overwritten.
+        legacy, onsets = await self._insist(partial(read_published, api))
         await mirror.until_ready()
-        rules = settings.recovery_rules(settings.rebalance.hold_timeout_seconds)
+        rules = settings.recovery_rules(
+            settings.rebalance.hold_timeout_seconds, settings.barrier.rollback_seconds
+        )
         store = Store(api, mirror, settings.namespace, rules, legacy, self._dry_run)
         with self._term() as registry:
             context = Context(
@@ -105,26 +116,34 @@ class Replica:
                 mirror,
                 settings,
                 settings.policy(),
+                rules,
                 store,
                 self._recorder,
                 registry,
                 self._dry_run,
             )
-            ledger = None if self._dry_run else LedgerWriter(context)
             fleet = Fleet(mirror, rules, onsets)
-            publisher = self.publisher = Publisher(context, fleet, legacy)
-            quarantines = Quarantines(context, fleet, rules)
-            worker = Worker(context, rules, fleet, publisher, quarantines)
+            publisher, quarantines = Publisher(context, fleet, legacy), Quarantines(context, fleet)
+            self._worker = Worker(context, fleet, publisher, quarantines)
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(worker.run([*legacy.budgets, *legacy.histories]))
+                tasks.create_task(self._worker.run([*legacy.budgets, *legacy.histories]))
                 tasks.create_task(fleet.run())
-                if ledger:
-                    tasks.create_task(ledger.run())
-                tasks.create_task(scheduling.run(context))
+                # In a dry run another scheduler places the jobs, and only restarts are compared.
                 if not self._dry_run:
-                    for config_map in (*publisher.config_maps, quarantines.config_map):
-                        tasks.create_task(config_map.run())
-                self._starting = ""
+                    self.config_maps = (*publisher.config_maps, quarantines.config_map)
+                    for part in (
+                        *self.config_maps,
+                        LedgerWriter(context),
+                        PodGroups(context),
+                        Maintenance(context),
+                        Rebalancer(context),
+                        NodeEvents(context, fleet),
+                        PressureLabels(context),
+                        SwitchMap(context),
+                    ):
+                        tasks.create_task(part.run())
+                    tasks.create_task(announce_set_aside(mirror.watches, self._recorder))
+                self._starting = None
 
     @contextmanager
     def _term(self) -> Iterator[CollectorRegistry]:
@@ -142,7 +161,7 @@ class Replica:
         try:
             yield registry
         finally:
-            self.publisher = None
+            self._worker, self.config_maps = None, ()
             self.registry.unregister(registry)
             for listeners, length in zip(lists, lengths, strict=True):
                 del listeners[length:]

@@ -19,6 +19,7 @@ async def run(
     *,
     dry_run: bool,
     leader_elect: bool,
+    liveness: tuple[str, int] | None = None,
 ) -> None:
     """Returns after SIGTERM or SIGINT, which kopf handles."""
     logging.getLogger("kopf").setLevel(logging.WARNING)  # it narrates every handler call
@@ -30,10 +31,15 @@ async def run(
                 registry=handlers.registry,
                 settings=handlers.kopf_settings(settings.watch_timeout_seconds),
                 standalone=True,
-                namespaces=(FAULTS_NAMESPACE, RECORDS_NAMESPACE),
+                namespaces=(FAULTS_NAMESPACE, RECORDS_NAMESPACE, settings.namespace),
+                liveness_endpoint=liveness and _url(*liveness),
                 stop_flag=memo.stop,
                 memo=memo,
             )
         for task in memo.tasks:
             if task.done() and not task.cancelled():
                 task.result()  # a replica that crashed must not look like a clean exit
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/healthz"

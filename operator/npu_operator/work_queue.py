@@ -1,30 +1,36 @@
-"""Runs a handler for each key that is dirty or due: never twice at once, and never in line."""
+"""Runs a handler for each key that has changed or whose time has come."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from npu_cluster.kube.api import ApiError
+from npu_cluster.kube.retry import retry
 
 log = logging.getLogger(__name__)
 
-FIRST_RETRY_SECONDS = 0.1
-LAST_RETRY_SECONDS = 10.0
+LONGEST_RETRY_SECONDS = 5.0
+# A conflict or a lost reply is routine, and is gone at the next attempt.
+TOLERATED_FAILURES = 3
 
 # Returns when to run again, and how long to rest before any further run.
 Handler = Callable[[str], Awaitable[tuple[float | None, float]]]
 
 
 class WorkQueue:
-    """Each key has its own task, so one stalled write delays only its own job."""
+    """Each key has its own task, so it never runs twice at once and never waits for another."""
 
-    def __init__(self, handler: Handler) -> None:
-        self._handler = handler
+    def __init__(self, handler: Handler, refused: Callable[[str, ApiError], None]) -> None:
+        """`refused` hears of a key whose requests keep failing."""
+        self._handler, self._refused = handler, refused
         self._dirty: set[str] = set()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._closed = False
+        self._failures: dict[str, int] = {}
+        self.refusals: dict[str, ApiError] = {}
 
     def add(self, key: str) -> None:
         self._dirty.add(key)
@@ -41,22 +47,29 @@ class WorkQueue:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _work(self, key: str) -> None:
-        retry = FIRST_RETRY_SECONDS
         while key in self._dirty:
             self._dirty.discard(key)
-            try:
-                due, rest = await self._handler(key)
-            except Exception as error:  # one job must never stop the recovery of the others
-                log.warning(
-                    "%s: %s; retrying", key, error, exc_info=not isinstance(error, ApiError)
-                )
-                self._dirty.add(key)
-                rest, retry = retry, min(2 * retry, LAST_RETRY_SECONDS)
-            else:
-                retry = FIRST_RETRY_SECONDS
-                self._schedule(key, due)
+            due, rest = await retry(
+                partial(self._handler, key),
+                Exception,  # one gang must never stop the recovery of the others
+                longest=LONGEST_RETRY_SECONDS,
+                doing=f"look after {key}",
+                failed=partial(self._failed, key),
+            )
+            self._failures.pop(key, None)
+            self.refusals.pop(key, None)
+            self._schedule(key, due)
             await asyncio.sleep(rest)
         del self._tasks[key]
+
+    def _failed(self, key: str, error: Exception) -> None:
+        self._failures[key] = failures = self._failures.get(key, 0) + 1
+        if not isinstance(error, ApiError):
+            if failures == 1:
+                log.error("a fault in npusched itself, about %s", key, exc_info=error)
+        elif failures > TOLERATED_FAILURES:
+            self.refusals[key] = error
+            self._refused(key, error)
 
     def _schedule(self, key: str, due: float | None) -> None:
         if timer := self._timers.pop(key, None):

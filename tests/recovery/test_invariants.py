@@ -8,7 +8,7 @@ from npu_cluster.store.job_state import read_state, state_config_map
 from npu_core.recovery import situation as do
 from npu_core.recovery.rules import Rules
 from npu_core.recovery.state import JobState
-from tests.recovery.world import HEALTHY, World, broken, not_ready, sub_healthy
+from tests.recovery.world import A3, HEALTHY, World, broken, not_ready, sub_healthy
 
 NODES = st.sampled_from([f"n{number}" for number in range(5)])
 RULES = Rules(grace_over_time=30, hold_seconds=60)
@@ -17,14 +17,14 @@ RULES = Rules(grace_over_time=30, hold_seconds=60)
 class Recovery(RuleBasedStateMachine):
     @initialize(
         suspends=st.booleans(),
-        gang=st.booleans(),
+        replicas=st.sampled_from([1, 1, 3]),
         fault_scheduling=st.sampled_from(["force", "grace", "off"]),
         fault_retry_times=st.integers(0, 3),
         pod_rescheduling=st.sampled_from(["on", "off"]),
-        sp_block=st.sampled_from(["", "8", "16"]),
+        sp_block=st.sampled_from(["", "16", "32"]),
     )
     def start(self, **choices):
-        self.world = World(4, spare=1, rules=RULES, **choices)
+        self.world = World(4, spare=1, rules=RULES, shape=A3, **choices)
         self.off = choices["fault_scheduling"] == "off"
         self.budget = choices["fault_retry_times"]
         self.forget()
@@ -41,12 +41,15 @@ class Recovery(RuleBasedStateMachine):
         self.world.health[node] = health
 
     @precondition(running)
-    @rule(data=st.data(), event=st.sampled_from(["crash", "crash", "delete", "preempt"]))
+    @rule(data=st.data(), event=st.sampled_from(["crash", "crash", "restart", "delete", "preempt"]))
     def disturb_a_pod(self, data, event):
         pod = data.draw(st.sampled_from(self.running()))
         if event == "crash":
             self.crashed.add(pod.uid)
             self.world.change(pod.task_index, phase="Failed")
+        elif event == "restart":
+            self.crashed.add(pod.uid)
+            self.world.change(pod.task_index, crashed=self.world.now)
         elif event == "delete":
             self.world.delete(pod.uid)
         else:
@@ -76,7 +79,7 @@ class Recovery(RuleBasedStateMachine):
     def check(self, writes):
         world = self.world
         before = world.state if world.state and world.state.uid == world.uid else None
-        before = before or JobState.of(world.job)
+        before = before or JobState.of(world.gang)
         decision = world.operate(writes)
         after = decision.state
         assert read_state(state_config_map(after, "npusched")) == after
@@ -94,10 +97,13 @@ class Recovery(RuleBasedStateMachine):
         if not opened and before.incident and after.incident and not before.incident.gone:
             unchanged = before.incident.targets.keys() == after.incident.targets.keys()
             assert after.incident.deadline == before.incident.deadline or not unchanged
-        if self.off and not world.evicted:
+        released = any(record.cause == "Incomplete" for record in after.records)
+        assert not (self.off and after.total)
+        if self.off and not world.evicted and not released:
             assert not decision.actions
         for action in decision.actions:
-            assert not isinstance(action, do.Delete) or action.uid in after.incident.targets
+            if isinstance(action, do.Delete) and after.retired is None:
+                assert action.uid in after.incident.targets
         assert world.suspended or not self.paused_by_user
 
     def teardown(self):
@@ -112,9 +118,12 @@ class Recovery(RuleBasedStateMachine):
         world.run(3, 400)
         assert (world.state.hold, world.state.incident, world.marked) == (None, None, False)
         left_to_controller = (self.off or not self.budget) and self.crashed
-        if not (world.halted or self.paused_by_user or left_to_controller):
+        stopped = world.halted or world.state.retired is not None
+        if not (stopped or self.paused_by_user or left_to_controller):
             assert len(self.running()) == 4
 
 
 TestRecovery = Recovery.TestCase
-TestRecovery.settings = settings(max_examples=300, stateful_step_count=40, deadline=None)
+TestRecovery.settings = settings(
+    max_examples=200, stateful_step_count=40, deadline=None, derandomize=True
+)

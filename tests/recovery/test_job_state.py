@@ -67,6 +67,22 @@ def test_the_quarantine_of_the_first_release_is_written_back_whole():
     assert read_barred(old) == {"n0": Barred(0, {3: START + 621}), "n1": Barred(START + 600)}
 
 
+ORDERS = {
+    "preempting": [("ml/low", "Preempted", "ml/bert")],
+    "preempted-victims-gone": [],
+    "moving": [("ml/bert", "Rebalanced", "")],
+    "rolling-back": [("ml/bert", "RolledBack", "")],
+}
+
+
+@pytest.mark.parametrize(("name", "want"), ORDERS.items(), ids=list(ORDERS))
+def test_the_victims_of_the_first_releases_holds_become_orders(name, want):
+    state = read_state(written_by_965afd3(name))
+    assert [(order.gang, order.cause, order.beneficiary) for order in state.orders] == want
+    assert state.hold
+    assert read_state(state_config_map(state, "npusched")) == state
+
+
 DAMAGE = {
     "{": "not JSON",
     "[]": "not a JSON object",

@@ -35,7 +35,7 @@ def faulted():
 
 def fault_job(world, job_id="ml/bert"):
     incident = world.state.incident
-    entry = jobs.fault_job(world.job, incident, world.situation.nodes)
+    entry = jobs.fault_job(world.gang, incident, world.situation.nodes)
     return FaultJob(job_id, "910bx8", entry, jobs.rank_occurrences(incident))
 
 
@@ -77,7 +77,7 @@ def test_fault_config_map(faulted):
         {"theirs": "x"}, [Budget("ml/b", "7f3a", 2)], [], [fault_job(faulted)]
     )
     assert data["remain-retry-times"] == '{"ml/b":{"UUID":"7f3a","Times":2}}'
-    assert (data["theirs"], data["fault-node"], data["fault-job-910x8"], cut) == ("x", "", "", [])
+    assert (data["theirs"], data["fault-node"], data["fault-job-910x8"], cut) == ("x", "", "", {})
     assert data["fault-job"] == data["fault-job-910bx8"]
     tasks = json.loads(data["fault-job"])[0]["FaultTasks"]
     assert [task["IsFaultTask"] for task in tasks] == [False, True, False, False]
@@ -119,7 +119,7 @@ def test_graceful_exit_keeps_what_others_wrote():
 
 
 def test_adoption_round_trip():
-    job = World(fault_retry_times=3).job
+    job = World(fault_retry_times=3).gang
     budgets = json.dumps({"ml/bert": {"UUID": job.uid, "Times": 1}, "bad": 7})
     state = adopt(job, read_legacy(budgets, RECORDS))
     assert (state.remaining(3), render_records([state])) == (1, RECORDS)
@@ -130,7 +130,7 @@ def test_adoption_round_trip():
     "text", [None, "", "[", "[]", '{"ml/bert":[]}', "[" * 100_000], ids=range(6)
 )
 def test_a_damaged_legacy_is_ignored(text):
-    assert adopt(World().job, read_legacy(text, text)) is None
+    assert adopt(World().gang, read_legacy(text, text)) is None
 
 
 def test_2000_jobs_with_20_incidents_each_stay_in_bounds():
@@ -157,7 +157,7 @@ def test_2000_jobs_with_20_incidents_each_stay_in_bounds():
     budgets = [Budget(job_id, job_id[-36:], 10) for job_id in ids]
     data, cut = render_faults({}, budgets, [], [fault_job(world, job_id) for job_id in ids])
     assert size_of(data) <= MAX_CONFIG_MAP_BYTES
-    assert (len(json.loads(data["remain-retry-times"])), cut[0]) == (2000, "fault-job")
+    assert (len(json.loads(data["remain-retry-times"])), next(iter(cut))) == (2000, "fault-job")
 
 
 @pytest.mark.parametrize("limit", [0, 60, 150, 400, 1500, 5000])
@@ -175,5 +175,42 @@ def test_budgets_of_zero_are_cut_first():
     budgets = [Budget(f"ml/{number:03}", "u", number % 2) for number in range(100)]
     data, cut = render_faults({"theirs": "x" * 1000}, budgets, [], [], limit=3000)
     kept = json.loads(data["remain-retry-times"])
-    assert (sum(entry["Times"] for entry in kept.values()), cut) == (50, ["remain-retry-times"])
+    assert (sum(entry["Times"] for entry in kept.values()), list(cut)) == (
+        50,
+        ["remain-retry-times"],
+    )
     assert size_of(data) <= 3000
+
+
+def test_no_namespace_crowds_out_another():
+    flood = [Budget(f"flood/{number:03}-{'x' * 200}", "u", 1) for number in range(500)]
+    huge = [Budget(f"flood/{number}{'x' * 250_000}", "u", 1) for number in range(15)]
+    others = [Budget(f"team/{number}", "u", 1) for number in range(50)]
+    node = fault_node("n1", NodeView(broken()), 0, START)
+    data, cut = render_faults({}, [*huge, *flood, *others], [node], [], limit=20_000)
+    assert json.loads(data["remain-retry-times"]).keys() >= {each.job_id for each in others}
+    assert (json.loads(data["fault-node"]), size_of(data) <= 20_000) == ([node], True)
+    assert all(job_id.startswith("flood/") for job_id in cut["remain-retry-times"])
+
+
+def test_running_jobs_come_before_waiting_ones():
+    waiting = [Budget(f"a/{number}", "u", 1, running=False) for number in range(200)]
+    running = [Budget(f"a/z{number}", "u", 1) for number in range(20)]
+    data, _ = render_faults({}, [*waiting, *running], [], [], limit=2000)
+    assert json.loads(data["remain-retry-times"]).keys() >= {each.job_id for each in running}
+
+
+def test_the_replicas_of_a_service_are_published_as_one_job():
+    data, _ = render_faults({}, [Budget("ml/web", "u", times) for times in (3, 1, 2)], [], [])
+    assert data["remain-retry-times"] == '{"ml/web":{"UUID":"u","Times":1}}'
+    states = [JobState("ml/web", total=n, records=(Record("pod-failed", n),)) for n in (1, 2)]
+    [entry] = json.loads(render_records(states)).values()
+    assert entry["TotalRescheduleTimes"] == 3
+    assert [record["RescheduleTimeStamp"] for record in entry["RescheduleRecords"]] == [2, 1]
+
+
+def test_the_device_plugins_fault_ranks_are_never_overwritten():
+    theirs = {"fault-npus": '{"FaultRank":[3],"UpdateTime":1}', "checkCode": "x"}
+    assert agent.with_fault_ranks(theirs, [11], START) == theirs
+    ours = agent.with_fault_ranks({}, [3], START)
+    assert '["11"]' in agent.with_fault_ranks(ours, [11], START)["fault-npus"]

@@ -6,11 +6,12 @@ import pytest
 
 from npu_core.huawei.jobs import retries_to_publish
 from npu_core.nodes import Hold
+from npu_core.orders import EvictionOrder
 from npu_core.recovery import situation as do
-from npu_core.recovery.holds import evictions, with_hold
+from npu_core.recovery.holds import order_for, with_order
 from npu_core.recovery.state import JobState
-from npu_core.recovery.step import after_job
-from tests.recovery.world import HEALTHY, START, World, broken, not_ready, sub_healthy
+from npu_core.recovery.step import after_gang
+from tests.recovery.world import A3, HEALTHY, START, World, broken, not_ready, sub_healthy
 
 
 def crash(world, *ranks):
@@ -20,7 +21,7 @@ def crash(world, *ranks):
 
 def test_a_healthy_job_needs_no_state_and_no_timer():
     world = World()
-    assert world.decide() == do.Decision(JobState.of(world.job))
+    assert world.decide() == do.Decision(JobState.of(world.gang))
 
 
 def test_healthy_nodes_are_held_until_the_job_is_back():
@@ -119,9 +120,9 @@ def test_one_charge_however_many_pods_fail_and_it_is_published_late():
     world = World(fault_retry_times=1)
     crash(world, 1, 2)
     world.operate(writes=1)
-    assert retries_to_publish(world.job, world.state) == 1
+    assert retries_to_publish(world.gang, world.state) == 1
     world.run()
-    assert (world.state.charged, retries_to_publish(world.job, world.state)) == (1, 0)
+    assert (world.state.charged, retries_to_publish(world.gang, world.state)) == (1, 0)
 
 
 def test_a_crash_is_refunded_when_its_chip_turns_out_to_be_broken():
@@ -164,7 +165,7 @@ def test_a_recreated_job_starts_afresh():
     crash(world, 1)
     world.run()
     world.recreate()
-    assert world.decide().state == JobState.of(world.job)
+    assert world.decide().state == JobState.of(world.gang)
 
 
 def test_a_crash_loop_backs_off_until_the_job_has_been_stable():
@@ -173,14 +174,14 @@ def test_a_crash_loop_backs_off_until_the_job_has_been_stable():
         world.now += ran
         crash(world, 1)
         world.run()
-        pause = world.decide().due - world.now if world.state.incident else 0
+        pause = world.state.not_before - world.now if world.state.incident else 0
         pauses.append(pause)
         world.run(seconds=pause)
     assert pauses == [0, 5, 10, 20, 0]
 
 
 def test_one_pod_falls_back_to_its_block_and_then_the_job_for_one_charge():
-    world = World(pod_rescheduling="on", sp_block=16, fault_retry_times=1)
+    world = World(pod_rescheduling="on", sp_block=32, shape=A3, fault_retry_times=1)
     crash(world, 3)
     waiting = []
     for seconds in (0, 5, 1, 5, 1):
@@ -191,7 +192,7 @@ def test_one_pod_falls_back_to_its_block_and_then_the_job_for_one_charge():
 
 
 def test_a_block_of_one_pod_still_falls_back_to_the_job():
-    world = World(pod_rescheduling="on", sp_block=8)
+    world = World(pod_rescheduling="on", sp_block=16, shape=A3)
     crash(world, 3)
     for seconds in (0, 6, 6):
         world.run(seconds=seconds, room=False)
@@ -245,8 +246,7 @@ def test_turning_fault_scheduling_off_spares_the_remaining_pods():
 
 def test_preemption_stops_any_job_without_charge_record_or_hold():
     world = World(suspends=True, fault_scheduling="off")
-    hold = Hold("ml/urgent", "preemption", START + 60, victims={"ml/bert": (world.pod(2).uid,)})
-    world.evicted = evictions([hold], "ml/bert", START)
+    world.evicted = {world.pod(2).uid: "Preempted"}
     world.run(room=False)
     state = world.state
     assert all(pod.waiting for pod in world.pods.values())
@@ -254,36 +254,32 @@ def test_preemption_stops_any_job_without_charge_record_or_hold():
     assert [record.cause for record in state.records] == ["Preempted"]
 
 
-def test_a_hold_with_victims_runs_from_when_they_are_gone():
+def test_an_eviction_never_takes_the_last_life():
+    world = World()
+    world.evicted, world.last_life = dict.fromkeys(world.pods, "Reclaimed"), True
+    assert (world.deleted(), world.reasons) == ({}, ["EvictionRefused"])
+
+
+def test_the_hold_of_an_order_runs_from_when_it_is_carried_out():
     world = World()
     world.pods = {}
-    hold = Hold("ml/bert", "preemption", START + 600, victims={"ml/other": ("x",)})
-    world.state, world.victims_remain = (
-        with_hold(JobState.of(world.job), hold, START, world.rules),
-        True,
-    )
+    order = EvictionOrder("ml/other", ("x",), "Preempted", START + 1200, "ml/bert")
+    hold = Hold("ml/bert", "preemption", 0, {"n0": 0xFF})
+    world.state, world.victims_remain = with_order(JobState.of(world.gang), order, hold), True
     world.run(seconds=900, room=False)
     world.victims_remain = False
     world.run(room=False)
     world.run(seconds=599, room=False)
-    assert world.state.hold
+    assert (world.state.hold.reason, world.state.orders) == ("preemption", ())
     world.run(seconds=1, room=False)
     assert not world.state.hold
 
 
-def test_a_late_waiting_hold_does_not_displace_a_recovery_hold():
-    world = World()
-    world.health["n1"] = broken()
-    world.operate()
-    for hold in (None, Hold("ml/bert", "waiting", START + 60)):
-        assert with_hold(world.state, hold, START, world.rules) == world.state
-
-
 def test_a_move_keeps_its_hold_until_the_job_is_bound_again():
     world = World()
-    hold = Hold("ml/bert", "rebalance", START + 60, victims={"ml/bert": tuple(world.pods)})
-    world.state = with_hold(JobState.of(world.job), hold, START, world.rules)
-    world.evicted = evictions([hold], "ml/bert", START)
+    order = order_for(world.gang, world.pods, "Rebalanced", START, world.rules)
+    world.state = with_order(JobState.of(world.gang), order, Hold("ml/bert", "rebalance", 0))
+    world.evicted = dict.fromkeys(order.pods, order.cause)
     world.run(room=False)
     assert (world.state.hold.reason, world.state.last_move) == ("rebalance", START)
     world.run()
@@ -294,7 +290,7 @@ def test_only_bare_pods_leave_their_record_behind_and_not_for_ever():
     world = World()
     world.health["n1"] = broken()
     world.operate()
-    assert after_job(world.state, START, world.rules) == (None, None)
-    kept, until = after_job(replace(world.state, owner=None), START, world.rules)
+    assert after_gang(world.state, START, world.rules) == (None, None)
+    kept, until = after_gang(replace(world.state, owner=None), START, world.rules)
     assert (kept.total, kept.hold, kept.incident) == (1, None, None)
-    assert after_job(kept, until, world.rules) == (None, None)
+    assert after_gang(kept, until, world.rules) == (None, None)

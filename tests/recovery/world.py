@@ -5,16 +5,20 @@ from itertools import count
 
 from npu_core.health import ChipFault, Devices, Health
 from npu_core.options import read_options
+from npu_core.plans import Member, Placement, Plan
 from npu_core.recovery import situation as do
 from npu_core.recovery.rules import Rules
 from npu_core.recovery.situation import NodeView, OwnerStatus, Situation
 from npu_core.recovery.state import JobState
 from npu_core.recovery.step import step
 from npu_core.shapes import Shape
-from npu_core.workloads import Gang, Pod, Ref, Seat
+from npu_core.workloads import Gang, Pod, Ref, Seat, Workload
 
 NPU = "huawei.com/Ascend910"
 SHAPE = Shape(NPU, 8)
+A3 = Shape(NPU, 16)
+ATLAS_950 = Shape("huawei.com/npu", 8)
+POD_ONLY = {"huawei.com/recover_policy_path": "pod"}
 START = 1_735_000_000.0
 HEALTHY = Health(devices=Devices(NPU))
 
@@ -35,15 +39,21 @@ def not_ready(seconds):
 class World:
     """Rank r starts on node `n<r>`. Labels are keywords, with `_` for `-`."""
 
-    def __init__(self, size=4, *, suspends=False, gang=True, spare=2, rules=None, **labels):
+    def __init__(
+        self, size=4, *, suspends=False, replicas=1, spare=2, rules=None, shape=SHAPE, **labels
+    ):
         self.now, self.rules = START, rules or Rules()
-        self.size, self.suspends, self.gang = size, suspends, gang
+        self.size, self.suspends, self.replicas, self.shape = size, suspends, replicas, shape
+        self.full_size, self.last_life, self.pod_labels, self.cordoned = 0, False, {}, set()
         self.labels = {"fault-scheduling": "force", "fault-retry-times": "2"}
-        self.labels |= {key.replace("_", "-"): str(value) for key, value in labels.items()}
+        self.labels |= {
+            key if "/" in key else key.replace("_", "-"): str(value)
+            for key, value in labels.items()
+        }
         self.health = {f"n{number}": HEALTHY for number in range(size + spare)}
         self.heartbeats = {}
         self.evicted, self.victims_remain, self.braked, self.fits = {}, False, False, size
-        self.state = None
+        self.state = self.before = None
         self.done, self.reasons = [], []
         self._serial = count()
         self.recreate()
@@ -56,7 +66,7 @@ class World:
         self.schedule()
 
     @property
-    def job(self):
+    def gang(self):
         return Gang(
             "ml/bert",
             "ml",
@@ -65,26 +75,40 @@ class World:
             tuple(self.pods.values()),
             Ref("batch/v1", "Job", "bert", self.uid),
             options=read_options(self.labels),
-            size=self.size if self.gang else 1,
-            gang=self.gang,
+            size=self.size,
             replicas=self.size,
-            seats=tuple(Seat(str(rank), rank, "", SHAPE) for rank in range(self.size)),
+            npu_pods=self.size,
+            seats=tuple(Seat(str(rank), rank, "", self.shape) for rank in range(self.size)),
             ranks={uid: pod.task_index for uid, pod in self.pods.items()},
             suspended=self.suspended,
             finished=self.finished,
+            last_life=self.last_life,
+            workload=Workload("ml/bert", "bert", self.replicas),
         )
 
     @property
     def situation(self):
         nodes = {n: NodeView(h, self.heartbeats.get(n, 0), START) for n, h in self.health.items()}
         paused = self.marked and self.suspended
-        workload = OwnerStatus(self.suspends, self.marked, paused, self.stopped, self.halted, True)
+        owner = OwnerStatus(
+            self.suspends, self.marked, paused, self.stopped, self.halted, True, self.full_size
+        )
         return Situation(
-            self.job, nodes, workload, self.evicted, self.victims_remain, self.braked, self._fits
+            self.gang,
+            nodes,
+            owner if self.replicas == 1 else OwnerStatus(),
+            self.evicted,
+            self.victims_remain,
+            self.braked,
+            before=self.before,
+            is_cordoned=self.cordoned.__contains__,
+            largest_fit=self._fits,
         )
 
-    def _fits(self):
-        return self.fits
+    def _fits(self, sizes):
+        size = max((size for size in sizes if size <= self.fits), default=0)
+        places = (Placement(Member(str(r), r, SHAPE), f"n{r}", 0xFF) for r in range(size))
+        return Plan(tuple(places)) if size else None
 
     def pod(self, rank):
         return next(pod for pod in self.pods.values() if pod.task_index == rank)
@@ -98,10 +122,10 @@ class World:
 
     def operate(self, writes=None):
         """One pass of the operator, which dies after `writes` writes."""
-        decision = self.decide()
+        decision, seen = self.decide(), self.gang
         for write in [*decision.first, decision.state, *decision.actions][:writes]:
             if isinstance(write, JobState):
-                self.state = write
+                self.state, self.before = write, seen
                 self.reasons += [notice.reason for notice in decision.notices]
             else:
                 self.done.append(write)
@@ -121,8 +145,11 @@ class World:
                 self.suspended = self.marked = self.stopped = False
             case do.Halt():
                 self.suspended, self.marked, self.halted = True, False, True
-            case do.Resize(size):
-                self.size = size
+            case do.MarkFaulty(uid, _, reason):
+                marked = {"huawei.com/pod-status": f"Unhealthy-{reason}"}
+                self.pods[uid] = replace(self.pods[uid], annotations=marked)
+            case do.Resize(size, full):
+                self.size, self.full_size = size, full if size < full else 0
                 self.pods = {uid: pod for uid, pod in self.pods.items() if pod.task_index < size}
             case do.Delete(uid, _, force):
                 self.delete(uid, force)
@@ -142,7 +169,13 @@ class World:
         for rank in () if self.suspended else sorted(missing):
             uid = f"pod{next(self._serial)}"
             self.pods[uid] = Pod(
-                uid, f"bert-{rank}", "ml", SHAPE, created=self.now, task_index=rank
+                uid,
+                f"bert-{rank}",
+                "ml",
+                self.shape,
+                created=self.now,
+                task_index=rank,
+                labels=self.pod_labels,
             )
 
     def terminate(self):
@@ -154,11 +187,16 @@ class World:
     def schedule(self):
         used = {pod.node for pod in self.pods.values()}
         free = [node for node, health in self.health.items() if health == HEALTHY]
-        free = [node for node in free if node not in used]
+        free = [node for node in free if node not in used | self.cordoned]
         waiting = [pod for pod in self.pods.values() if pod.waiting]
-        if not self.gang or len(waiting) <= len(free):
+        state = self.state if self.state and self.state.uid == self.uid else JobState("")
+        free.sort(key=lambda node: node in state.avoid)
+        batch = {"npusched.io/gang-bind": f"{self.now - 1:.0f}/{len(waiting)}"}
+        if len(waiting) <= len(free) and self.now >= state.not_before and state.retired is None:
             for pod, node in zip(waiting, free, strict=False):
-                self.pods[pod.uid] = replace(pod, node=node, chips=0xFF, phase="Running")
+                self.pods[pod.uid] = replace(
+                    pod, node=node, chips=0xFF, phase="Running", annotations=batch
+                )
 
     def run(self, rounds=6, seconds=0, *, room=True):
         self.now += seconds

@@ -91,13 +91,26 @@ def operator(
     ] = False,
     leader_elect: LeaderElect = True,
     log_level: LogLevel = Level.INFO,
+    liveness: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Also serve kopf's /healthz there.")
+    ] = None,
 ) -> None:
-    """Restart jobs after faults, hold nodes for them, preempt, rebalance and publish why."""
+    """Restart jobs after faults, carry out evictions and drains, and publish why."""
     address, settings = _address(listen), settings_from(config)
     from npu_operator import main
 
     _prepare(log_level)
-    run(main.run(settings, kubeconfig, address, dry_run=dry_run, leader_elect=leader_elect))
+    probe = _address(liveness) if liveness else None
+    run(
+        main.run(
+            settings,
+            kubeconfig,
+            address,
+            dry_run=dry_run,
+            leader_elect=leader_elect,
+            liveness=probe,
+        )
+    )
 
 
 def scheduler_config(

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.decode.objects import dig, label_selector
 from npu_core.placement.policy import Policy, RebalancePolicy
-from npu_core.plans import Request
 from npu_core.scheduling.rebalance import Move, propose
 from npu_core.scheduling.requests import missing, restart_request
 from npu_core.workloads import Gang, Pod
@@ -63,17 +62,10 @@ def propose_moves(
             busy.update(hold.chips, hold.avoid)
     busy.update(pod.node for pod in map(mirror.gangs.pods.get, condemned_pods(mirror)) if pod)
     movable = [
-        request
+        restart_request(job, job.bound)
         for job in _undisturbed(mirror, mirror.gangs)
         if job.options.movable and job.owner and not (job.suspended or job.finished)
         if now - getattr(mirror.states.by_job.get(job.id), "last_move", 0) >= rules.cooldown_seconds
         if missing(job) <= 0 and job.id not in mirror.inventory.holds
-        for request in _units(job)
     ]
     return propose(movable, mirror.nodes(), policy, rules, frozenset(busy))
-
-
-def _units(job: Gang) -> list[Request]:
-    """A gang moves whole, and replicas that stand alone move one by one."""
-    pods = job.bound
-    return [restart_request(job, unit) for unit in ([pods] if job.gang else [[p] for p in pods])]

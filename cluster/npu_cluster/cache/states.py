@@ -1,13 +1,17 @@
 """The ConfigMaps of our own namespace: job states, with their holds, and quarantines."""
 
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from npu_cluster.cache.nodes import NodeIndex
 from npu_cluster.decode.objects import dig
 from npu_cluster.kube.api import Json
 from npu_cluster.store import job_state, quarantine
+from npu_core.health import Barred
 from npu_core.orders import EvictionOrder
+from npu_core.recovery.quarantine import link_cool_offs
 from npu_core.recovery.state import JobState
 
 log = logging.getLogger(__name__)
@@ -20,6 +24,8 @@ class StateIndex:
         self.config_maps: dict[str, Json] = {}  # by name, also those that cannot be read
         self.unreadable: dict[str, str] = {}  # name -> why
         self.orders: dict[str, EvictionOrder] = {}  # the operator's own, by pod UID
+        self._quarantined: Mapping[str, Barred] = {}
+        self._links_until: dict[str, float] = {}
         self._job_of: dict[str, str] = {}
 
     def apply(self, item: Json) -> None:
@@ -28,7 +34,8 @@ class StateIndex:
         try:
             if name == quarantine.NAME:
                 self.config_maps[name] = item
-                self._inventory.set_barred(quarantine.read_barred(item))
+                self._quarantined = quarantine.read_barred(item)
+                self._bar()
             elif dig(item, "metadata", "labels", job_state.STATE_LABEL):
                 self.config_maps[name] = item
                 state = job_state.read_state(item)
@@ -43,7 +50,8 @@ class StateIndex:
         self.config_maps.pop(name, None)
         self.unreadable.pop(name, None)
         if name == quarantine.NAME:
-            self._inventory.set_barred({})
+            self._quarantined = {}
+            self._bar()
         elif job_id := self._job_of.pop(name, ""):
             self._set(job_id, None)
 
@@ -56,5 +64,15 @@ class StateIndex:
         if state:
             self.by_job[job_id] = state
             self.orders |= {uid: order for order in state.orders for uid in order.pods}
+            if cooling := link_cool_offs(state, time.time()):
+                self._links_until |= cooling
+                self._bar()
         self._inventory.set_hold(job_id, state.hold if state else None)
         self._job_changed(job_id)
+
+    def _bar(self) -> None:
+        now, barred = time.time(), dict(self._quarantined)
+        self._links_until = {node: end for node, end in self._links_until.items() if end > now}
+        for node, end in self._links_until.items():
+            barred[node] = replace(barred.get(node) or Barred(), links_until=end)
+        self._inventory.set_barred(barred)

@@ -30,6 +30,9 @@ class Restarts(Section):
     force_on_dead_nodes: bool = _DEFAULT.force_on_dead_nodes
     """Skip the grace period for running pods on a dead node, which cannot stop them."""
 
+    rack_after_seconds: float = Field(_DEFAULT.rack_after, ge=0)
+    """With `pod-rescheduling`: how long a new pod may wait before its `ra-block` group restarts."""
+
     block_after_seconds: float = Field(_DEFAULT.block_after, ge=0)
     """With `pod-rescheduling`: how long a new pod may wait before its whole block restarts."""
 
@@ -38,6 +41,15 @@ class Restarts(Section):
 
     shrink_after_seconds: float = Field(_DEFAULT.shrink_after, ge=1)
     """With `elastic-scheduling`: how long a job waits at full size before it is made smaller."""
+
+    grow_after_seconds: float = Field(_DEFAULT.grow_after, ge=1)
+    """How long a job that was made smaller runs before it is restarted larger, if there is room."""
+
+    release_after_seconds: float = Field(_DEFAULT.release_after, ge=1)
+    """Without fault labels: how long a lost pod's replacement may wait before the gang restarts."""
+
+    prefer_previous_node: bool = _DEFAULT.prefer_previous_node
+    """A rank that was evicted, suspended or scaled away prefers the node that it had."""
 
     back_off_seconds: float = Field(_DEFAULT.back_off, ge=0)
     """The pause after a job's second crash in a row. It doubles with each further crash."""
@@ -61,6 +73,12 @@ class Brake(Section):
 
     seconds: float = Field(_DEFAULT.brake_seconds, ge=1)
     """The longest that one mass failure pauses restarts. The pause ends when the nodes return."""
+
+    burst_nodes: int = Field(_DEFAULT.burst_nodes, ge=2)
+    """So many nodes failing within `burstSeconds` are a burst, which may be a mass failure."""
+
+    burst_seconds: float = Field(_DEFAULT.burst_gap, ge=0)
+    """In a burst, restarts wait until no node has failed for this long. 0 never waits."""
 
 
 class Quarantine(Section):
@@ -93,7 +111,11 @@ class RecoverySettings(Section):
     brake: Brake = Field(default_factory=Brake)
     quarantine: Quarantine = Field(default_factory=Quarantine)
 
-    def recovery_rules(self, move_hold_seconds: float = _DEFAULT.move_hold_seconds) -> Rules:
+    def recovery_rules(
+        self,
+        move_hold_seconds: float = _DEFAULT.move_hold_seconds,
+        rollback_seconds: float = _DEFAULT.rollback_after,
+    ) -> Rules:
         return Rules(
             grace_over_time=self.grace_over_time,
             hold_seconds=self.holds.seconds,
@@ -101,9 +123,14 @@ class RecoverySettings(Section):
             not_ready_seconds=self.faults.not_ready_seconds,
             heartbeat_seconds=self.faults.heartbeat_seconds,
             force_on_dead_nodes=self.restarts.force_on_dead_nodes,
+            rack_after=self.restarts.rack_after_seconds,
             block_after=self.restarts.block_after_seconds,
             job_after=self.restarts.job_after_seconds,
             shrink_after=self.restarts.shrink_after_seconds,
+            grow_after=self.restarts.grow_after_seconds,
+            release_after=self.restarts.release_after_seconds,
+            rollback_after=rollback_seconds,
+            prefer_previous_node=self.restarts.prefer_previous_node,
             back_off=self.restarts.back_off_seconds,
             max_back_off=self.restarts.max_back_off_seconds,
             stable_seconds=self.restarts.stable_seconds,
@@ -111,6 +138,8 @@ class RecoverySettings(Section):
             brake_min_nodes=self.brake.min_nodes,
             brake_window=self.brake.window_seconds,
             brake_seconds=self.brake.seconds,
+            burst_nodes=self.brake.burst_nodes,
+            burst_gap=self.brake.burst_seconds,
             chip_faults=self.quarantine.chip_faults,
             node_crashes=self.quarantine.node_crashes,
             strike_window=self.quarantine.window_seconds,

@@ -4,13 +4,23 @@ Releases run side by side during an upgrade, and each ignores the keys that it d
 a key is never renamed, a new key has a default, and no `Literal` gains a value.
 """
 
+from collections.abc import Iterator
 from typing import Literal, Self
 
 from pydantic import BaseModel
 
 from npu_core.nodes import Hold
 from npu_core.orders import EvictionOrder
-from npu_core.recovery.state import Culprit, Incident, IncidentPod, JobState, Record
+from npu_core.recovery.state import (
+    PREEMPTED,
+    REBALANCED,
+    ROLLED_BACK,
+    Culprit,
+    Incident,
+    IncidentPod,
+    JobState,
+    Record,
+)
 from npu_core.workloads import Ref
 
 _Scope = Literal["pods", "block", "job"]
@@ -43,7 +53,7 @@ class _Hold(BaseModel):
     groups: dict[str, tuple[str, ...]] = {}
 
     @classmethod
-    def of(cls, hold: Hold) -> Self:
+    def of(cls, hold: Hold, orders: tuple[EvictionOrder, ...]) -> Self:
         return cls(
             job=hold.job,
             reason=hold.reason,
@@ -53,7 +63,7 @@ class _Hold(BaseModel):
             created=hold.created,
             layout=hold.layout,
             avoid=hold.avoid,
-            victims=hold.victims,
+            victims={order.gang: order.pods for order in orders},
             groups=hold.groups,
         )
 
@@ -67,9 +77,17 @@ class _Hold(BaseModel):
             created=self.created,
             layout=self.layout,
             avoid=self.avoid,
-            victims=self.victims,
             groups=self.groups,
         )
+
+    def orders(self) -> Iterator[EvictionOrder]:
+        """The first release had no orders: its holds named their victims."""
+        for gang, pods in self.victims.items():
+            if gang != self.job:
+                yield EvictionOrder(gang, pods, PREEMPTED, self.until, self.job)
+            else:
+                cause = REBALANCED if self.reason == "rebalance" else ROLLED_BACK
+                yield EvictionOrder(gang, pods, cause, self.until)
 
 
 class _Order(BaseModel):
@@ -159,7 +177,7 @@ class _Incident(BaseModel):
     not_before: float = 0.0
     deadline: float = 0.0
     gone: float = 0.0
-    expected: int = 0
+    expected: int = 0  # only the first release reads it
     resized: int = 0
     run: int = 0
     unpaused: float = 0.0
@@ -178,7 +196,7 @@ class _Incident(BaseModel):
             not_before=incident.not_before,
             deadline=incident.deadline,
             gone=incident.gone,
-            expected=incident.expected,
+            expected=len(incident.members),
             resized=incident.resized,
             run=incident.run,
             unpaused=incident.unpaused,
@@ -197,7 +215,6 @@ class _Incident(BaseModel):
             not_before=self.not_before,
             deadline=self.deadline,
             gone=self.gone,
-            expected=self.expected,
             resized=self.resized,
             run=self.run,
             unpaused=self.unpaused,
@@ -296,6 +313,7 @@ class StateV1(BaseModel):
     previous: dict[int, str] = {}
     crash_nodes: tuple[str, ...] = ()
     short_since: float = 0.0
+    retired: str | None = None
 
     @classmethod
     def of(cls, state: JobState) -> Self:
@@ -312,8 +330,7 @@ class StateV1(BaseModel):
             halting=state.halting,
             handled=state.handled,
             exit_signalled=state.exit_signalled,
-            hold=state.hold and _Hold.of(state.hold),
-            victims_gone=state.victims_gone,
+            hold=state.hold and _Hold.of(state.hold, state.orders),
             incident=state.incident and _Incident.of(state.incident),
             records=[_Record.of(record) for record in state.records],
             last_move=state.last_move,
@@ -322,9 +339,11 @@ class StateV1(BaseModel):
             previous=state.previous,
             crash_nodes=state.crash_nodes,
             short_since=state.short_since,
+            retired=state.retired,
         )
 
     def value(self) -> JobState:
+        implied = self.hold.orders() if self.hold and not self.victims_gone else ()
         return JobState(
             job_id=self.job_id,
             name=self.name,
@@ -339,13 +358,13 @@ class StateV1(BaseModel):
             handled=self.handled,
             exit_signalled=self.exit_signalled,
             hold=self.hold.value() if self.hold else None,
-            victims_gone=self.victims_gone,
             incident=self.incident.value() if self.incident else None,
             records=tuple(record.value() for record in self.records),
             last_move=self.last_move,
             workload=self.workload,
-            orders=tuple(order.value() for order in self.orders),
+            orders=tuple(order.value() for order in self.orders) or tuple(implied),
             previous=self.previous,
             crash_nodes=self.crash_nodes,
             short_since=self.short_since,
+            retired=self.retired,
         )

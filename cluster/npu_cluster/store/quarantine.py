@@ -12,6 +12,8 @@ from npu_core.recovery.quarantine import Chip, QuarantineRecord
 
 NAME = "npusched-quarantine"
 KEY = "quarantine.json"
+# An annotation that starts so asks the operator to pardon its value, `NODE` or `NODE/CHIP`.
+LIFT = "npusched.io/lift-"
 _MAX_BYTES = 900 * 1024
 
 

@@ -55,15 +55,15 @@ def read_onsets(fault_nodes: str | None) -> dict[str, float]:
         return {}
 
 
-def adopt(job: Gang, legacy: Legacy) -> JobState | None:
+def adopt(gang: Gang, legacy: Legacy) -> JobState | None:
     """The state of a job that we have none for, if Volcano knew anything worth keeping."""
-    state, budget = JobState.of(job), legacy.budgets.get(job.id)
-    if budget and budget.uid != job.uid:
+    state, budget = JobState.of(gang), legacy.budgets.get(gang.id)
+    if budget and budget.uid != gang.uid:
         return None  # an earlier job of the same name
-    if budget and budget.times < job.options.retry_times:
-        label = job.options.retry_times
+    if budget and budget.times < gang.options.retry_times:
+        label = gang.options.retry_times
         state = replace(state, budget=label, charged=label - budget.times)
-    if history := legacy.histories.get(job.id):
+    if history := legacy.histories.get(gang.id):
         state = replace(state, total=history.total, records=history.records)
     return state if state.charged or state.total else None
 

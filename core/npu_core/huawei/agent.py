@@ -44,6 +44,9 @@ def with_new_pods(
 
 
 def with_fault_ranks(data: Mapping[str, str], ranks: Sequence[int], at: float) -> dict[str, str]:
+    """The device plugin writes a newer format under the same key, and that is never replaced."""
+    if "FaultRank" in read_object(data.get("fault-npus")):
+        return dict(data)
     text = compact({"FaultRankIds": [str(rank) for rank in ranks], "CreatTime": int(at)})
     return {**data, "fault-npus": text, "checkCode": check_code(text)}
 

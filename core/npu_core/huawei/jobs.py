@@ -22,24 +22,24 @@ _BY_ACCELERATOR_TYPE = {
 HARDWARE_KEYS = (*_BY_ACCELERATOR_TYPE.values(), *_BY_RESOURCE.values())
 
 
-def hardware_key(resource: str, node_labels: Mapping[str, str], sp_block: int) -> str:
+def hardware_key(resource: str, node_labels: Mapping[str, str], super_pod: bool) -> str:
     """The suffix of the job's `fault-job-` key. Super-pods and vNPUs never had one."""
-    if resource != "huawei.com/Ascend910" or sp_block:
+    if resource != "huawei.com/Ascend910" or super_pod:
         return _BY_RESOURCE.get(resource, "")
     return _BY_ACCELERATOR_TYPE.get(node_labels.get("accelerator-type", "module"), "")
 
 
-def retries_to_publish(job: Gang, state: JobState | None) -> int:
+def retries_to_publish(gang: Gang, state: JobState | None) -> int:
     """Ascend Operator fails a job with a failed pod and no retries, so a charge shows late."""
     if state is None:
-        return max(job.options.retry_times, 0)
+        return max(gang.options.retry_times, 0)
     incident = state.incident
     pending = bool(incident and incident.charged and not incident.gone)
-    return state.remaining(job.options.retry_times) + pending
+    return state.remaining(gang.options.retry_times) + pending
 
 
-def fault_job(job: Gang, incident: Incident, nodes: Mapping[str, NodeView]) -> dict[str, object]:
-    options, name = job.options, job.id.partition("/")[2]
+def fault_job(gang: Gang, incident: Incident, nodes: Mapping[str, NodeView]) -> dict[str, object]:
+    options, name = gang.options, gang.workload.id.partition("/")[2]
     names = sorted({member.node for member in incident.members})
     return {
         "ReScheduleKey": options.fault_scheduling,
@@ -49,37 +49,37 @@ def fault_job(job: Gang, incident: Incident, nodes: Mapping[str, NodeView]) -> d
         "IsFaultJob": True,
         "IsInSession": True,
         "JobName": name,
-        "JobUID": job.id,
-        "JobNamespace": job.namespace,
+        "JobUID": gang.workload.id,
+        "JobNamespace": gang.namespace,
         "JobRankIds": None,
         "NodeNames": names,
         "SuperPods": None,
         "NodeNameMaps": {node: {} for node in names},
-        "FaultTasks": [_task(job, m, nodes.get(m.node)) for m in incident.members],
+        "FaultTasks": [_task(gang, m, nodes.get(m.node)) for m in incident.members],
         "UpdateTime": int(incident.gone or incident.detected),
         "JobRankIdCreateTime": int(incident.detected),
         "FaultTypes": sorted({member.reason for member in incident.faulty}),
         "DeleteExecutedFlag": True,
         "ElasticScheduling": "on" if options.elastic else "off",
-        "ReferenceName": job.name,
+        "ReferenceName": gang.workload.name,
         "FaultRetryTimes": options.retry_times,
-        "UUID": job.uid,
+        "UUID": gang.uid,
     }
 
 
-def _task(job: Gang, member: IncidentPod, view: NodeView | None) -> dict[str, object]:
-    pod = next((pod for pod in job.pods if pod.uid == member.uid), None) if member.reason else None
+def _task(gang: Gang, member: IncidentPod, view: NodeView | None) -> dict[str, object]:
+    pod = next((pod for pod in gang.pods if pod.uid == member.uid), None) if member.reason else None
     return {
         "Reason": fault_reasons(member, view),
         "IsFaultTask": bool(member.reason),
-        "IsFaultRetryEnable": job.options.retry_times != 0,
+        "IsFaultRetryEnable": gang.options.retry_times != 0,
         "HasSubHealthFault": member.reason == SUB_HEALTH,
         "IsSoftwareFault": bool(pod and pod.labels.get("fault-type") == "software"),
         "TaskUID": member.uid,
         "TaskName": member.name,
-        "TaskNamespace": job.namespace,
+        "TaskNamespace": gang.namespace,
         "NodeName": member.node,
-        "JobName": job.id.partition("/")[2],
+        "JobName": gang.workload.id.partition("/")[2],
         "NodeRankIndex": rank_text(member.rank),
         "UseCardName": chip_names(member.resource, member.chips) or None,
         "PodCreateTime": int(member.created),

@@ -3,7 +3,6 @@
 from npu_core.health import ChipFault, Devices
 from npu_core.huawei.wire import compact
 from npu_core.masks import chip_names
-from npu_core.recovery.judging import reported_down
 from npu_core.recovery.situation import NodeView
 from npu_core.recovery.state import CARD_UNHEALTHY, NODE_UNHEALTHY, IncidentPod
 
@@ -20,7 +19,7 @@ def fault_node(
     network = devices.network_unhealthy or 0
     if not view.health.exists:
         return None
-    if lapsed or reported_down(view):
+    if lapsed or view.health.reported_down:
         verdict = NODE_UNHEALTHY
     elif devices.unhealthy and not network & ~devices.unhealthy & used:
         verdict = CARD_UNHEALTHY

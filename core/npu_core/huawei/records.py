@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 
-from npu_core.huawei.wire import compact
+from npu_core.huawei.wire import compact, in_turns
 from npu_core.recovery.state import MAX_CULPRITS, MAX_RECORDS, JobState, Record
 
 NAME = "job-reschedule-reason"
@@ -16,8 +16,9 @@ _LEVELS = [(0, 0), (1, 1), *((depth, MAX_CULPRITS) for depth in range(1, MAX_REC
 
 def render_records(states: Iterable[JobState], limit: int = MAX_BYTES) -> str:
     """Give every job its total, then add detail evenly, latest faults first, while room lasts."""
-    jobs = [(s, [r for r in s.records if r.published]) for s in states if s.total]
+    jobs = [(s, [r for r in s.records if r.published]) for s in _by_workload(states) if s.total]
     jobs.sort(key=lambda job: (-job[1][0].detected if job[1] else 0.0, job[0].job_id))
+    jobs = in_turns(jobs, lambda job: job[0].job_id.partition("/")[0], lambda j: len(j[0].job_id))
     entries: dict[str, bytes] = {}
     room = limit - 1  # each entry pays for a comma, and the last one's stands for a brace
     for depth, pods in _LEVELS:
@@ -36,6 +37,18 @@ def render_records(states: Iterable[JobState], limit: int = MAX_BYTES) -> str:
             break
     body = b",".join(entries[job] for job in sorted(entries)).decode()
     return f"{{{body}}}" if body else ""
+
+
+def _by_workload(states: Iterable[JobState]) -> Iterable[JobState]:
+    """Huawei knows a service as one job, so the states of its replicas share a `job_id`."""
+    merged: dict[str, JobState] = {}
+    for state in states:
+        if other := merged.get(state.job_id):
+            faults = (record for record in (*state.records, *other.records) if record.published)
+            records = tuple(sorted(faults, key=lambda record: -record.detected)[:MAX_RECORDS])
+            state = JobState(state.job_id, total=state.total + other.total, records=records)
+        merged[state.job_id] = state
+    return merged.values()
 
 
 def _entry(state: JobState, records: list[Record], depth: int, pods: int) -> str:

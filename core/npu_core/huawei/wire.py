@@ -2,8 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 # The API server's limit on a ConfigMap's values.
 MAX_CONFIG_MAP_BYTES = 1024 * 1024
@@ -33,3 +36,14 @@ def read_object(text: str | None) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def in_turns(items: Iterable[T], tenant: Callable[[T], str], size: Callable[[T], int]) -> list[T]:
+    """Interleave tenants by bytes, so that cutting the list anywhere leaves them equal shares."""
+    used: Counter[str] = Counter()
+
+    def running_total(item: T) -> int:
+        used[tenant(item)] += size(item)
+        return used[tenant(item)]
+
+    return sorted(items, key=running_total)

@@ -1,29 +1,41 @@
-"""What is kept for a restarting job, and when any hold ends."""
+"""What is kept for a gang that restarts or moves, and when that ends."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from npu_core.nodes import Hold
+from npu_core.orders import EvictionOrder
+from npu_core.plans import Plan
 from npu_core.recovery.rules import GIVE_UP_SECONDS, Rules
-from npu_core.recovery.state import PREEMPTED, REBALANCED, ROLLED_BACK, Incident, JobState
+from npu_core.recovery.state import Incident, IncidentPod, JobState
+from npu_core.scheduling.reservations import held_chips
 from npu_core.workloads import Gang
 
 
-def recovery_hold(job: Gang, incident: Incident, rules: Rules) -> Hold:
-    """Keep the job's chips. What failed comes last, but is kept too in case it is repaired.
+def keeping(gang: Gang, members: Collection[IncidentPod], bad: Iterable[str], until: float) -> Hold:
+    """Keep the members' chips. The `bad` nodes come last, but are kept in case they return.
 
     The healthy neighbours of a broken chip are let go: smaller jobs can use them meanwhile.
     """
-    avoid = {member.node for member in incident.faulty}
     chips: dict[str, int] = {}
-    for member in incident.members:
+    for member in members:
         if member.chips and not member.shared:
             chips[member.node] = chips.get(member.node, 0) | (member.bad_chips or member.chips)
-    layout = {m.rank: m.node for m in incident.members if m.rank >= 0 and not m.reason}
-    until = hold_end(incident, rules)
-    return Hold(
-        job.id, "recovery", until, chips, job.priority, job.created, layout, tuple(sorted(avoid))
-    )
+    layout = {m.rank: m.node for m in members if m.rank >= 0 and not m.reason}
+    avoid = tuple(sorted(set(bad)))
+    return Hold(gang.id, "recovery", until, chips, gang.priority, _age(gang), layout, avoid)
+
+
+def recovery_hold(gang: Gang, incident: Incident, rules: Rules) -> Hold:
+    bad = (member.node for member in incident.faulty)
+    return keeping(gang, incident.members, bad, hold_end(incident, rules))
+
+
+def destination_hold(gang: Gang, plan: Plan, leaving: Iterable[str] = ()) -> Hold:
+    """Keep the chips that a gang is moving to. `with_order` sets its end."""
+    layout = {p.member.rank: p.node for p in plan.placements if p.chips}
+    chips, avoid = held_chips(plan), tuple(sorted(leaving))
+    return Hold(gang.id, "rebalance", 0.0, chips, gang.priority, _age(gang), layout, avoid)
 
 
 def hold_end(incident: Incident, rules: Rules) -> float:
@@ -31,37 +43,48 @@ def hold_end(incident: Incident, rules: Rules) -> float:
     return max(start, incident.not_before) + rules.hold_seconds
 
 
-def with_hold(state: JobState, hold: Hold | None, now: float, rules: Rules) -> JobState:
-    """A hold with victims must outlast their grace period; its own clock starts after that."""
-    recovering = state.hold and state.hold.reason == "recovery"
-    if recovering and not (hold and hold.victims):
-        return state  # a fault came between the caller's decision and this write
-    if hold and hold.victims:
-        if state.hold and state.hold.victims == hold.victims:
-            return replace(state, hold=replace(hold, until=state.hold.until))
-        hold = replace(hold, until=max(hold.until, now + rules.grace_over_time + GIVE_UP_SECONDS))
-    return replace(state, hold=hold, victims_gone=False)
+def order_for(
+    gang: Gang, pods: Iterable[str], cause: str, now: float, rules: Rules
+) -> EvictionOrder:
+    until = now + rules.grace_over_time + GIVE_UP_SECONDS
+    return EvictionOrder(gang.id, tuple(sorted(pods)), cause, until)
+
+
+def is_busy(state: JobState | None) -> bool:
+    """Whether the gang is being stopped or brought back already."""
+    return bool(state and (state.incident or state.orders or state.hold or state.halting))
+
+
+def with_order(state: JobState, order: EvictionOrder, hold: Hold | None) -> JobState:
+    """The hold outlasts the grace period; its own clock starts when the order is carried out."""
+    return replace(state, orders=(order,), hold=hold and replace(hold, until=order.until))
 
 
 def start_clock(state: JobState, now: float, rules: Rules) -> JobState:
-    """Call once the hold's victims are gone."""
+    """Call once the pods that the state's orders name have gone."""
     hold = state.hold
-    if not hold or not hold.victims or state.victims_gone or hold.until <= now:
-        return state
-    seconds = rules.move_hold_seconds if hold.reason == "rebalance" else rules.hold_seconds
-    return replace(state, hold=replace(hold, until=now + seconds), victims_gone=True)
-
-
-def evictions(holds: Iterable[Hold], job_id: str, now: float) -> dict[str, str]:
-    """The pods of a job that live holds want stopped, each with the cause to record."""
-    causes: dict[str, str] = {}
-    for hold in holds:
-        cause = PREEMPTED if hold.job != job_id else ROLLED_BACK
-        if hold.until > now:
-            uids = hold.victims.get(job_id, ())
-            causes |= dict.fromkeys(uids, REBALANCED if hold.reason == "rebalance" else cause)
-    return causes
+    if hold and hold.until > now:
+        seconds = rules.move_hold_seconds if hold.reason == "rebalance" else rules.hold_seconds
+        hold = replace(hold, until=now + seconds)
+    return replace(state, hold=hold, orders=())
 
 
 def released(state: JobState) -> JobState:
-    return replace(state, hold=None, victims_gone=False)
+    return replace(state, hold=None, orders=())
+
+
+def remembering(
+    state: JobState, gang: Gang, members: Collection[IncidentPod], rules: Rules
+) -> JobState:
+    """Note where ranks were, so that they prefer those nodes later. Nothing is reserved."""
+    if not (rules.prefer_previous_node and gang.owner) or gang.options.tor_affinity:
+        return state
+    nodes = {member.rank: member.node for member in members if member.rank >= 0}
+    faulty = {member.rank for member in members if member.reason}
+    previous = {**state.previous, **nodes}
+    return replace(state, previous={r: node for r, node in previous.items() if r not in faulty})
+
+
+def _age(gang: Gang) -> float:
+    """A replica is as young as its pods, and any older job that waits could take its chips."""
+    return gang.workload.created or gang.created

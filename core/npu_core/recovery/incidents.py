@@ -1,15 +1,16 @@
-"""Opening and widening incidents: the only places where a job is charged or gets a record."""
+"""Opening and widening incidents: the only places where a gang is charged or gets a record."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from npu_core.recovery.holds import recovery_hold, released
 from npu_core.recovery.judging import HARDWARE, is_whole, member_of
 from npu_core.recovery.rules import Rules, doubled
-from npu_core.recovery.scope import block_of, scope_for, wider
+from npu_core.recovery.scope import Widening, clusterd_recovers, runs_around, scope_for, wider
 from npu_core.recovery.state import (
     FAULTS,
     MAX_CULPRITS,
+    OWN_EVICTIONS,
     POD_FAILED,
     REBALANCED,
     SUB_HEALTH,
@@ -23,75 +24,111 @@ from npu_core.recovery.state import (
 from npu_core.workloads import Gang
 
 FAILED_AGAIN = "stopped again before it ran"
+MAX_CRASH_NODES = 16
 
 
-def was_rejected(member: IncidentPod) -> bool:
+def _was_rejected(member: IncidentPod) -> bool:
     """The kubelet refused the pod, so its program never ran."""
     return member.detail == "UnexpectedAdmissionError" or member.detail.startswith("OutOf")
 
 
-def is_chargeable(faulty: Collection[IncidentPod]) -> bool:
+def is_chargeable(state: JobState, gang: Gang, faulty: Collection[IncidentPod]) -> bool:
+    # When `kubectl drain` takes one rank away, the others crash through no fault of theirs.
+    drained = state.is_recovering and not state.incident
     crashed = all(member.reason == POD_FAILED for member in faulty)
-    return crashed and not all(map(was_rejected, faulty))
+    return crashed and not (drained or gang.options.external or all(map(_was_rejected, faulty)))
 
 
 def open_fault(
-    state: JobState, job: Gang, faulty: Mapping[str, IncidentPod], now: float, rules: Rules
+    state: JobState, gang: Gang, faulty: Mapping[str, IncidentPod], now: float, rules: Rules
 ) -> JobState:
-    cause, options = _gravest(faulty.values()), job.options
+    cause, options = _gravest(faulty.values()), gang.options
     force = options.fault_scheduling == "force"
     if cause == SUB_HEALTH:
-        force = options.sub_healthy == "forceExit"
-    crashes, pause = 0, 0.0
-    if cause == POD_FAILED:
-        last = state.records[0] if state.records else None
-        stable = last is None or (last.running and now - last.running >= rules.stable_seconds)
-        crashes = 1 if stable else state.crashes + 1
-        pause = doubled(rules.back_off, crashes - 2, rules.max_back_off) if crashes > 1 else 0.0
+        force = options.sub_healthy != "graceExit"
+    crashes, pause = _back_off(state, gang, now, rules) if cause == POD_FAILED else (0, 0.0)
+    agent_in_charge = options.process_recover == "on" or options.external
     incident = Incident(
         state.incidents + 1,
         cause,
         now,
         force=force,
-        graceful_exit=cause == SUB_HEALTH and not force,
-        charged=is_chargeable(faulty.values()),
+        graceful_exit=cause == SUB_HEALTH and not force and not agent_in_charge,
+        charged=is_chargeable(state, gang, faulty.values()),
         not_before=now + pause if pause else 0.0,
-        deadline=now + pause + rules.grace_over_time,
-        scope=scope_for(job, faulty.values()),
+        deadline=now + rules.grace_over_time,
+        scope=scope_for(gang, faulty.values()),
     )
     if incident.charged:
         budget = options.retry_times if state.budget is None else state.budget
         state = replace(state, budget=budget, charged=state.charged + 1)
+    if cause == POD_FAILED:
+        state = _remember_crash(state, {member.node for member in faulty.values()})
     signalled = state.exit_signalled or incident.graceful_exit
     state = replace(state, crashes=crashes, exit_signalled=signalled)
-    return _opened(state, job, _enlist(incident, job, faulty, ()), rules)
+    return _opened(state, gang, _enlist(incident, gang, faulty, ()), rules)
+
+
+def _back_off(state: JobState, gang: Gang, now: float, rules: Rules) -> tuple[int, float]:
+    """How many crashes in a row this makes, and the pause that they earn."""
+    last = state.records[0] if state.records else None
+    if last is None or (last.running and now - last.running >= rules.stable_seconds):
+        return 1, 0.0
+    # ClusterD waits only so long for a replacement, while the other ranks wait in memory.
+    if not state.crashes or clusterd_recovers(gang.options):
+        return state.crashes + 1, 0.0
+    return state.crashes + 1, doubled(rules.back_off, state.crashes - 1, rules.max_back_off)
+
+
+def _remember_crash(state: JobState, nodes: set[str]) -> JobState:
+    """A crash on several nodes at once says nothing about any of them."""
+    if len(nodes) > 1:
+        return state
+    known = (*(node for node in state.crash_nodes if node not in nodes), *nodes)
+    return replace(state, crash_nodes=known[-MAX_CRASH_NODES:])
 
 
 def open_eviction(
-    state: JobState, job: Gang, evicted: Mapping[str, str], now: float, rules: Rules
+    state: JobState, gang: Gang, evicted: Mapping[str, str], now: float, rules: Rules
 ) -> JobState:
-    cause = min(evicted.values())
-    scope: Scope = "job" if job.gang else "pods"
-    deadline = now + rules.grace_over_time
+    cause, deadline = min(evicted.values()), now + rules.grace_over_time
+    scope = eviction_scope(gang, evicted)
     incident = Incident(state.incidents + 1, cause, now, scope=scope, deadline=deadline)
     if cause == REBALANCED:
         state = replace(state, last_move=now)
-    elif state.hold and state.hold.reason == "recovery":
-        state = released(state)
-    return _opened(state, job, _enlist(incident, job, {}, evicted), rules)
+    elif cause not in OWN_EVICTIONS and state.is_recovering:
+        state = released(state)  # its chips are another gang's now
+    return _opened(state, gang, _enlist(incident, gang, {}, evicted), rules)
 
 
-def refuse(state: JobState, faulty: Mapping[str, IncidentPod], now: float) -> JobState:
+def eviction_scope(gang: Gang, evicted: Mapping[str, str]) -> Scope:
+    """Our own orders name all that must go. Any other takes the gang, which is useless in part."""
+    exact = gang.options.pod_only or all(cause in OWN_EVICTIONS for cause in evicted.values())
+    staying = any(pod.uid not in evicted and pod.uid not in gang.spared for pod in gang.bound)
+    return "pods" if exact and staying else "job"
+
+
+def refuse(state: JobState, gang: Gang, faulty: Mapping[str, IncidentPod], now: float) -> JobState:
     """The budget is spent. The failed pods stay, for their logs and for Ascend Operator."""
-    record = Record(POD_FAILED, now, restarted=False, outcome="stopped: no retries left")
-    record = _naming(record, tuple(faulty.values()))
+    # The pods of such a gang are instances of a service, and the others serve on.
+    halting = not (
+        gang.alone and gang.options.pod_only and (gang.workload.endless or gang.size > 1)
+    )
+    outcome = f"{'stopped' if halting else 'not restarted'}: no retries left"
+    record = _naming(Record(POD_FAILED, now, restarted=False, outcome=outcome), faulty.values())
     state = released(state.amended(outcome=FAILED_AGAIN)).recorded(record)
-    return replace(state, incident=None, halting=True, handled=(*state.handled, *faulty))
+    if halting and gang.owner and not gang.alone:
+        state = replace(state, retired=next(p.revision for p in gang.pods if p.uid in faulty))
+    return replace(state, incident=None, halting=halting, handled=(*state.handled, *faulty))
+
+
+def reinstated(state: JobState) -> JobState:
+    return replace(state, retired=None, halting=False, budget=None, charged=0, crashes=0)
 
 
 def widen(
     state: JobState,
-    job: Gang,
+    gang: Gang,
     now: float,
     rules: Rules,
     *,
@@ -103,15 +140,15 @@ def widen(
     incident, faulty = state.incident, faulty or {}
     assert incident
     if faulty:
-        scope = wider(scope, scope_for(job, faulty.values()))
-    incident = _enlist(replace(incident, scope=wider(incident.scope, scope)), job, faulty, evicted)
+        scope = wider(scope, scope_for(gang, faulty.values()))
+    incident = _enlist(replace(incident, scope=wider(incident.scope, scope)), gang, faulty, evicted)
     if incident.gone:
         incident = replace(incident, gone=0.0, deadline=now + rules.grace_over_time)
     elif incident.is_fault and (cause := _gravest(incident.faulty)) in HARDWARE:
         # A program often dies seconds before its chip is reported: that was no crash.
         state = replace(state, charged=state.charged - incident.charged, crashes=0)
         incident = replace(incident, cause=cause, charged=False, not_before=0.0)
-    state = _stored(state, job, incident, rules)
+    state = _stored(state, gang, incident, rules)
     record = _record_of(incident)
     return state.amended(
         cause=record.cause,
@@ -123,66 +160,70 @@ def widen(
     )
 
 
-def note_move(state: JobState, outcome: str, now: float) -> JobState:
+def fall_back(state: JobState, gang: Gang, step: Widening, now: float, rules: Rules) -> JobState:
+    assert state.incident
+    pods = runs_around(gang, (member.rank for member in state.incident.faulty), step.run)
+    if pods is None:
+        return widen(state, gang, now, rules, scope="job")
+    state = replace(state, incident=replace(state.incident, run=step.run))
+    return widen(state, gang, now, rules, evicted={pod.uid for pod in pods}, scope="block")
+
+
+def note_refusal(state: JobState, cause: str, outcome: str, now: float) -> JobState:
     """Remember a move that never began, so that it is not tried again at once."""
-    record = Record(REBALANCED, now, restarted=False, outcome=outcome or "not moved")
+    record = Record(cause, now, restarted=False, outcome=outcome)
     return replace(state.recorded(record), last_move=now)
 
 
-def suspect_node(before: JobState, after: JobState) -> str:
+def suspect_node(before: JobState, after: JobState) -> str | None:
     """The one node on which a new incident's pods failed, although it looks healthy."""
     incident = after.incident
     if not incident or after.incidents == before.incidents or incident.cause != POD_FAILED:
-        return ""
+        return None
     nodes = {member.node for member in incident.faulty}
-    return nodes.pop() if len(nodes) == 1 else ""
+    return nodes.pop() if len(nodes) == 1 else None
 
 
-def is_replaced(job: Gang, incident: Incident) -> bool:
-    return is_whole(job, incident.expected)
+def is_replaced(gang: Gang, incident: Incident) -> bool:
+    return is_whole(gang, without=incident.targets)
 
 
 def _gravest(faulty: Collection[IncidentPod]) -> str:
     return min((member.reason for member in faulty), key=FAULTS.index)
 
 
-def _opened(state: JobState, job: Gang, incident: Incident, rules: Rules) -> JobState:
+def _opened(state: JobState, gang: Gang, incident: Incident, rules: Rules) -> JobState:
     state = state.amended(outcome=FAILED_AGAIN).recorded(_record_of(incident))
-    return _stored(replace(state, incidents=incident.number), job, incident, rules)
+    return _stored(replace(state, incidents=incident.number), gang, incident, rules)
 
 
-def _stored(state: JobState, job: Gang, incident: Incident, rules: Rules) -> JobState:
+def _stored(state: JobState, gang: Gang, incident: Incident, rules: Rules) -> JobState:
     state = replace(state, incident=incident)
-    others_wait = state.hold is not None and bool(state.hold.victims)
-    if incident.is_fault and not others_wait:
-        return replace(state, hold=recovery_hold(job, incident, rules), victims_gone=False)
+    if incident.is_fault and not state.orders:  # else chips are being cleared for it elsewhere
+        return replace(state, hold=recovery_hold(gang, incident, rules))
     return state
 
 
 def _enlist(
-    incident: Incident, job: Gang, faulty: Mapping[str, IncidentPod], evicted: Collection[str]
+    incident: Incident, gang: Gang, faulty: Mapping[str, IncidentPod], evicted: Collection[str]
 ) -> Incident:
     """Bring the members up to date, and mark as targets all that the scope covers."""
-    bound = [pod for pod in job.pods if pod.node and pod.phase != "Succeeded"]
     members = {member.uid: member for member in incident.members}
-    for pod in bound:
+    for pod in gang.pods:
         if pod.uid in faulty:
-            members[pod.uid] = faulty[pod.uid]
-        elif pod.uid not in members and (job.gang or pod.uid in evicted):
-            members[pod.uid] = member_of(pod, job)
-    blocks = {block_of(member, job) for member in members.values() if member.reason} - {-1}
+            known = members.get(pod.uid)
+            ours = not gang.options.external or (known and known.target and not known.delegated)
+            members[pod.uid] = replace(faulty[pod.uid], delegated=not ours)
+        elif pod.node and pod.phase != "Succeeded" and pod.uid not in members:
+            members[pod.uid] = member_of(pod, gang)
 
-    def covered(member: IncidentPod) -> bool:
-        if member.target or member.reason or member.uid in evicted or incident.scope == "job":
-            return True
-        return incident.scope == "block" and block_of(member, job) in blocks
+    def marked(member: IncidentPod) -> IncidentPod:
+        if member.uid in evicted or (incident.scope == "job" and member.uid not in gang.spared):
+            return replace(member, target=True, delegated=False)
+        return replace(member, target=True) if member.reason else member
 
     ordered = sorted(members.values(), key=lambda member: (member.rank, member.created))
-    return replace(
-        incident,
-        members=tuple(replace(member, target=covered(member)) for member in ordered),
-        expected=incident.expected or sum(pod.live or pod.uid in faulty for pod in bound),
-    )
+    return replace(incident, members=tuple(map(marked, ordered)))
 
 
 def _record_of(incident: Incident) -> Record:
@@ -192,9 +233,10 @@ def _record_of(incident: Incident) -> Record:
     return _naming(record, incident.faulty)
 
 
-def _naming(record: Record, faulty: tuple[IncidentPod, ...]) -> Record:
-    gravest = sorted(faulty, key=lambda member: FAULTS.index(member.reason))[:MAX_CULPRITS]
+def _naming(record: Record, faulty: Iterable[IncidentPod]) -> Record:
+    gravest = sorted(faulty, key=lambda member: FAULTS.index(member.reason))
     culprits = tuple(
-        Culprit(m.reason, m.name, m.node, m.rank, m.detail, m.bad_chips) for m in gravest
+        Culprit(m.reason, m.name, m.node, m.rank, m.detail, m.bad_chips)
+        for m in gravest[:MAX_CULPRITS]
     )
-    return replace(record, culprits=culprits, omitted=len(faulty) - len(culprits))
+    return replace(record, culprits=culprits, omitted=len(gravest) - len(culprits))

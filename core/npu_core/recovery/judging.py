@@ -1,6 +1,8 @@
 """Which pods are faulty, and why."""
 
+from collections.abc import Container
 from dataclasses import replace
+from enum import StrEnum
 
 from npu_core.masks import chip_names
 from npu_core.recovery.rules import Rules
@@ -9,46 +11,50 @@ from npu_core.recovery.state import (
     CARD_UNHEALTHY,
     NODE_UNHEALTHY,
     POD_FAILED,
+    RELATION_FAULT,
     SUB_HEALTH,
     IncidentPod,
 )
 from npu_core.workloads import Gang, Pod
 
-HARDWARE = (NODE_UNHEALTHY, CARD_UNHEALTHY)
+HARDWARE = (NODE_UNHEALTHY, CARD_UNHEALTHY, RELATION_FAULT)
+POD_STATUS = "huawei.com/pod-status"
+# A container that has run this long since it crashed has recovered by itself.
+CRASH_SECONDS = 600.0
 
 
-def is_whole(job: Gang, at_most: int | None = None) -> bool:
-    """Whether as many pods are bound as the job needs. A finished rank keeps its seat."""
-    seats = {seat.key for seat in job.seats}
-    bound = len(job.bound)
-    done = sum(pod.phase == "Succeeded" and job.seat_of.get(pod.uid) in seats for pod in job.pods)
-    wanted = len(seats) or job.replicas
-    if job.gang:
-        wanted = min(wanted, job.size)
-    elif at_most is not None:
-        wanted = min(wanted, at_most)
-    return bound > 0 and bound + done >= wanted
+class Outage(StrEnum):
+    """A symptom of a node, with the words that records show for it."""
+
+    DELETED = "the node was deleted"
+    SILENT = "heartbeatTimeOut"
+    NOT_READY = "the node is NotReady"
+    NO_NPUS = "the node advertises no NPUs"
 
 
-def outages(view: NodeView, rules: Rules, *, needs_npus: bool = True) -> dict[str, float]:
+def is_whole(gang: Gang, without: Container[str] = ()) -> bool:
+    """Whether as many pods are bound as the gang needs. A finished rank keeps its seat."""
+    bound = sum(pod.uid not in without for pod in gang.bound)
+    if not bound or bound >= gang.size:
+        return bound > 0
+    done = [gang.seat_of.get(pod.uid) for pod in gang.pods if pod.phase == "Succeeded"]
+    seats = {seat.key for seat in gang.seats} if done else set()
+    wanted = min(len(gang.seats) or gang.replicas, gang.size)
+    return bound + sum(seat in seats for seat in done) >= wanted
+
+
+def outages(view: NodeView, rules: Rules, *, needs_npus: bool = True) -> dict[Outage, float]:
     """What looks wrong with a node, and from when each symptom counts as a fault."""
     health, found = view.health, {}
     if not health.exists:
-        return {"the node was deleted": 0.0}
+        return {Outage.DELETED: 0.0}
     if view.heartbeat and rules.heartbeat_seconds:
-        found["heartbeatTimeOut"] = view.heartbeat + rules.heartbeat_seconds
+        found[Outage.SILENT] = view.heartbeat + rules.heartbeat_seconds
     if not health.ready:
-        found["the node is NotReady"] = health.not_ready_since + rules.not_ready_seconds
+        found[Outage.NOT_READY] = health.not_ready_since + rules.not_ready_seconds
     if needs_npus and not health.has_capacity:
-        found["the node advertises no NPUs"] = view.bare_since + rules.not_ready_seconds
+        found[Outage.NO_NPUS] = view.bare_since + rules.not_ready_seconds
     return found
-
-
-def reported_down(view: NodeView) -> str:
-    health = view.health
-    if health.noded == "UnHealthy":
-        return "NodeD reports UnHealthy"
-    return "its switch reports UnHealthy" if health.switch == "UnHealthy" else ""
 
 
 def unhealthy_chips(view: NodeView) -> int:
@@ -57,63 +63,83 @@ def unhealthy_chips(view: NodeView) -> int:
     return health.devices.unhealthy if health.devices and not health.problem else 0
 
 
-def member_of(pod: Pod, job: Gang) -> IncidentPod:
+def member_of(pod: Pod, gang: Gang) -> IncidentPod:
     return IncidentPod(
         pod.uid,
         pod.name,
         pod.node,
-        job.ranks.get(pod.uid, -1),
+        gang.ranks.get(pod.uid, -1),
         pod.shape.resource,
         pod.chips,
-        shared=bool(pod.template),
+        shared=bool(pod.template or gang.options.soft_share),
         created=pod.created,
     )
 
 
-def judge(pod: Pod, situation: Situation, now: float, rules: Rules) -> IncidentPod:
+def judge(pod: Pod, gang: Gang, view: NodeView, now: float, rules: Rules) -> IncidentPod:
     """The pod as a member of an incident, with the gravest reason that applies to it."""
-    job, view = situation.job, situation.nodes[pod.node]
-    member = _judge_hardware(member_of(pod, job), view, now, rules)
+    healthy = member_of(pod, gang)
+    member = _judge_hardware(healthy, view, now, rules)
     if not view.health.exists or (member.stranded and pod.live and rules.force_on_dead_nodes):
         return member
-    member = replace(member, stranded=False)
-    if pod.terminating:
-        # It was told to go, which is a fault only if its node cannot let it.
-        return member if member.reason == NODE_UNHEALTHY else member_of(pod, job)
+    member = replace(member, stranded=False) if member.stranded else member
+    crashed = gang.options.retry_times and _has_crashed(pod, now)
+    # A pod that was told to go is at fault only if its node cannot let it, or it crashed first.
+    if pod.terminating and member.reason != NODE_UNHEALTHY and not crashed:
+        return healthy
     if member.reason:
         return member
-    if pod.phase == "Failed" and job.options.retry_times and not pod.disrupted:
-        return replace(member, reason=POD_FAILED, detail=pod.reason)
-    if pod.live and member.resource and job.options.sub_healthy != "ignore":
-        return _judge_sub_health(member, view)
-    return member
+    if pod.labels.get("fault-type") == "Separate":
+        return replace(member, reason=RELATION_FAULT, detail="ClusterD has isolated it")
+    if crashed:
+        restarted = f"a container exited with code {pod.exit_code}" if pod.crashed else ""
+        return replace(member, reason=POD_FAILED, detail=pod.reason or restarted)
+    return _judge_sub_health(member, pod, gang.options.sub_healthy, view) if pod.live else member
+
+
+def _has_crashed(pod: Pod, now: float) -> bool:
+    """Under `OnFailure` and `Always` a pod never fails: its container is just restarted."""
+    failed = pod.phase == "Failed" and not pod.terminating
+    restarted = bool(pod.crashed) and now - pod.crashed < CRASH_SECONDS
+    return (failed or restarted) and not pod.disrupted
 
 
 def _judge_hardware(member: IncidentPod, view: NodeView, now: float, rules: Rules) -> IncidentPod:
     found = outages(view, rules, needs_npus=bool(member.resource))
-    outage = next((symptom for symptom, since in found.items() if since <= now), "")
+    outage = next((symptom for symptom, since in found.items() if since <= now), None)
     # A node that has only lost its device plugin can still stop its pods.
-    dead = bool(outage) and "NPUs" not in outage
-    member = replace(member, stranded=dead)
-    if report := reported_down(view):
-        return replace(member, reason=NODE_UNHEALTHY, detail=report)
+    dead = outage not in (None, Outage.NO_NPUS)
+    if report := view.health.reported_down:
+        return replace(member, reason=NODE_UNHEALTHY, detail=report, stranded=dead)
     if not dead and (bad := member.chips & unhealthy_chips(view)):
-        return replace(member, reason=CARD_UNHEALTHY, detail=_describe(view, bad), bad_chips=bad)
-    return replace(member, reason=NODE_UNHEALTHY, detail=outage) if outage else member
+        return replace(
+            member, reason=CARD_UNHEALTHY, detail=describe_chips(view, bad), bad_chips=bad
+        )
+    if outage:
+        return replace(member, reason=NODE_UNHEALTHY, detail=outage.value, stranded=dead)
+    return member
 
 
-def _judge_sub_health(member: IncidentPod, view: NodeView) -> IncidentPod:
+def _judge_sub_health(member: IncidentPod, pod: Pod, strategy: str, view: NodeView) -> IncidentPod:
     health = view.health
+    if strategy == "hotSwitch":
+        # ClusterD starts a backup first, and says when the old pod may go.
+        asked = pod.annotations.get("needVolcanoOpe") == "delete"
+        return replace(member, reason=SUB_HEALTH, detail="hot switch") if asked else member
+    if strategy == "ignore" or not member.resource:
+        return member
+    if pod.labels.get("fault-type") == "SubHealth":
+        return replace(member, reason=SUB_HEALTH, detail="ClusterD reports it sub-healthy")
     if health.problem:
         return member
     if health.switch == "SubHealthy":
         return replace(member, reason=SUB_HEALTH, detail="its switch reports SubHealthy")
     if health.devices and (bad := member.chips & health.devices.sub_healthy):
-        return replace(member, reason=SUB_HEALTH, detail=_describe(view, bad), bad_chips=bad)
+        return replace(member, reason=SUB_HEALTH, detail=describe_chips(view, bad), bad_chips=bad)
     return member
 
 
-def _describe(view: NodeView, chips: int) -> str:
+def describe_chips(view: NodeView, chips: int) -> str:
     devices = view.health.devices
     assert devices
     codes = sorted({f.fault_code for f in devices.faults if chips >> f.chip & 1 and f.fault_code})
@@ -122,17 +148,25 @@ def _describe(view: NodeView, chips: int) -> str:
 
 
 def faulty_members(situation: Situation, now: float, rules: Rules) -> dict[str, IncidentPod]:
-    job, found = situation.job, {}
+    gang, found = situation.gang, {}
     # Without a budget, failed pods are the controller's to replace, and it leaves them lying.
-    ignored = {"Succeeded"}
-    if not job.options.retry_times and is_whole(job):
-        ignored.add("Failed")
-    for pod in job.pods:
-        if pod.node and (pod.phase not in ignored or pod.terminating):
-            member = judge(pod, situation, now, rules)
-            if member.reason and pod.phase != "Succeeded":
+    leftovers = not gang.options.retry_times and is_whole(gang)
+    names = {pod.name for pod in gang.pods}
+    for pod in gang.pods:
+        view = situation.nodes.get(pod.node)
+        over = pod.phase == "Succeeded" or (leftovers and pod.finished and not pod.terminating)
+        # Until a backup has taken over, its troubles are ClusterD's.
+        if view and not over and not (pod.backup and pod.replaces in names):
+            member = judge(pod, gang, view, now, rules)
+            if member.reason:
                 found[pod.uid] = member
     return found
+
+
+def lacks_slice(pod: Pod) -> bool:
+    """Whether the device plugin could not create the pod's vNPU. No controller retries that."""
+    refused = pod.reason == "UnexpectedAdmissionError" and not pod.terminating
+    return refused and ("NoNPUResource" in pod.message or "NPUSegmentFailed" in pod.message)
 
 
 def next_verdict(situation: Situation, now: float, rules: Rules) -> float | None:

@@ -2,8 +2,13 @@
 
 from collections.abc import Sequence
 
+from npu_core.recovery.judging import HARDWARE, POD_STATUS
 from npu_core.recovery.situation import Notice
 from npu_core.recovery.state import (
+    DRAINED,
+    GROWN,
+    INCOMPLETE,
+    MOVED,
     PREEMPTED,
     REBALANCED,
     ROLLED_BACK,
@@ -11,15 +16,26 @@ from npu_core.recovery.state import (
     IncidentPod,
     JobState,
 )
-from npu_core.workloads import Gang
+from npu_core.workloads import Gang, Pod
 
 _EVICTIONS = {
     PREEMPTED: "A job of higher priority needs its NPUs",
+    "Reclaimed": "Another queue takes back the NPUs that it borrowed",
+    "Yielded": "It is preemptible, and another job has its turn",
+    "Overran": "It has outrun its time limit, and delays another job",
     REBALANCED: "It is moving, to free whole rings or nodes",
     ROLLED_BACK: "Only part of the gang could be bound",
+    INCOMPLETE: "It has lost a pod, and the replacement finds no place beside the others",
+    DRAINED: "A node that it runs on is being drained",
+    MOVED: "One of its pods was asked to move",
+    GROWN: "There is room again for pods that it lost when it shrank",
 }
 _SCOPES = {"pods": "the affected pods", "block": "the affected blocks", "job": "the whole job"}
 
+RETIRED = "this replica has spent its fault-retry-times: change its template to start it again"
+LAST_LIFE = Notice(
+    "EvictionRefused", "It is not evicted, because its controller would then fail it for good."
+)
 BRAKED = Notice(
     "RestartPaused", "The restart is paused, because many nodes have just failed at once."
 )
@@ -32,21 +48,37 @@ def describe(faulty: Sequence[IncidentPod]) -> str:
     return text + (f" (and {len(faulty) - 1} more)" if len(faulty) > 1 else "")
 
 
-def opened(job: Gang, state: JobState, incident: Incident) -> Notice:
-    manner = "by force" if incident.force else "gracefully"
-    why = (
-        describe(incident.faulty)
-        if incident.is_fault
-        else _EVICTIONS.get(incident.cause, "Another job needs its NPUs")
-    )
-    text = f"{why}. Stopping {_SCOPES[incident.scope]} {manner}."
+def opened(gang: Gang, state: JobState, incident: Incident) -> Notice:
+    if incident.is_fault:
+        reason, why = "Rescheduling", describe(incident.faulty)
+    else:
+        reason, why = incident.cause, _EVICTIONS.get(incident.cause, "Its NPUs are needed")
+    if any(member.delegated for member in incident.members):
+        return Notice(reason, f"{why}. Setting {POD_STATUS}, so that its own operator restarts it.")
+    what = _SCOPES[incident.scope] if gang.alone or incident.scope != "job" else gang.name
+    text = f"{why}. Stopping {what} {'by force' if incident.force else 'gracefully'}."
     if incident.charged:
-        text += f" Retries left: {state.remaining(job.options.retry_times)}."
+        text += f" Retries left: {state.remaining(gang.options.retry_times)}."
     if incident.not_before:
         text += f" It keeps crashing, so it waits {incident.not_before - incident.detected:.0f} s."
-    if not job.owner:
+    if not gang.owner:
         text += " Nothing re-creates bare pods: create them again, or use a Job."
-    return Notice("Rescheduling" if incident.is_fault else incident.cause, text)
+    return Notice(reason, text)
+
+
+def not_restarting(gang: Gang, faulty: Sequence[IncidentPod]) -> list[Notice]:
+    if gang.options.platform_recovers:
+        why = "its PodGroup's annotation ProcessRecoverStrategy leaves that to a platform"
+    else:
+        why = "it lacks the label fault-scheduling: grace or force"
+        faulty = [member for member in faulty if member.reason in HARDWARE]
+    text = faulty and f"{describe(faulty)}. It is not restarted, because {why}."
+    return [Notice("FaultIgnored", text)] if text else []
+
+
+def slice_failed(pod: Pod) -> Notice:
+    text = f"The vNPU of pod {pod.name} could not be created on {pod.node}, so the pod is deleted."
+    return Notice("SliceFailed", text)
 
 
 def widened(incident: Incident) -> Notice:
@@ -54,8 +86,14 @@ def widened(incident: Incident) -> Notice:
     return Notice("RestartWidened", text)
 
 
-def spent(faulty: Sequence[IncidentPod]) -> Notice:
-    text = "fault-retry-times is spent, so the job is stopped and its chips are released."
+def spent(state: JobState, faulty: Sequence[IncidentPod]) -> Notice:
+    text = "fault-retry-times is spent, so "
+    if state.retired is not None:
+        text += f"{state.name} stays stopped until its template changes. Other replicas run on."
+    elif state.halting:
+        text += "the job is stopped and its chips are released."
+    else:
+        text += "the pod is left as it is. The others run on."
     return Notice("RetriesExhausted", f"{describe(faulty)}. {text}")
 
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, replace
 from npu_core.health import Barred
 from npu_core.masks import ids_of
 from npu_core.recovery.rules import Rules, doubled
+from npu_core.recovery.state import RELATION_FAULT, JobState
+
+LINK_COOL_OFF_SECONDS = 20.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,26 @@ class QuarantineRecord:
     @property
     def barred(self) -> Barred:
         return Barred(self.until, {n: chip.until for n, chip in self.chips.items() if chip.until})
+
+
+@dataclass(frozen=True, slots=True)
+class Quarantine:
+    chip: int | None  # None: the whole node
+    until: float
+    reason: str
+
+    @property
+    def subject(self) -> str:
+        return "the node" if self.chip is None else f"chip {self.chip}"
+
+
+def in_force(record: QuarantineRecord, now: float) -> list[Quarantine]:
+    found = [Quarantine(None, record.until, "different jobs kept crashing on it")]
+    found += (
+        Quarantine(number, chip.until, "it kept failing and recovering")
+        for number, chip in sorted(record.chips.items())
+    )
+    return [each for each in found if each.until > now]
 
 
 def observe(record: QuarantineRecord, unhealthy: int, now: float, rules: Rules) -> QuarantineRecord:
@@ -74,6 +97,15 @@ def blame(
     return replace(record, crashes={}, level=record.level + 1, until=until)
 
 
+def lifted(record: QuarantineRecord, chip: int | None) -> QuarantineRecord:
+    """Pardon one chip or, with None, the node and all its chips. A broken chip stays broken."""
+    chips = {
+        number: Chip(down=each.down) if chip in (None, number) else each
+        for number, each in record.chips.items()
+    }
+    return QuarantineRecord(chips) if chip is None else replace(record, chips=chips)
+
+
 def may_bar_another(
     records: Mapping[str, QuarantineRecord], nodes: int, now: float, rules: Rules
 ) -> bool:
@@ -94,3 +126,15 @@ def forgiven(record: QuarantineRecord, now: float, rules: Rules) -> QuarantineRe
     if record.until > since:
         return QuarantineRecord(chips, crashes, record.level, record.until)
     return QuarantineRecord(chips, crashes)
+
+
+def link_cool_offs(state: JobState, now: float) -> dict[str, float]:
+    """Until when chips with a link down count as network-unhealthy, by node.
+
+    It follows from the incident, which is stored before any pod is deleted. So no replacement
+    can be placed before the cool-off is known.
+    """
+    incident = state.incident
+    if not incident or (until := incident.detected + LINK_COOL_OFF_SECONDS) <= now:
+        return {}
+    return {member.node: until for member in incident.members if member.reason == RELATION_FAULT}

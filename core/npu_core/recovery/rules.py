@@ -14,9 +14,14 @@ class Rules:
     not_ready_seconds: float = 60
     heartbeat_seconds: float = 120
     force_on_dead_nodes: bool = True
+    rack_after: float = 3
     block_after: float = 6
     job_after: float = 12
     shrink_after: float = 10
+    grow_after: float = 300
+    release_after: float = 300
+    rollback_after: float = 120
+    prefer_previous_node: bool = True
     back_off: float = 5
     max_back_off: float = 300
     stable_seconds: float = 600
@@ -24,6 +29,8 @@ class Rules:
     brake_min_nodes: int = 5
     brake_window: float = 60
     brake_seconds: float = 300
+    burst_nodes: int = 3
+    burst_gap: float = 2
     chip_faults: int = 3
     node_crashes: int = 3
     strike_window: float = 3600

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from npu_core.health import Health
+from npu_core.plans import Plan
 from npu_core.recovery.state import JobState
 from npu_core.workloads import Gang
 
@@ -17,7 +18,7 @@ class NodeView:
 
 @dataclass(frozen=True, slots=True)
 class OwnerStatus:
-    """The job's owner, as far as restarting goes."""
+    """The gang's owner, as far as restarting goes."""
 
     suspends: bool = False  # a whole restart is a suspension, then a resumption
     marked: bool = False  # it carries our note that its suspension is ours
@@ -26,18 +27,21 @@ class OwnerStatus:
     halted: bool = True  # it makes no more pods, or there is no way to ask for that
     resizable: bool = False
     full_size: int = 0  # its size before we shrank it
-    lives: int | None = None  # restarts of ours that its own budget survives; None if they are free
 
 
 @dataclass(frozen=True, slots=True)
 class Situation:
-    job: Gang
-    nodes: Mapping[str, NodeView]  # every node that a pod of the job is bound to
-    workload: OwnerStatus = field(default_factory=OwnerStatus)
-    evicted: Mapping[str, str] = field(default_factory=dict)  # pod UID -> cause, from live holds
-    victims_remain: bool = False  # of the job's own hold
+    gang: Gang
+    nodes: Mapping[str, NodeView]  # those of its pods; for a gang without fault labels, the failing
+    owner: OwnerStatus = field(default_factory=OwnerStatus)
+    evicted: Mapping[str, str] = field(default_factory=dict)  # pod UID -> cause, from live orders
+    victims_remain: bool = False  # of the orders in the gang's own state
     braked: bool = False
-    largest_fit: Callable[[], int] = lambda: 0  # costly, so asked only of a waiting elastic job
+    burst_until: float = 0.0  # nodes are failing in quick succession, so the brake may yet engage
+    before: Gang | None = None  # the gang at the last decision, if this operator made it
+    is_cordoned: Callable[[str], bool] = lambda _: False
+    # Costly, so it is asked only about an elastic gang. It plans the largest of the given sizes.
+    largest_fit: Callable[[range], Plan | None] = lambda _: None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,7 @@ class Halt:
 @dataclass(frozen=True, slots=True)
 class Resize:
     size: int
+    full: int  # the size that its user gave it
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +70,15 @@ class Delete:
     uid: str
     name: str
     force: bool
+
+
+@dataclass(frozen=True, slots=True)
+class MarkFaulty:
+    """Ask the workload's own operator to replace this pod."""
+
+    uid: str
+    name: str
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +104,9 @@ class NameRanks:
 
 
 # Every action can be repeated without harm.
-Action = Suspend | Resume | Halt | Resize | Delete | GracefulExit | Announce | NameRanks
+Action = (
+    Suspend | Resume | Halt | Resize | Delete | MarkFaulty | GracefulExit | Announce | NameRanks
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""What is remembered about one job. A time of 0 means "not yet"."""
+"""What is remembered about one gang. A time of 0 means "not yet"."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,13 +10,20 @@ from npu_core.workloads import Gang, Ref
 
 NODE_UNHEALTHY = "NodeUnhealthy"
 CARD_UNHEALTHY = "CardUnhealthy"
+RELATION_FAULT = "RelationFaultSeparate"
 POD_FAILED = "pod-failed"
 SUB_HEALTH = "SubHealthFault"
 PREEMPTED = "Preempted"
 REBALANCED = "Rebalanced"
 ROLLED_BACK = "RolledBack"
+INCOMPLETE = "Incomplete"
+DRAINED = "Drained"
+MOVED = "Moved"
+GROWN = "Grown"
 
-FAULTS = (NODE_UNHEALTHY, CARD_UNHEALTHY, POD_FAILED, SUB_HEALTH)  # gravest first
+FAULTS = (NODE_UNHEALTHY, CARD_UNHEALTHY, RELATION_FAULT, POD_FAILED, SUB_HEALTH)  # gravest first
+# The operator orders these itself. The scheduling cycle's causes need no list.
+OWN_EVICTIONS = (REBALANCED, ROLLED_BACK, INCOMPLETE, DRAINED, MOVED, GROWN)
 MAX_RECORDS = 10
 MAX_CULPRITS = 10
 
@@ -56,7 +63,6 @@ class Incident:
     not_before: float = 0.0  # crash-loop back-off: no new pods until then
     deadline: float = 0.0  # targets still there by then are deleted by force
     gone: float = 0.0  # when the last target went
-    expected: int = 0  # pods that were bound
     resized: int = 0  # the size that an elastic job was cut or grown to
     run: int = 0  # with scope `block`: how many consecutive ranks restart together
     unpaused: float = 0.0  # when ClusterD handed a process-level recovery back to us
@@ -121,19 +127,31 @@ class JobState:
     handled: tuple[str, ...] = ()  # UIDs of faulty pods that we leave in place
     exit_signalled: bool = False  # reset.json says GracefulExit=1
     hold: Hold | None = None
-    victims_gone: bool = False  # the hold's own clock has started
     incident: Incident | None = None
     records: tuple[Record, ...] = ()  # newest first
     last_move: float = 0.0
     workload: str = ""  # its workload's id; empty in state that was kept for a whole workload
-    orders: tuple[EvictionOrder, ...] = ()  # that make way for the hold
+    orders: tuple[EvictionOrder, ...] = ()  # the operator's own, until they are carried out
     previous: Mapping[int, str] = field(default_factory=dict)  # absent rank -> its last node
-    crash_nodes: tuple[str, ...] = ()  # where it has crashed since it last ran stably
+    crash_nodes: tuple[str, ...] = ()  # where it has crashed, latest last
     short_since: float = 0.0  # when a replacement began to wait beside the surviving pods
+    # A replica whose budget is spent stays stopped while its pods are of this revision.
+    retired: str | None = None
 
     @classmethod
-    def of(cls, job: Gang) -> "JobState":
-        return cls(job.id, job.name, job.uid, job.owner)
+    def of(cls, gang: Gang) -> "JobState":
+        return cls(gang.id, gang.name, gang.uid, gang.owner, workload=gang.workload.id)
+
+    @property
+    def is_blank(self) -> bool:
+        return self == JobState(
+            self.job_id, self.name, self.uid, self.owner, workload=self.workload
+        )
+
+    @property
+    def is_recovering(self) -> bool:
+        """Whether it holds chips that it had before, rather than new ones."""
+        return self.hold is not None and self.hold.reason == "recovery"
 
     @property
     def avoid(self) -> frozenset[str]:

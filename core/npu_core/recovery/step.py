@@ -1,13 +1,22 @@
-"""One level-triggered decision about one job.
+"""One level-triggered decision about one gang.
 
 Everything follows from the stored state and the cluster as it is now, so a decision that was
 lost in a crash is simply made again.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from npu_core.recovery import holds, incidents, notices
-from npu_core.recovery.judging import HARDWARE, faulty_members, is_whole, next_verdict
+from npu_core.recovery import holds, incidents, incomplete, notices
+from npu_core.recovery.elastic import is_elastic
+from npu_core.recovery.judging import (
+    HARDWARE,
+    POD_STATUS,
+    faulty_members,
+    is_whole,
+    lacks_slice,
+    next_verdict,
+)
 from npu_core.recovery.rules import GIVE_UP_SECONDS, Rules
 from npu_core.recovery.scope import fall_backs
 from npu_core.recovery.situation import (
@@ -22,21 +31,24 @@ from npu_core.recovery.situation import (
     Resume,
     Situation,
 )
-from npu_core.recovery.state import Incident, IncidentPod, JobState
+from npu_core.recovery.state import GROWN, POD_FAILED, Incident, IncidentPod, JobState
 from npu_core.recovery.stopping import name_ranks, stop_actions
 
 BRAKE_POLL_SECONDS = 2.0
+GROWTH_POLL_SECONDS = 30.0
 
 
 def step(state: JobState | None, situation: Situation, now: float, rules: Rules) -> Decision:
-    job = situation.job
-    if state is None or state.uid != job.uid:
-        state = JobState.of(job)
+    gang = situation.gang
+    if state is None or state.uid != gang.uid:
+        state = JobState.of(gang)
+    elif not state.workload:
+        state = replace(state, workload=gang.workload.id)
     return _Step(state, situation, now, rules).decide()
 
 
-def after_job(state: JobState, now: float, rules: Rules) -> tuple[JobState | None, float | None]:
-    """What to keep of a job that is gone, and until when.
+def after_gang(state: JobState, now: float, rules: Rules) -> tuple[JobState | None, float | None]:
+    """What to keep of a gang that is gone, and until when.
 
     Bare pods vanish with their own restart, and would take its record with them.
     """
@@ -51,24 +63,27 @@ def after_job(state: JobState, now: float, rules: Rules) -> tuple[JobState | Non
 class _Step:
     def __init__(self, state: JobState, situation: Situation, now: float, rules: Rules) -> None:
         self.state, self.situation, self.now, self.rules = state, situation, now, rules
-        self.job, self.workload = situation.job, situation.workload
-        self.pods = {pod.uid: pod for pod in self.job.pods}
-        self.dormant = self.job.finished or (self.job.suspended and not self.workload.paused)
+        self.gang, self.owner = situation.gang, situation.owner
+        self.pods = {pod.uid: pod for pod in self.gang.pods}
+        self.dormant = self.gang.finished or (self.gang.suspended and not self.owner.paused)
+        self.watched = self.gang.options.fault_scheduling != "off"
         self.actions: list[Action] = []
         self.first: list[Action] = []
         self.notices: list[Notice] = []
         self.times: list[float | None] = []
 
     def decide(self) -> Decision:
-        if handled := self.state.handled:
-            self.state = replace(self.state, handled=tuple(u for u in handled if u in self.pods))
+        self._forget()
         self._abandon()
         self._see_targets_go()
         if not self.dormant and not self.state.halting:
-            self._evict()
+            self._evict(self.situation.evicted)
             self._judge()
             self._fall_back()
+            self._release_if_short()
+            self._grow()
         self._stop()
+        self._clear_failed_slices()
         self._halt()
         self._resume()
         self._come_back()
@@ -84,23 +99,43 @@ class _Step:
         incident = self.state.incident
         return incident if incident and not incident.gone else None
 
+    def _forget(self) -> None:
+        state = self.state
+        if state.handled:
+            state = replace(state, handled=tuple(uid for uid in state.handled if uid in self.pods))
+        if state.retired is not None and self.pods:
+            newest = max(self.gang.pods, key=lambda pod: pod.created)
+            if newest.revision != state.retired:  # a new version may well have cured the crash
+                state = incidents.reinstated(state)
+        if not self.gang.finished:
+            state = incomplete.after_loss(state, self.situation, self.now, self.rules)
+        self.state = state
+
     def _abandon(self) -> None:
-        incident = self.state.incident
-        if self.job.finished:
+        incident, options = self.state.incident, self.gang.options
+        if self.gang.finished:
             self._close("the job ended")
         elif self.dormant and not self.stopping:
             self._close("suspended by its owner")
-        elif incident and incident.is_fault and self.pods and not self._watched():
+        elif not incident or not self.pods:
+            return
+        elif incident.is_fault and not self.watched:
             self._close("fault-scheduling was turned off")
+        elif incident.is_fault and options.platform_recovers:
+            self._close("left to the platform")
+        elif self.now >= incident.deadline and self._awaits_others(incident):
+            self._close("its controller did not restart it")
 
-    def _watched(self) -> bool:
-        return self.job.options.fault_scheduling != "off"
+    def _awaits_others(self, incident: Incident) -> bool:
+        if incident.cause == GROWN:
+            return self.gang.replicas != incident.resized
+        return any(m.delegated and m.uid in self.pods for m in incident.members)
 
     def _close(self, outcome: str) -> None:
         if self.state.unfolding or self.state.incident:
             state = replace(self.state.amended(outcome=outcome), incident=None)
-            recovering = state.hold and state.hold.reason == "recovery"
-            self.state = holds.released(state) if recovering else state
+            theirs = state.hold and state.hold.reason in ("waiting", "preemption")
+            self.state = state if theirs else holds.released(state)
 
     def _see_targets_go(self) -> None:
         if not (incident := self.stopping):
@@ -114,176 +149,237 @@ class _Step:
             self.notices.append(notices.stuck([member.name for member in remaining]))
         incident = replace(incident, gone=self.now)
         hold = self.state.hold
-        if hold and hold.reason == "recovery":
+        if hold and self.state.is_recovering and incident.is_fault:
             hold = replace(hold, until=holds.hold_end(incident, self.rules))
         self.state = replace(
-            self.state.amended(deleted=self.now),
-            # An evicted job may wait for days, and that is no longer an incident.
+            holds.remembering(self.state, self.gang, incident.members, self.rules),
+            # An evicted gang may wait for days, and that is no longer an incident.
             incident=incident if incident.is_fault else None,
             hold=hold,
             handled=(*self.state.handled, *(member.uid for member in remaining)),
-        )
+        ).amended(deleted=self.now)
 
-    def _evict(self) -> None:
-        targets = self.stopping.targets if self.stopping else {}
+    def _evict(self, ordered: Mapping[str, str]) -> None:
+        targets = self.stopping.targets if self.stopping and ordered else {}
         evicted = {
             uid: cause
-            for uid, cause in self.situation.evicted.items()
-            if (pod := self.pods.get(uid)) and pod.node and pod.live and uid not in targets
+            for uid, cause in ordered.items()
+            if (pod := self.pods.get(uid)) and pod.node and pod.live
+            if uid not in targets or targets[uid].delegated
         }
-        if evicted and self.stopping:
-            self.state = incidents.widen(
-                self.state,
-                self.job,
-                self.now,
-                self.rules,
-                evicted=evicted,
-                scope="job" if self.job.gang else "pods",
-            )
-        elif evicted:
-            self._open(incidents.open_eviction(self.state, self.job, evicted, self.now, self.rules))
+        if not evicted:
+            return
+        state, gang, now, rules = self.state, self.gang, self.now, self.rules
+        if self.stopping:
+            scope = incidents.eviction_scope(gang, evicted)
+            self.state = incidents.widen(state, gang, now, rules, evicted=evicted, scope=scope)
+        elif gang.last_life:
+            self.notices.append(notices.LAST_LIFE)
+        else:
+            self._open(incidents.open_eviction(state, gang, evicted, now, rules))
 
     def _open(self, state: JobState) -> None:
         assert state.incident
         self.state = state
-        self.notices.append(notices.opened(self.job, state, state.incident))
+        self.notices.append(notices.opened(self.gang, state, state.incident))
 
     def _judge(self) -> None:
-        if not self._watched():
-            return
         self.times.append(next_verdict(self.situation, self.now, self.rules))
-        incident, faulty = self.state.incident, self._new_faults()
+        state, gang, faulty = self.state, self.gang, self._new_faults()
         if not faulty:
             return
+        if not self.watched or gang.options.platform_recovers:
+            self.notices += notices.not_restarting(gang, list(faulty.values()))
+        elif self._is_braked():
+            return
+        elif state.incident and (
+            self.stopping or faulty.keys() <= {member.uid for member in state.incident.members}
+        ):
+            self.state = incidents.widen(state, gang, self.now, self.rules, faulty=faulty)
+        elif self.owner.paused:
+            return
+        elif incidents.is_chargeable(state, gang, faulty.values()) and not self._retries_left():
+            self.state = incidents.refuse(state, gang, faulty, self.now)
+            self.notices.append(notices.spent(self.state, list(faulty.values())))
+        else:
+            self._open(incidents.open_fault(state, gang, faulty, self.now, self.rules))
+
+    def _is_braked(self) -> bool:
         if self.situation.braked:
             self.notices.append(notices.BRAKED)
             self.times.append(self.now + BRAKE_POLL_SECONDS)
-        elif incident and (self.stopping or faulty.keys() <= {m.uid for m in incident.members}):
-            self.state = incidents.widen(self.state, self.job, self.now, self.rules, faulty=faulty)
-        elif self.workload.paused:
-            return
-        elif incidents.is_chargeable(faulty.values()) and not self._retries_left():
-            self.state = incidents.refuse(self.state, faulty, self.now)
-            self.notices.append(notices.spent(list(faulty.values())))
-        else:
-            self._open(incidents.open_fault(self.state, self.job, faulty, self.now, self.rules))
+        self.times.append(self.situation.burst_until)
+        return self.situation.braked or self.now < self.situation.burst_until
 
     def _retries_left(self) -> int:
-        return self.state.remaining(self.job.options.retry_times)
+        return self.state.remaining(self.gang.options.retry_times)
 
     def _new_faults(self) -> dict[str, IncidentPod]:
         """A target that dies while we stop it is no news, unless its hardware is to blame."""
+        if not self.situation.nodes:
+            return {}
         targets = self.state.incident.targets if self.state.incident else {}
-        handled = set(self.state.handled)
+        handled, external = set(self.state.handled), self.gang.options.external
 
         def is_news(member: IncidentPod) -> bool:
-            known = targets.get(member.uid)
-            return not known or (member.reason in HARDWARE and known.reason not in HARDWARE)
+            pod = self.pods[member.uid]
+            if known := targets.get(member.uid):
+                return member.reason in HARDWARE and known.reason not in HARDWARE
+            if external:
+                return POD_STATUS not in pod.annotations and not pod.terminating
+            return member.uid not in handled or (pod.live and member.reason != POD_FAILED)
 
         faulty = faulty_members(self.situation, self.now, self.rules)
-        return {uid: m for uid, m in faulty.items() if uid not in handled and is_news(m)}
+        return {uid: member for uid, member in faulty.items() if is_news(member)}
 
     def _fall_back(self) -> None:
         incident = self.state.incident
-        if not incident or incidents.is_replaced(self.job, incident):
+        if not incident or not incident.gone or incidents.is_replaced(self.gang, incident):
             return
-        steps = fall_backs(self.job, incident, self.rules)
+        options = self.gang.options
+        if options.ra_block and options.process_recover == "pause" and not incident.unpaused:
+            incident = replace(incident, unpaused=self.now)
+            self.state = replace(self.state, incident=incident)
+        steps = fall_backs(self.gang, incident, self.rules)
         self.times += [time for time, _ in steps]
-        if not (reached := [scope for time, scope in steps if time <= self.now]):
+        reached = [widening for time, widening in steps if time <= self.now]
+        if reached and not self._is_braked():
+            self.state = incidents.fall_back(
+                self.state, self.gang, reached[-1], self.now, self.rules
+            )
+            assert self.state.incident
+            self.notices.append(notices.widened(self.state.incident))
+            self._see_targets_go()  # if the whole run had failed, there is no new target
+            self._fall_back()
+
+    def _release_if_short(self) -> None:
+        state, gang = self.state, self.gang
+        if state.incident or state.orders or not incomplete.is_short(state, gang):
+            self.state = replace(state, short_since=0.0) if state.short_since else state
             return
-        if self.situation.braked:
-            self.times.append(self.now + BRAKE_POLL_SECONDS)
+        waited = replace(state, short_since=state.short_since or self.now)
+        if releases := incomplete.releases(waited, gang, self.rules):
+            self.state = waited
+            self.times += [time for time, _ in releases]
+            reached = [pods for time, pods in releases if time <= self.now]
+            if reached and not self._is_braked():
+                self._evict(reached[-1])
+                self.state = replace(self.state, short_since=0.0)
+
+    def _grow(self) -> None:
+        state, gang, full = self.state, self.gang, self.owner.full_size
+        if full <= gang.replicas or not is_elastic(gang, self.owner) or gang.last_life:
             return
-        self.state = incidents.widen(self.state, self.job, self.now, self.rules, scope=reached[-1])
-        assert self.state.incident
-        self.notices.append(notices.widened(self.state.incident))
-        self._see_targets_go()  # a block of one pod adds no target
-        self._fall_back()
+        if holds.is_busy(state) or state.unfolding or not is_whole(gang):
+            return
+        last = max((max(r.detected, r.running) for r in state.records), default=0.0)
+        start = last + self.rules.grow_after
+        poll = self.now + min(self.rules.grow_after, GROWTH_POLL_SECONDS)
+        self.times.append(start if self.now < start else poll)
+        if self.now < start or not (
+            plan := self.situation.largest_fit(range(gang.replicas + 1, full + 1))
+        ):
+            return
+        order = holds.order_for(gang, (pod.uid for pod in gang.bound), GROWN, self.now, self.rules)
+        state = holds.with_order(state, order, holds.destination_hold(gang, plan))
+        state = incidents.open_eviction(
+            state, gang, dict.fromkeys(order.pods, GROWN), self.now, self.rules
+        )
+        assert state.incident
+        self._open(replace(state, incident=replace(state.incident, resized=len(plan.placements))))
 
     def _stop(self) -> None:
         if incident := self.stopping:
             actions = stop_actions(incident, self.situation, self.now)
             self.actions += actions
-            self.times += [incident.not_before, incident.deadline]
-            self.times.append(incident.deadline + GIVE_UP_SECONDS)
+            self.times += [incident.deadline, incident.deadline + GIVE_UP_SECONDS]
             if self.now >= incident.deadline and not incident.force:
                 self.notices.append(notices.escalated(incident))
-        if self.state.incident:
+        if self.state.incident and self.gang.alone:
             self.actions += name_ranks(self.state.incident)
+
+    def _clear_failed_slices(self) -> None:
+        for pod in filter(lacks_slice, self.gang.pods):
+            if not (self.stopping and pod.uid in self.stopping.targets):
+                self.actions.append(Delete(pod.uid, pod.name, True))
+                self.notices.append(notices.slice_failed(pod))
 
     def _halt(self) -> None:
         if not self.state.halting:
             return
-        if self.job.owner:
-            owed: list[Action] = [] if self.workload.halted or self.job.finished else [Halt()]
+        if self.gang.owner and self.gang.alone:
+            owed: list[Action] = [] if self.owner.halted or self.gang.finished else [Halt()]
         else:
-            owed = [Delete(pod.uid, pod.name, False) for pod in self.job.pods if pod.live]
+            # A retired replica's new pods stay, and wait: deleting them would only make more.
+            retired = [pod for pod in self.gang.bound if pod.revision == self.state.retired]
+            pods = retired if self.gang.owner else self.gang.pods
+            owed = [Delete(pod.uid, pod.name, False) for pod in pods if pod.live]
         self.actions += owed
         self.state = replace(self.state, halting=bool(owed))
 
     def _resume(self) -> None:
         """Follows the mark on the owner rather than the incident, so nothing is left suspended."""
-        if not self.workload.marked or self.stopping or self.state.halting:
+        if not self.owner.marked or self.stopping or self.state.halting:
             return
-        not_before = self.state.incident.not_before if self.state.incident else 0.0
-        self.times.append(not_before)
-        ready = self.workload.stopped and self.now >= not_before
-        if ready or self.job.finished or not self.workload.paused:
+        self.times.append(self.state.not_before)
+        ready = self.owner.stopped and self.now >= self.state.not_before
+        if ready or self.gang.finished or not self.owner.paused:
             self.actions.append(Resume())
 
-    def _is_back(self) -> bool:
-        incident = self.state.incident
-        if self.stopping or self.job.suspended or self.job.finished:
-            return False
-        if incident:
-            return incidents.is_replaced(self.job, incident)
-        surging = not self.job.gang and any(pod.waiting for pod in self.job.pods)
-        return is_whole(self.job) and not surging
-
     def _come_back(self) -> None:
-        if not self._is_back():
+        gang, options, state = self.gang, self.gang.options, self.state
+        targets = state.incident.targets if state.incident else ()
+        if self.stopping or gang.suspended or gang.finished or not is_whole(gang, targets):
             return
-        job, options = self.job, self.job.options
-        if self.state.exit_signalled:
+        if state.exit_signalled:
             self.first.append(GracefulExit(False))
-        if self.state.incident or self.state.exit_signalled or self.state.hold:
-            self.state = replace(holds.released(self.state), incident=None, exit_signalled=False)
-        placed = [p for p in job.pods if p.node and (p.live or p.phase == "Succeeded")]
-        if record := self.state.unfolding:
-            self.state = self.state.amended(placed=record.placed or self.now)
+        if state.incident or state.exit_signalled or state.hold or state.orders:
+            state = replace(holds.released(state), incident=None, exit_signalled=False)
+        placed = [p for p in gang.pods if p.node and (p.live or p.phase == "Succeeded")]
+        if state.previous:
+            back = {gang.ranks.get(pod.uid) for pod in placed}
+            state = replace(
+                state, previous={r: n for r, n in state.previous.items() if r not in back}
+            )
+        if record := state.unfolding:
+            state = state.amended(placed=record.placed or self.now)
             if all(pod.phase != "Pending" for pod in placed):
-                self.state = self.state.amended(running=self.now, outcome="running again")
+                state = state.amended(running=self.now, outcome="running again")
                 self.notices.append(notices.running(self.now - record.detected))
-        partial = job.gang and options.pod_rescheduling and options.process_recover != "on"
-        if partial and self._watched():
-            placed.sort(key=lambda pod: (job.ranks.get(pod.uid, -1), pod.uid))
+        self.state = state
+        partial = options.pod_rescheduling and options.process_recover != "on"
+        if partial and self.watched and gang.alone:
+            placed.sort(key=lambda pod: (gang.ranks.get(pod.uid, -1), pod.uid))
             self.actions.append(Announce(tuple(pod.uid for pod in placed)))
 
     def _shrink(self) -> None:
-        incident, job = self.state.incident, self.job
-        elastic = job.gang and job.options.elastic and self.workload.resizable
-        if not (elastic and incident and incident.gone and incident.scope == "job"):
+        incident, gang = self.state.incident, self.gang
+        if not (incident and incident.gone and incident.scope == "job"):
+            return
+        if not is_elastic(gang, self.owner):
             return
         start = max(incident.gone, incident.not_before) + self.rules.shrink_after
         self.times.append(start if self.now < start else self.now + self.rules.shrink_after)
-        if self.now < start or job.suspended:
+        if self.now < start or gang.suspended or gang.bound:
             return
-        if not incident.resized or incident.resized >= job.size:
-            size = self.situation.largest_fit()
-            if not job.options.min_replicas <= size < job.size:
+        if not incident.resized or incident.resized >= gang.size:
+            plan = self.situation.largest_fit(range(gang.options.min_replicas, gang.size + 1))
+            if not plan or len(plan.placements) == gang.size:
                 return
-            incident = replace(incident, resized=size)
+            incident = replace(incident, resized=len(plan.placements))
             self.state = replace(self.state, incident=incident)
-            self.notices.append(notices.shrunk(job.size, size))
-        self.actions.append(Resize(incident.resized))
+            self.notices.append(notices.shrunk(gang.size, incident.resized))
+        self.actions.append(Resize(incident.resized, self.owner.full_size or gang.replicas))
 
     def _end_hold(self) -> None:
-        if not self.situation.victims_remain:
-            self.state = holds.start_clock(self.state, self.now, self.rules)
+        if orders := self.state.orders:
+            self.times.append(until := max(order.until for order in orders))
+            if self.now >= until or not (self.situation.victims_remain or self.stopping):
+                self.state = holds.start_clock(self.state, self.now, self.rules)
         hold, incident = self.state.hold, self.state.incident
         if hold and (self.dormant or self.now >= hold.until):
             self.state = holds.released(self.state)
-            if not self.dormant:
+            if not self.dormant and hold.chips:
                 self.notices.append(notices.hold_expired(hold.reason))
         elif hold:
             self.times.append(hold.until)

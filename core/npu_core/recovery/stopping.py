@@ -1,28 +1,39 @@
 """The actions that remove an incident's targets."""
 
 from npu_core.masks import ids_of
-from npu_core.recovery.incidents import is_replaced
-from npu_core.recovery.judging import HARDWARE
-from npu_core.recovery.situation import Action, Delete, GracefulExit, NameRanks, Situation, Suspend
-from npu_core.recovery.state import Incident
+from npu_core.recovery.judging import HARDWARE, POD_STATUS
+from npu_core.recovery.situation import (
+    Action,
+    Delete,
+    GracefulExit,
+    MarkFaulty,
+    NameRanks,
+    Resize,
+    Situation,
+    Suspend,
+)
+from npu_core.recovery.state import GROWN, Incident
 
 
 def stop_actions(incident: Incident, situation: Situation, now: float) -> list[Action]:
-    job, workload = situation.job, situation.workload
-    by_suspension = workload.suspends and incident.scope == "job"
-    # Most controllers replace a pod once it is deleted, so their back-off delays the deletion.
-    if not by_suspension and now < incident.not_before and not is_replaced(job, incident):
-        return []
+    gang, owner = situation.gang, situation.owner
+    if incident.cause == GROWN and gang.replicas != incident.resized and owner.full_size:
+        return [Resize(incident.resized, owner.full_size)]
+    by_suspension = owner.suspends and incident.scope == "job"
     actions: list[Action] = [GracefulExit(True)] if incident.graceful_exit else []
-    if by_suspension and not job.suspended:
+    if by_suspension and not gang.suspended:
         actions.append(Suspend())
     targets, overdue = incident.targets, now >= incident.deadline
-    for pod in job.pods:
-        if pod.uid not in targets:
+    for pod in gang.pods:
+        if not (target := targets.get(pod.uid)):
             continue
-        force = incident.force or overdue or targets[pod.uid].stranded
+        if target.delegated:
+            if POD_STATUS not in pod.annotations and not pod.terminating:
+                actions.append(MarkFaulty(pod.uid, pod.name, target.reason))
+            continue
+        force = incident.force or overdue or target.stranded
         # Deleted before the controller knows of the suspension, a pod would be replaced at once.
-        early = by_suspension and not (workload.stopped or pod.terminating or overdue)
+        early = by_suspension and not (owner.stopped or pod.terminating or overdue)
         leaving = pod.terminating or (by_suspension and pod.live)
         if not early and (force or not leaving):
             actions.append(Delete(pod.uid, pod.name, force))
@@ -34,7 +45,7 @@ def name_ranks(incident: Incident) -> list[Action]:
     ranks = tuple(
         member.rank * member.chips.bit_count() + position
         for member in incident.faulty
-        if member.reason in HARDWARE and member.rank >= 0
+        if member.reason in HARDWARE and member.rank >= 0 and not member.delegated
         for position, chip in enumerate(ids_of(member.chips))
         if not member.bad_chips or member.bad_chips >> chip & 1
     )

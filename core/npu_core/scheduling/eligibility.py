@@ -6,6 +6,7 @@ from dataclasses import replace
 from npu_core.nodes import Hold, Node
 from npu_core.placement.planner import depends_on_neighbours
 from npu_core.plans import Placement, Request
+from npu_core.recovery.notices import RETIRED
 from npu_core.recovery.state import JobState
 from npu_core.scheduling import reasons
 from npu_core.scheduling.requests import being_stopped, due, obstacle, releasing, request_for
@@ -60,6 +61,8 @@ def obstacle_to(gang: Gang, pods: Sequence[Pod], state: JobState | None) -> reas
         return reasons.Invalid(problem)
     if gang.suspended or gang.finished:
         return reasons.Stopped(gang.suspended)
+    if state and state.retired is not None:
+        return reasons.Invalid(RETIRED)
     if being_stopped(gang, state):
         return reasons.Restarting()
     return None

@@ -2,16 +2,18 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from npu_cluster.kube.api import Json
 from npu_cluster.kube.config_maps import SharedMap
-from npu_cluster.store.quarantine import NAME, quarantine_data, read_records
+from npu_cluster.store.quarantine import LIFT, NAME, quarantine_data, read_records
 from npu_core.recovery import quarantine
 from npu_core.recovery.quarantine import QuarantineRecord
-from npu_core.recovery.rules import Rules
+from npu_core.text import utc
 from npu_operator.context import Context
 from npu_operator.nodes.fleet import Fleet
+from npu_operator.publishing.publisher import watch_over
 
 MAX_PENDING = 50_000
 
@@ -25,8 +27,10 @@ class _Sighting:
 
 
 class Quarantines:
-    def __init__(self, context: Context, fleet: Fleet, rules: Rules) -> None:
-        self._mirror, self._fleet, self._rules = context.mirror, fleet, rules
+    def __init__(self, context: Context, fleet: Fleet) -> None:
+        self._mirror, self._fleet, self._rules = context.mirror, fleet, context.rules
+        self._recorder = context.recorder
+        self._news: list[tuple[str, str, str]] = []  # Events to emit once the edit is stored
         self._unhealthy: dict[str, int] = {}
         self._pending: deque[_Sighting] = deque()
         self._applied = 0
@@ -36,6 +40,7 @@ class Quarantines:
         for node in self._mirror.inventory.machines:
             self._node_changed(node)
         fleet.listeners.append(self._node_changed)
+        self.config_map.touch()  # someone may have asked for a pardon while nobody led
 
     def blame(self, node: str, job_id: str) -> None:
         self._note(_Sighting(node, time.time(), crashed_job=job_id))
@@ -67,6 +72,12 @@ class Quarantines:
             else:
                 record = quarantine.observe(record, seen.unhealthy, seen.at, rules)
             records[seen.node] = record
+        notes = config_map["metadata"].get("annotations") or {}
+        for key in [key for key in notes if key.startswith(LIFT)]:
+            node, _, chip = notes.pop(key).partition("/")
+            if node in records:
+                number = int(chip) if chip.isdecimal() and len(chip) < 5 else None
+                records[node] = quarantine.lifted(records[node], number)
         self._applied, now = len(self._pending), time.time()
         kept = {
             node: rest
@@ -76,8 +87,25 @@ class Quarantines:
         }
         if kept != stored:
             config_map["data"] |= quarantine_data(kept)
+        self._news = list(_news(stored, kept, now))
+        watch_over(config_map)
 
     def _saved(self) -> None:
         for _ in range(self._applied):
             self._pending.popleft()
         self._applied = 0
+        for node, reason, message in self._news:
+            self._recorder.emit_on_node(node, reason, message, warning=reason == "Quarantined")
+
+
+def _news(
+    before: Mapping[str, QuarantineRecord], after: Mapping[str, QuarantineRecord], now: float
+) -> Iterator[tuple[str, str, str]]:
+    nothing = QuarantineRecord()
+    for node in before.keys() | after.keys():
+        was, bars = (quarantine.in_force(each.get(node, nothing), now) for each in (before, after))
+        if set(bars) - set(was):
+            parts = (f"{bar.subject} until {utc(bar.until)}, as {bar.reason}" for bar in bars)
+            yield node, "Quarantined", f"No new NPU pods on {'; '.join(parts)}."
+        elif lifted := [bar.subject for bar in was if bar not in bars]:
+            yield node, "QuarantineLifted", f"New pods may use {', '.join(lifted)} again."

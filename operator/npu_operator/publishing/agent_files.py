@@ -11,7 +11,7 @@ from npu_core.workloads import Gang
 GENERATION = "npusched.io/announced-pods"
 
 
-async def write_reset(api: Api, job: Gang, action: GracefulExit | Announce) -> None:
+async def write_reset(api: Api, gang: Gang, action: GracefulExit | Announce) -> None:
     """The user creates this ConfigMap, if the job has an agent to read it."""
 
     def edit(config_map: Json) -> None:
@@ -25,19 +25,21 @@ async def write_reset(api: Api, job: Gang, action: GracefulExit | Announce) -> N
         if config_map["data"] != before:
             meta.setdefault("labels", {})["reset"] = "true"
 
-    await edit_config_map(api, job.namespace, f"reset-config-{job.name}", edit, create=False)
+    await edit_config_map(
+        api, gang.namespace, f"reset-config-{gang.workload.name}", edit, create=False
+    )
 
 
-async def write_fault_ranks(api: Api, job: Gang, action: NameRanks) -> None:
+async def write_fault_ranks(api: Api, gang: Gang, action: NameRanks) -> None:
     """Created only where an owner can take it along when the job is deleted."""
 
     def edit(config_map: Json) -> None:
         meta, data = config_map["metadata"], config_map["data"]
         config_map["data"] = agent.with_fault_ranks(data, action.ranks, action.detected)
-        if "uid" not in meta and (ref := job.owner):
+        if "uid" not in meta and (ref := gang.owner):
             meta["ownerReferences"] = [
                 {"apiVersion": ref.api_version, "kind": ref.kind, "name": ref.name, "uid": ref.uid}
             ]
 
-    name = f"fault-config-{job.name}"
-    await edit_config_map(api, job.namespace, name, edit, create=job.owner is not None)
+    name = f"fault-config-{gang.workload.name}"
+    await edit_config_map(api, gang.namespace, name, edit, create=gang.owner is not None)

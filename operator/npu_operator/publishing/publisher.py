@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 from npu_cluster.decode.objects import strings
@@ -24,6 +25,12 @@ FAULTS_NAMESPACE = "volcano-system"
 RECORDS_NAMESPACE = "mindx-dl"
 PUBLISHED_LABEL = "npusched.io/published"
 
+MOST_WARNINGS = 100
+NOT_PUBLISHED = (
+    f"ConfigMap {faults.NAME} is full, and this namespace has had its share. Ascend Operator "
+    "will take this job to have no retries left. Delete jobs that are no longer needed."
+)
+
 T = TypeVar("T")
 
 
@@ -39,11 +46,11 @@ class Publisher:
     """It starts from what was already published, so no entry is missing until its job is judged."""
 
     def __init__(self, context: Context, fleet: Fleet, legacy: Legacy) -> None:
-        self._mirror, self._fleet = context.mirror, fleet
+        self._mirror, self._fleet, self._recorder = context.mirror, fleet, context.recorder
         self._budgets, self._histories = dict(legacy.budgets), dict(legacy.histories)
         self._incidents: dict[str, tuple[Gang, Incident]] = {}
         self._nodes: set[str] = set()
-        self._cut: list[str] = []
+        self._cut: dict[str, list[str]] = {}
         self._faults = SharedMap(context.api, FAULTS_NAMESPACE, faults.NAME, self._edit_faults)
         self._records = SharedMap(context.api, RECORDS_NAMESPACE, records.NAME, self._edit_records)
         self.config_maps = (self._faults, self._records)
@@ -53,30 +60,29 @@ class Publisher:
             self._node_changed(node)
         fleet.listeners.append(self._node_changed)
 
-    def note(self, job_id: str, job: Gang | None, state: JobState | None) -> None:
-        """Call with the job's state once that is stored."""
-        budget = None
-        if job and job.options.fault_scheduling != "off":
-            budget = Budget(job_id, job.uid, jobs.retries_to_publish(job, state))
+    def note(self, gang_id: str, gang: Gang | None, state: JobState | None) -> None:
+        """Call with the gang's state once that is stored."""
         incident = state.incident if state and state.incident and state.incident.is_fault else None
-        _, before = self._incidents.get(job_id, (None, None))
-        _put(self._incidents, job_id, (job, incident) if job and incident else None)
-        if _put(self._budgets, job_id, budget) or incident != before:
+        budget = None
+        if gang and gang.options.fault_scheduling != "off":
+            times = jobs.retries_to_publish(gang, state)
+            budget = Budget(gang.workload.id, gang.uid, times, bool(incident or gang.bound))
+        _, before = self._incidents.get(gang_id, (None, None))
+        _put(self._incidents, gang_id, (gang, incident) if gang and incident else None)
+        known = self._budgets.get(gang_id)
+        # Whether it runs matters only when there is no room for everyone.
+        started = known and budget and replace(known, running=budget.running) == budget
+        changed = _put(self._budgets, gang_id, budget) and (bool(self._cut) or not started)
+        if changed or incident != before:
             self._faults.touch()
         history = None
         if state and state.total:
-            history = JobState(job_id, total=state.total, records=state.records)
-        if _put(self._histories, job_id, history):
+            history = JobState(state.workload or gang_id, total=state.total, records=state.records)
+        if _put(self._histories, gang_id, history):
             self._records.touch()
 
-    def lists(self, job_id: str) -> bool:
-        return job_id in self._budgets or job_id in self._histories
-
-    def saw(self, name: str, version: str | None) -> None:
-        """One of the ConfigMaps changed or, without a version, was deleted."""
-        for config_map in self.config_maps:
-            if config_map.name == name and config_map.version != version:
-                config_map.touch()
+    def lists(self, gang_id: str) -> bool:
+        return gang_id in self._budgets or gang_id in self._histories
 
     def _node_changed(self, node: str) -> None:
         listed = self._node_entry(node, 0) is not None
@@ -91,7 +97,7 @@ class Publisher:
         lapsed = node in self._fleet.lapsed
         return fault_node(node, self._fleet.view(node), used, since, lapsed=lapsed)
 
-    def _fault_job(self, job: Gang, incident: Incident) -> FaultJob:
+    def _fault_job(self, gang: Gang, incident: Incident) -> FaultJob:
         views = {member.node: self._fleet.view(member.node) for member in incident.faulty}
         hardware = ""
         if member := next((m for m in incident.members if m.resource), None):
@@ -99,11 +105,12 @@ class Publisher:
             labels = (
                 machine.labels
                 if machine
-                else dict(job.seats[0].shape.selector if job.seats else ())
+                else dict(gang.seats[0].shape.selector if gang.seats else ())
             )
-            hardware = jobs.hardware_key(member.resource, labels, job.options.sp_block)
-        entry = jobs.fault_job(job, incident, views)
-        return FaultJob(job.id, hardware, entry, jobs.rank_occurrences(incident))
+            super_pod = bool(gang.options.sp_block) or gang.options.schedule_policy.endswith("-sp")
+            hardware = jobs.hardware_key(member.resource, labels, super_pod)
+        entry = jobs.fault_job(gang, incident, views)
+        return FaultJob(gang.workload.id, hardware, entry, jobs.rank_occurrences(incident))
 
     def _edit_faults(self, config_map: Json) -> None:
         onsets, now = read_onsets(config_map["data"].get(faults.NODES)), time.time()
@@ -115,24 +122,27 @@ class Publisher:
             [self._fault_job(*self._incidents[job_id]) for job_id in sorted(self._incidents)],
             _room(config_map),
         )
-        if cut and cut != self._cut:
+        if cut and cut.keys() != self._cut.keys():
             log.warning("%s is full, so these keys are incomplete: %s", faults.NAME, ", ".join(cut))
         self._cut = cut
-        _claim(config_map)
+        for job_id in cut.get(faults.BUDGETS, ())[:MOST_WARNINGS]:
+            if (gang := self._mirror.gangs.get(job_id)) and gang.options.retry_times > 0:
+                self._recorder.emit(gang, "BudgetNotPublished", NOT_PUBLISHED)
+        watch_over(config_map)
 
     def _edit_records(self, config_map: Json) -> None:
         room = _room(config_map) - size_of(config_map["data"] | {records.KEY: ""})
         limit = min(records.MAX_BYTES, room)
         config_map["data"][records.KEY] = records.render_records(self._histories.values(), limit)
-        _claim(config_map)
+        watch_over(config_map)
 
 
 def _room(config_map: Json) -> int:
     return MAX_CONFIG_MAP_BYTES - size_of(config_map.get("binaryData") or {})
 
 
-def _claim(config_map: Json) -> None:
-    """The label lets us watch these two without the health reports beside them."""
+def watch_over(config_map: Json) -> None:
+    """The label lets kopf watch what we write without the health reports beside it."""
     config_map["metadata"].setdefault("labels", {})[PUBLISHED_LABEL] = "true"
 
 

@@ -1,17 +1,20 @@
 """Carries out a decision's actions."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import groupby
+from typing import TypeVar
 
-from npu_cluster.kube.api import ApiError
+from npu_cluster.kube.api import PODS, ApiError
 from npu_cluster.workloads.control import Control
+from npu_core.recovery.judging import POD_STATUS
 from npu_core.recovery.situation import (
     Action,
     Announce,
     Delete,
     GracefulExit,
     Halt,
+    MarkFaulty,
     NameRanks,
     Resize,
     Resume,
@@ -21,7 +24,9 @@ from npu_core.workloads import Gang
 from npu_operator.context import Context
 from npu_operator.publishing import agent_files
 
-PARALLEL_DELETIONS = 32  # for each job
+PARALLEL_REQUESTS = 32  # for each gang
+
+T = TypeVar("T")
 
 
 class Actor:
@@ -31,70 +36,83 @@ class Actor:
         self._api, self._recorder = context.api, context.recorder
         self._done: dict[str, set[tuple[Action, int]]] = {}
 
-    def keep_only(self, job_id: str, owner: Control | None, actions: Iterable[Action]) -> None:
+    def keep_only(self, gang_id: str, control: Control, actions: Iterable[Action]) -> None:
         """An action that is asked for again after a pause must be done again."""
-        if done := self._done.pop(job_id, set()) & {_key(action, owner) for action in actions}:
-            self._done[job_id] = done
+        if done := self._done.pop(gang_id, set()) & {_key(action, control) for action in actions}:
+            self._done[gang_id] = done
 
-    async def act(self, job: Gang, owner: Control | None, actions: Sequence[Action]) -> None:
-        done = self._done.get(job.id, ())
-        owed = [action for action in actions if _key(action, owner) not in done]
+    def forget(self, gang_id: str) -> None:
+        self._done.pop(gang_id, None)
+
+    async def act(self, gang: Gang, control: Control, actions: Sequence[Action]) -> None:
+        done = self._done.get(gang.id, ())
+        owed = [action for action in actions if _key(action, control) not in done]
         for deleting, group in groupby(owed, lambda action: isinstance(action, Delete)):
-            if deleting and owner:
-                await self._delete(
-                    job, owner, [action for action in group if isinstance(action, Delete)]
-                )
+            if deleting:
+                await self._delete(gang, control, [a for a in group if isinstance(a, Delete)])
                 continue
             for action in group:
-                await self._perform(job, owner, action)
-                self._done.setdefault(job.id, set()).add(_key(action, owner))
+                await self._perform(gang, control, action)
+                self._done.setdefault(gang.id, set()).add(_key(action, control))
 
-    async def _delete(self, job: Gang, control: Control, deletions: Sequence[Delete]) -> None:
-        """One pod that cannot be deleted does not spare the others."""
-        pods, queue, errors = {pod.uid: pod for pod in job.pods}, iter(deletions), []
+    async def _delete(self, gang: Gang, control: Control, deletions: Sequence[Delete]) -> None:
+        """All are marked first: at the first deletion, a controller may remove the rest itself."""
+        pods = {pod.uid: pod for pod in gang.pods}
 
-        for action in deletions:
-            await control.mark(self._api, pods[action.uid])
+        async def delete(action: Delete) -> None:
+            await control.delete(self._api, pods[action.uid], force=action.force)
+            self._done.setdefault(gang.id, set()).add(_key(action, control))
 
-        async def drain() -> None:
-            for action in queue:
-                try:
-                    await control.delete(self._api, pods[action.uid], force=action.force)
-                    self._done.setdefault(job.id, set()).add(_key(action, None))
-                except ApiError as error:
-                    errors.append(error)
+        unmarked = await _each(deletions, lambda action: control.mark(self._api, pods[action.uid]))
+        undeleted = await _each([each for each in deletions if each not in unmarked], delete)
+        for error in (*unmarked.values(), *undeleted.values()):
+            raise error
 
-        await asyncio.gather(*(drain() for _ in range(min(len(deletions), PARALLEL_DELETIONS))))
-        if errors:
-            raise errors[0]
-
-    async def _perform(self, job: Gang, owner: Control | None, action: Action) -> None:
+    async def _perform(self, gang: Gang, control: Control, action: Action) -> None:
         match action:
-            case Suspend() if owner:
-                await owner.suspend(self._api)
-            case Resume() if owner:
-                await owner.resume(self._api)
-            case Halt() if owner:
-                await owner.halt(self._api)
-            case Resize(size) if owner:
-                await owner.resize(self._api, size)
+            case Suspend():
+                await control.suspend(self._api)
+            case Resume():
+                await control.resume(self._api)
+            case Halt():
+                await control.halt(self._api)
+            case Resize(size, full):
+                await control.resize(self._api, size, full)
+            case MarkFaulty(uid, name, reason):
+                meta = {"uid": uid, "annotations": {POD_STATUS: f"Unhealthy-{reason}"}}
+                await self._api.patch(PODS, gang.namespace, name, {"metadata": meta})
             case GracefulExit() | Announce() | NameRanks():
-                await self._tell_agent(job, action)
+                await self._tell_agent(gang, action)
 
-    async def _tell_agent(self, job: Gang, action: GracefulExit | Announce | NameRanks) -> None:
-        """A ConfigMap that we may not write must not keep the job from restarting."""
+    async def _tell_agent(self, gang: Gang, action: GracefulExit | Announce | NameRanks) -> None:
+        """A ConfigMap that we may not write must not keep the gang from restarting."""
         try:
             if isinstance(action, NameRanks):
-                await agent_files.write_fault_ranks(self._api, job, action)
+                await agent_files.write_fault_ranks(self._api, gang, action)
             else:
-                await agent_files.write_reset(self._api, job, action)
+                await agent_files.write_reset(self._api, gang, action)
         except ApiError as error:
             if error.status not in (400, 403, 404, 413, 422):
                 raise
-            self._recorder.emit(job, "AgentNotTold", str(error))
+            self._recorder.emit(gang, "AgentNotTold", str(error))
 
 
-def _key(action: Action, owner: Control | None) -> tuple[Action, int]:
+async def _each(items: Sequence[T], call: Callable[[T], Awaitable[None]]) -> dict[T, ApiError]:
+    """Returns the failures, so that one pod that cannot be deleted does not spare the others."""
+    queue, errors = iter(items), {}
+
+    async def work() -> None:
+        for item in queue:
+            try:
+                await call(item)
+            except ApiError as error:
+                errors[item] = error
+
+    await asyncio.gather(*(work() for _ in range(min(len(items), PARALLEL_REQUESTS))))
+    return errors
+
+
+def _key(action: Action, control: Control) -> tuple[Action, int]:
     """Once someone has changed the owner's spec, an edit of it may be owed again."""
     edits = isinstance(action, Suspend | Resume | Halt | Resize)
-    return action, owner.generation if owner and edits else 0
+    return action, control.generation if edits else 0

@@ -5,9 +5,9 @@ import time
 from dataclasses import replace
 
 from npu_cluster.cache.disruption import Budgets, propose_moves
-from npu_core.nodes import Hold
+from npu_core.recovery.holds import destination_hold
+from npu_core.recovery.state import REBALANCED
 from npu_core.scheduling.rebalance import Move
-from npu_core.scheduling.reservations import held_chips
 from npu_operator.context import Context
 from npu_operator.rounds import in_rounds
 
@@ -32,25 +32,15 @@ class Rebalancer:
             await self._start(move)
 
     async def _start(self, move: Move) -> None:
-        job, placements = self._mirror.gangs.get(move.job), move.plan.placements
-        if not job or job.id in self._mirror.inventory.holds:
+        gang, store = self._mirror.gangs.get(move.job), self._context.store
+        if not gang:
             return
-        moving = {placement.member.key for placement in placements}
-        if not Budgets(self._mirror).permit(pod for pod in job.pods if pod.uid in moving):
-            await self._context.store.record_move(job, "refused by a disruption budget")
+        moving = {placement.member.key for placement in move.plan.placements}
+        if not Budgets(self._mirror).permit(pod for pod in gang.pods if pod.uid in moving):
+            await store.record_refusal(gang, REBALANCED, "refused by a disruption budget")
             return
-        hold = Hold(
-            job.id,
-            "rebalance",
-            time.time() + self._rules.hold_timeout_seconds,
-            held_chips(move.plan),
-            job.priority,
-            job.created,
-            layout={p.member.rank: p.node for p in placements if p.chips},
-            victims={job.id: tuple(sorted(moving))},
-            groups=move.groups,
-        )
-        await self._context.store.set_hold(job, hold)
-        route = f"from {', '.join(move.sources)} to {', '.join(move.targets)}"
-        message = f"Moving {route}, for a gain of {move.gain:g}"
-        self._context.recorder.emit(job, "Moving", message, warning=False)
+        hold = replace(destination_hold(gang, move.plan), groups=move.groups)
+        if await store.evict(gang, moving, REBALANCED, hold):
+            route = f"from {', '.join(move.sources)} to {', '.join(move.targets)}"
+            message = f"Moving {route}, for a gain of {move.gain:g}"
+            self._context.recorder.emit(gang, "Moving", message, warning=False)

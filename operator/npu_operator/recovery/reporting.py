@@ -1,16 +1,17 @@
 """Tells people what recovery did: Events, logs and metrics."""
 
 import logging
+from collections.abc import Iterable
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from npu_cluster.kube.api import Json
+from npu_cluster.kube.api import ApiError, Json
 from npu_cluster.kube.events import Recorder
-from npu_cluster.workloads.control import Control
+from npu_cluster.store.job_state import StateError
 from npu_core.huawei.nodes import eviction_message
 from npu_core.recovery.situation import Decision
 from npu_core.recovery.state import Incident, JobState
-from npu_core.workloads import Gang, Ref
+from npu_core.workloads import Gang, Pod, Ref
 from npu_operator.context import Context
 from npu_operator.nodes.fleet import Fleet
 
@@ -32,7 +33,7 @@ class DryRecorder(Recorder):
 class Reporter:
     def __init__(self, context: Context, fleet: Fleet) -> None:
         self._recorder, self._fleet, self._dry_run = context.recorder, fleet, context.dry_run
-        registry, holds = context.registry, context.mirror.inventory.holds
+        registry, mirror = context.registry, context.mirror
         self._incidents = Counter(
             "npusched_incidents", "Incidents opened, by cause", ["reason"], registry=registry
         )
@@ -42,42 +43,59 @@ class Reporter:
             buckets=RECOVERY_BUCKETS,
             registry=registry,
         )
-        Gauge("npusched_holds", "Live holds", registry=registry).set_function(lambda: len(holds))
+        Gauge("npusched_holds", "Live holds", registry=registry).set_function(
+            lambda: len(mirror.inventory.holds) + len(mirror.inventory.reservations)
+        )
+        Gauge("npusched_waiting_jobs", "Jobs that wait", registry=registry).set_function(
+            lambda: mirror.schedule.waiting
+        )
         Gauge(
             "npusched_restarts_paused", "1 while a mass failure pauses restarts", registry=registry
         ).set_function(fleet.braked)
 
-    def warn(self, job: Gang, owner: Control) -> None:
-        if job.finished:
+    def warn(self, gang: Gang, about_owner: Iterable[tuple[str, str]]) -> None:
+        if gang.finished:
             return
-        if job.options.warnings:
-            self._recorder.emit(job, "InvalidLabel", "; ".join(job.options.warnings))
-        for reason, message in owner.warnings():
-            self._recorder.emit(job, reason, message)
+        if gang.options.warnings:
+            self._recorder.emit(gang, "InvalidLabel", "; ".join(gang.options.warnings))
+        for reason, message in about_owner:
+            self._recorder.emit(gang, reason, message)
 
-    def report(self, job: Gang, before: JobState, decision: Decision) -> None:
+    def refused(self, gang: Gang, error: ApiError) -> None:
+        message = f"Its recovery waits, because a write keeps failing: {error}"
+        self._recorder.emit(gang, "WriteRefused", message)
+
+    def unreadable(self, gang: Gang, error: StateError) -> None:
+        message = f"Recovery is off until this is repaired or deleted: {error}"
+        self._recorder.emit(gang, "StateUnreadable", message)
+
+    def evicted(self, pod: Pod, cause: str) -> None:
+        ref = Ref("v1", "Pod", pod.name, pod.uid)
+        self._recorder.emit_on(pod.namespace, ref, cause, "Pod is evicted: a job needs its room")
+
+    def report(self, gang: Gang, before: JobState, decision: Decision) -> None:
         """Call once the decision's state is stored."""
         state = decision.state
         for notice in decision.notices:
-            self._recorder.emit(job, notice.reason, notice.message, warning=notice.warning)
+            self._recorder.emit(gang, notice.reason, notice.message, warning=notice.warning)
         if self._dry_run or state == before:
             return
         for notice in decision.notices:
-            log.info("%s: %s: %s", job.id, notice.reason, notice.message)
+            log.info("%s: %s: %s", gang.id, notice.reason, notice.message)
         if state.incident and state.incidents > before.incidents:
             self._incidents.labels(state.incident.cause).inc()
             if not state.incident.force:
-                self._announce_evictions(job, state.incident)
+                self._announce_evictions(gang, state.incident)
         was = before.unfolding
         for record in state.records:
             if was and record.detected == was.detected and record.running and record.published:
                 self._recovery.observe(record.running - record.detected)
 
-    def _announce_evictions(self, job: Gang, incident: Incident) -> None:
+    def _announce_evictions(self, gang: Gang, incident: Incident) -> None:
         targets = sorted(incident.targets.values(), key=lambda member: not member.reason)
-        for member in targets[:MAX_EVICT_EVENTS]:
+        for member in [member for member in targets if not member.delegated][:MAX_EVICT_EVENTS]:
             message = eviction_message(member, self._fleet.view(member.node))
             if not incident.is_fault:
                 message = f"Pod is evicted: {incident.cause}"
             pod = Ref("v1", "Pod", member.name, member.uid)
-            self._recorder.emit_on(job.namespace, pod, "Evict", message)
+            self._recorder.emit_on(gang.namespace, pod, "Evict", message)

@@ -1,9 +1,8 @@
-"""Each job's stored state: read from the mirror, written by compare-and-swap."""
+"""Each gang's stored state: read from the mirror, written by compare-and-swap."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -12,13 +11,12 @@ from npu_cluster.kube.api import CONFIG_MAPS, Api, ApiError
 from npu_cluster.store.job_state import StateError, state_config_map, state_name
 from npu_core.huawei.adoption import Legacy, adopt
 from npu_core.nodes import Hold
-from npu_core.recovery.holds import with_hold
-from npu_core.recovery.incidents import note_move
+from npu_core.recovery.holds import is_busy, order_for, with_order
+from npu_core.recovery.incidents import note_refusal
+from npu_core.recovery.migration import is_for_whole_service, split
 from npu_core.recovery.rules import Rules
 from npu_core.recovery.state import JobState
 from npu_core.workloads import Gang
-
-log = logging.getLogger(__name__)
 
 
 class Store:
@@ -32,55 +30,67 @@ class Store:
         self._settled: set[str] = set()  # jobs whose legacy has been adopted or has lapsed
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def get(self, job_id: str) -> JobState | None:
-        return self._mirror.states.by_job.get(job_id)
+    def get(self, gang_id: str) -> JobState | None:
+        return self._mirror.states.by_job.get(gang_id)
 
-    async def set_hold(self, job: Gang, hold: Hold | None) -> None:
-        """Persist a hold in place of the job's present one. The mirror shows it on return.
+    async def evict(self, gang: Gang, pods: Iterable[str], cause: str, hold: Hold) -> bool:
+        """Store an order to stop these pods, with the chips that they go to. The worker obeys it.
 
-        Only a hold with victims replaces a recovery hold.
+        False if something else has begun to restart the gang since the caller looked.
         """
-        await self._update(job, lambda state: with_hold(state, hold, time.time(), self._rules))
+        order = order_for(gang, pods, cause, time.time(), self._rules)
+        async with self.lock(gang.id):
+            if is_busy(state := self.current(gang)):
+                return False
+            await self.save(gang.id, with_order(state, order, hold))
+        return True
 
-    async def record_move(self, job: Gang, outcome: str) -> None:
-        """Note a move that was refused. One that starts, through a hold, records itself."""
-        await self._update(job, lambda state: note_move(state, outcome, time.time()))
+    async def record_refusal(self, gang: Gang, cause: str, outcome: str) -> None:
+        """Note a move that was refused. One that starts records itself."""
+        async with self.lock(gang.id):
+            await self.save(gang.id, note_refusal(self.current(gang), cause, outcome, time.time()))
 
-    def lock(self, job_id: str) -> asyncio.Lock:
+    async def divide(self, gang: Gang) -> None:
+        """Give each replica its share of what the first release stored for their whole service."""
+        workload = gang.workload.id
+        if not (state := self.get(workload)) or not is_for_whole_service(state, gang):
+            return
+        async with self.lock(workload):
+            if (state := self.get(workload)) and is_for_whole_service(state, gang):
+                shares = split(state, list(self._mirror.gangs.replicas_of(gang)) or [gang])
+                # The whole is overwritten last, so a crash before that only repeats the division.
+                for gang_id in shares.keys() - self._mirror.states.by_job.keys():
+                    await self.save(gang_id, shares[gang_id])
+                await self.save(workload, shares.get(workload))
+
+    def lock(self, gang_id: str) -> asyncio.Lock:
         """Hold it from reading a state to writing the next."""
-        return self._locks.setdefault(job_id, asyncio.Lock())
+        return self._locks.setdefault(gang_id, asyncio.Lock())
 
-    def check(self, job_id: str) -> None:
+    def check(self, gang_id: str) -> None:
         unreadable = self._mirror.states.unreadable
-        if unreadable and (problem := unreadable.get(state_name(job_id))):
+        if unreadable and (problem := unreadable.get(state_name(gang_id))):
             raise StateError(problem)
 
-    def current(self, job: Gang) -> JobState:
+    def current(self, gang: Gang) -> JobState:
         """The stored state, else what Volcano left, else a blank one."""
-        self.check(job.id)
-        if state := self.get(job.id):
-            return state if state.uid == job.uid else JobState.of(job)
-        return (job.id not in self._settled and adopt(job, self._legacy)) or JobState.of(job)
+        self.check(gang.id)
+        if state := self.get(gang.id):
+            return state if state.uid == gang.uid else JobState.of(gang)
+        return (gang.id not in self._settled and adopt(gang, self._legacy)) or JobState.of(gang)
 
-    async def save(self, job_id: str, state: JobState | None) -> None:
+    async def save(self, gang_id: str, state: JobState | None) -> None:
         """A blank state is not stored, so a job that never needs one costs no write."""
-        if state and state == JobState(job_id, state.name, state.uid, state.owner):
+        if state and state.is_blank:
             state = None
-        if state != self.get(job_id) and not self._dry_run:
-            await self._write(job_id, state)
-        if job_id in self._legacy.budgets or job_id in self._legacy.histories:
-            self._settled.add(job_id)
+        if state != self.get(gang_id) and not self._dry_run:
+            await self._write(gang_id, state)
+        if gang_id in self._legacy.budgets or gang_id in self._legacy.histories:
+            self._settled.add(gang_id)
 
-    async def _update(self, job: Gang, change: Callable[[JobState], JobState]) -> None:
-        if self._dry_run:
-            log.debug("dry run: not storing the state of %s", job.id)
-            return
-        async with self.lock(job.id):
-            await self.save(job.id, change(self.current(job)))
-
-    async def _write(self, job_id: str, state: JobState | None) -> None:
-        self.check(job_id)
-        name, namespace = state_name(job_id), self._namespace
+    async def _write(self, gang_id: str, state: JobState | None) -> None:
+        self.check(gang_id)
+        name, namespace = state_name(gang_id), self._namespace
         known = self._mirror.states.config_maps.get(name)
         if state is None:
             if known:

@@ -1,0 +1,169 @@
+"""`npusched drain` and `undrain`. They only mark nodes: the operator does the rest."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from npu_cli import common
+from npu_cli.common import Config, Format, Kubeconfig, Output
+from npu_core.options import LabelReader, quoted
+from npu_core.text import utc
+
+if TYPE_CHECKING:
+    from npu_cluster.cache.mirror import Mirror
+    from npu_core.recovery.moves import Departure
+
+Nodes = Annotated[list[str] | None, typer.Argument(metavar="NODE...", help="Names of nodes.")]
+SuperPod = Annotated[
+    int | None, typer.Option("--super-pod", metavar="N", help="Every node of this super-pod.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would be disturbed.")]
+Wait = Annotated[bool, typer.Option(help="Follow the progress until it is done.")]
+Timeout = Annotated[
+    str, typer.Option(metavar="TIME", help="How long to follow it. The operator carries on.")
+]
+
+LATEST_SECONDS = 10 * 366 * 86400
+
+
+def drain(
+    nodes: Nodes = None,
+    super_pod: SuperPod = None,
+    at: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Drain then, such as 4h or 2027-01-09T22:00+08:00. "
+            "Meanwhile the nodes take only jobs that will end in time.",
+        ),
+    ] = None,
+    dry_run: DryRun = False,
+    wait: Wait = True,
+    timeout: Timeout = "30m",
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+) -> None:
+    """Take nodes out of service: cordon them and move their NPU jobs, at no cost in retries."""
+    from npu_cli import departures
+    from npu_cluster.cache import maintenance
+
+    settings, now, seconds = common.settings_from(config), time.time(), read_timeout(timeout)
+    due = _read_time(at, now) if at is not None else now
+    say = partial(common.say, err=output is Format.JSON)
+
+    async def work() -> None:
+        async with departures.following(kubeconfig, settings) as (api, mirror):
+            names = departures.chosen_nodes(mirror, nodes or (), super_pod)
+            rules = settings.recovery_rules()
+            found = maintenance.departures(mirror, set(names), settings.policy(), rules)
+            found = [each for each in found if due == now or not _ends_by(each, due)]
+            _preview(names, due, found, output)
+            if dry_run:
+                return
+            for name in names:
+                await maintenance.set_drain(api, mirror, name, due, now)
+            if due > now:
+                say(f"Until {utc(due)}, only jobs whose time limit ends before that start there.")
+            elif wait:
+                await _follow(mirror, names, found, seconds, say)
+
+    common.run(work())
+
+
+def _preview(nodes: list[str], due: float, found: list["Departure"], output: Format) -> None:
+    from npu_cli import departures
+    from npu_cli.accounting.periods import rfc3339
+
+    rows = departures.rows_of(found)
+    if output is Format.JSON:
+        return common.print_json({"nodes": nodes, "at": rfc3339(due), "jobs": rows})
+    for row in rows:
+        departures.show(row)
+    return None if rows else common.say(f"No NPU job is disturbed on {departures.listed(nodes)}.")
+
+
+async def _follow(
+    mirror: "Mirror",
+    nodes: list[str],
+    found: list["Departure"],
+    seconds: float,
+    say: Callable[[str], None],
+) -> None:
+    from npu_cli.departures import follow, listed
+
+    for_good = {d.gang.id: d.why_not for d in found if d.obstacle and not d.obstacle.passes}
+    if stuck := await follow(mirror, found, say, seconds, lambda gang: for_good.get(gang.id)):
+        common.fail(
+            f"not done: {listed(stuck)}. The drain goes on until `npusched undrain`; "
+            "each job's Events say what it waits for. Is the operator running?"
+        )
+    say(f"Drained {listed(nodes)}.")
+    pods = [pod for node in nodes for pod in mirror.gangs.pods_on(node) if pod.live]
+    if others := sum(not (pod.owner and pod.owner.kind in ("DaemonSet", "Node")) for pod in pods):
+        say(f"Pods that are not npusched's remain there ({others}): `kubectl drain` evicts those.")
+
+
+def _ends_by(departure: "Departure", due: float) -> bool:
+    gang = departure.gang
+    return bool(gang.time_limit) and max(pod.started for pod in gang.bound) + gang.time_limit <= due
+
+
+def read_timeout(text: str) -> float:
+    if not (seconds := LabelReader({"": text}).duration("")):
+        common.fail(f"--timeout {quoted(text)} is not a length of time: use 90s, 30m or 4h.")
+    return seconds
+
+
+def _read_time(text: str, now: float) -> float:
+    """So long from now, or a date. One that names no time zone is in UTC."""
+    due = None
+    # A bare number could be seconds from now, a Unix time or a date.
+    if not text.strip().isdigit():
+        if seconds := LabelReader({"": text.strip().removeprefix("+")}).duration(""):
+            return now + seconds
+        with suppress(ValueError, OverflowError):
+            when = datetime.fromisoformat(text.strip())
+            due = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+    if due is None:
+        common.fail(f"--at {quoted(text)} is not a time: use 90m, 4h or 2027-01-09T22:00+08:00.")
+    if not now < due < now + LATEST_SECONDS:
+        common.fail(f"--at {quoted(text)} is not within the next ten years. It is now {utc(now)}.")
+    return due
+
+
+def undrain(
+    nodes: Nodes = None,
+    super_pod: SuperPod = None,
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+) -> None:
+    """Give drained nodes back, or call off a drain."""
+    from npu_cli import departures
+    from npu_cluster.cache import maintenance
+
+    settings = common.settings_from(config)
+
+    async def work() -> None:
+        async with departures.following(kubeconfig, settings) as (api, mirror):
+            for name in departures.chosen_nodes(mirror, nodes or (), super_pod):
+                ours = maintenance.CORDONED_LABEL in mirror.inventory.machines[name].labels
+                theirs = maintenance.is_cordoned(mirror, name) and not ours
+                words = "was not drained"
+                if ours or maintenance.drain_time(mirror, name) is not None:
+                    await maintenance.set_drain(api, mirror, name, None, time.time())
+                    words = "is no longer drained"
+                cordon = f", but someone else cordoned it: `kubectl uncordon {name}`"
+                common.say(f"{name} {words}{cordon if theirs else '.'}")
+
+    common.run(work())
+
+
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Maintain")(drain)
+    app.command(rich_help_panel="Maintain")(undrain)

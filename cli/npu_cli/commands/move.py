@@ -1,0 +1,83 @@
+"""`npusched move`. It only marks the pod: the operator does the rest."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from npu_cli import common
+from npu_cli.commands.drain import DryRun, Timeout, Wait, read_timeout
+from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
+from npu_core.options import quoted
+
+if TYPE_CHECKING:
+    from npu_cluster.cache.mirror import Mirror
+    from npu_core.workloads import Gang, Pod
+
+
+def move(
+    pod: Annotated[str, typer.Argument(help="A running pod: NAME or NAMESPACE/NAME.")],
+    namespace: Namespace = None,
+    dry_run: DryRun = False,
+    wait: Wait = True,
+    timeout: Timeout = "30m",
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+) -> None:
+    """Take one rank off its node. It keeps its number, and no retry is spent."""
+    from npu_cli import departures
+    from npu_cluster.cache.maintenance import mover
+    from npu_cluster.kube.api import PODS
+    from npu_core.recovery.moves import MOVE
+
+    settings, seconds = common.settings_from(config), read_timeout(timeout)
+
+    async def work() -> None:
+        async with departures.following(kubeconfig, settings) as (api, mirror):
+            found = _find(mirror, pod, namespace)
+            gang, states = mirror.gangs.of(found), mirror.states.by_job
+            planner = mover(mirror, settings.policy(), settings.recovery_rules())
+            departure = planner.move(gang, before := states.get(gang.id), found)
+            if departure.obstacle:
+                common.fail(f"pod {found.name} cannot leave {found.node}: {departure.why_not}.")
+            [row] = departures.rows_of([departure])
+            (common.print_json if output is Format.JSON else departures.show)(row)
+            if dry_run:
+                return
+            meta = {"uid": found.uid, "annotations": {MOVE: found.uid}}
+            await api.patch(PODS, found.namespace, found.name, {"metadata": meta})
+
+            def refusal(gang: "Gang") -> str | None:
+                state = states.get(gang.id)
+                if state and state.last_move > (before.last_move if before else 0):
+                    return state.records[0].outcome or None
+                return None
+
+            say = partial(common.say, err=output is Format.JSON)
+            if wait and await departures.follow(mirror, [departure], say, seconds, refusal):
+                common.fail(f"pod {found.name} has not moved. Its job's Events say why.")
+
+    common.run(work())
+
+
+def _find(mirror: "Mirror", given: str, namespace: str | None) -> "Pod":
+    space, _, name = given.strip().removeprefix("pod/").rpartition("/")
+    space = space or namespace or ""
+    pods = [p for p in mirror.gangs.pods.values() if p.name == name and space in ("", p.namespace)]
+    if not pods:
+        where = f" in namespace {space}" if space else ""
+        common.fail(f"there is no pod {quoted(name)}{where}. `npusched node NODE` lists a node's.")
+    if len(pods) > 1:
+        spaces = ", ".join(sorted(pod.namespace for pod in pods)[:8])
+        common.fail(f"there is a pod {quoted(name)} in each of {spaces}. Choose one with -n.")
+    [pod] = pods
+    if not (pod.node and pod.live):
+        common.fail(f"pod {pod.name} is not running on a node, so there is nothing to move.")
+    if not mirror.workloads.ours(mirror.gangs.of(pod)):
+        common.fail(f"pod {pod.name} is not part of an NPU job that npusched schedules.")
+    return pod
+
+
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Maintain")(move)

@@ -1,0 +1,74 @@
+"""`npusched node`: one node's chips, jobs, faults and quarantine."""
+
+import asyncio
+import time
+from hashlib import sha256
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from npu_cli import common
+from npu_cli.common import Config, Format, Kubeconfig, Output
+
+if TYPE_CHECKING:
+    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.kube.api import Api
+
+LIFT_SECONDS = 20.0
+
+
+def node(
+    name: Annotated[str, typer.Argument(metavar="NODE", help="A node's name.")],
+    lift: Annotated[
+        bool, typer.Option("--lift", help="End the quarantines of the node and its chips.")
+    ] = False,
+    chip: Annotated[
+        int | None, typer.Option(min=0, metavar="ID", help="With --lift: only of this chip.")
+    ] = None,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+) -> None:
+    """Show a node's chips, jobs, faults and quarantine, or lift that quarantine."""
+    from npu_cli import node_view
+    from npu_cli.departures import following, known_node
+
+    settings = common.settings_from(config)
+    if chip is not None and not lift:
+        common.fail("--chip goes with --lift.")
+
+    async def work() -> dict[str, Any]:
+        async with following(kubeconfig, settings) as (api, mirror):
+            found = known_node(mirror, name)
+            if lift:
+                await _lift(api, mirror, settings.namespace, found, chip)
+            return node_view.view(mirror, found, time.time())
+
+    (common.print_json if output is Format.JSON else node_view.show)(common.run(work()))
+
+
+async def _lift(api: "Api", mirror: "Mirror", namespace: str, node: str, chip: int | None) -> None:
+    """Only the operator writes quarantines, so this asks it to."""
+    from npu_cli.node_view import quarantines
+    from npu_cluster.kube.api import CONFIG_MAPS
+    from npu_cluster.store.quarantine import LIFT, NAME
+
+    def is_barred() -> bool:
+        return any(chip in (None, each.chip) for each in quarantines(mirror, node, time.time()))
+
+    what = node if chip is None else f"chip {chip} of {node}"
+    if not is_barred():
+        common.fail(f"{what} is not in quarantine. `npusched node {node}` shows what is.")
+    request = node if chip is None else f"{node}/{chip}"
+    key = LIFT + sha256(request.encode()).hexdigest()[:16]
+    await api.patch(CONFIG_MAPS, namespace, NAME, {"metadata": {"annotations": {key: request}}})
+    deadline = time.monotonic() + LIFT_SECONDS
+    while is_barred():
+        if time.monotonic() > deadline:
+            common.fail("the request is stored, but the operator has not answered. Is it running?")
+        await asyncio.sleep(0.1)
+    common.say(f"Lifted the quarantine of {what}.", err=True)
+
+
+def register(app: typer.Typer) -> None:
+    app.command(rich_help_panel="Maintain")(node)

@@ -1,0 +1,140 @@
+"""Shows what a drain or a move disturbs, and follows it to its end."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from difflib import get_close_matches
+from typing import Any
+
+from npu_cli import common
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.kube.api import Api, connect
+from npu_cluster.settings import Settings
+from npu_core.options import quoted
+from npu_core.recovery.judging import is_whole
+from npu_core.recovery.moves import Departure
+from npu_core.workloads import Gang
+
+POLL_SECONDS = 0.1
+NAMED_NODES = 6
+
+
+@asynccontextmanager
+async def following(
+    kubeconfig: str | None, settings: Settings
+) -> AsyncIterator[tuple[Api, Mirror]]:
+    """The cluster, read at once so that errors show, and then kept current."""
+    async with connect(kubeconfig) as api:
+        mirror = Mirror(api, settings, for_operator=True)
+        await mirror.load()
+        watching = asyncio.create_task(mirror.run())
+        try:
+            yield api, mirror
+        finally:
+            watching.cancel()
+            await asyncio.wait([watching])
+
+
+def known_node(mirror: Mirror, given: str) -> str:
+    name, machines = given.strip().removeprefix("node/"), mirror.inventory.machines
+    if name not in machines:
+        close = get_close_matches(name, machines, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "`kubectl get nodes` lists them."
+        common.fail(f"there is no node {quoted(given)}. {hint}")
+    return name
+
+
+def chosen_nodes(mirror: Mirror, names: Iterable[str], super_pod: int | None) -> list[str]:
+    nodes = {known_node(mirror, name) for name in names}
+    if super_pod is not None:
+        ids = {name: node.super_pod for name, node in mirror.nodes().items() if node.super_pod >= 0}
+        if super_pod not in ids.values():
+            there = listed(str(each) for each in sorted(set(ids.values())))
+            common.fail(f"no node is in super-pod {super_pod}. There are: {there or 'none'}.")
+        nodes.update(name for name, each in ids.items() if each == super_pod)
+    if not nodes:
+        common.fail("name at least one node, or give --super-pod.")
+    return sorted(nodes)
+
+
+def listed(names: Iterable[str]) -> str:
+    every = list(names)
+    more = f" and {len(every) - NAMED_NODES} more" if len(every) > NAMED_NODES else ""
+    return ", ".join(every[:NAMED_NODES]) + more
+
+
+def rows_of(departures: Sequence[Departure]) -> list[dict[str, Any]]:
+    names = common.job_names((each.gang.id, each.gang.name) for each in departures)
+    return [
+        {
+            "job": each.gang.id,
+            "name": names[each.gang.id],
+            "from": sorted(each.leaving),
+            "to": each.destination and sorted(_new_nodes(each)),
+            "restarts": [pod.name for pod in each.pods],
+            "pods": len(each.gang.bound),
+            "blocked": each.why_not if each.obstacle else None,
+        }
+        for each in departures
+    ]
+
+
+def _new_nodes(departure: Departure) -> set[str]:
+    assert departure.destination
+    was = {pod.uid: pod.node for pod in departure.pods}
+    return {p.node for p in departure.destination.placements if p.node != was[p.member.key]}
+
+
+def show(row: dict[str, Any]) -> None:
+    if row["blocked"]:
+        fate = f"cannot leave {listed(row['from'])} now: {row['blocked']}"
+    else:
+        where = (
+            f"moves to {listed(row['to'])}" if row["to"] else "has no room elsewhere, and will wait"
+        )
+        fate = f"leaves {listed(row['from'])} and {where}"
+        fate += f"; {len(row['restarts'])} of its {row['pods']} pods restart"
+    common.say(f"{row['name']} {fate}")
+
+
+async def follow(
+    mirror: Mirror,
+    departures: Sequence[Departure],
+    say: Callable[[str], None],
+    seconds: float,
+    refusal: Callable[[Gang], str | None] = lambda _: None,
+) -> list[str]:
+    """Tell of each gang's progress. Returns the names of those that did not get away."""
+    names = common.job_names((each.gang.id, each.gang.name) for each in departures)
+    pending = {each.gang.id: each for each in departures}
+    failed, said, deadline = [], dict.fromkeys(pending, ""), time.monotonic() + seconds
+    while pending and time.monotonic() < deadline:
+        for gang_id, departure in list(pending.items()):
+            gang = mirror.gangs.get(gang_id)
+            refused = gang and refusal(gang)
+            done, words = (True, refused) if refused else _progress(gang, departure)
+            if words != said[gang_id]:
+                say(f"{names[gang_id]}: {words}")
+                said[gang_id] = words
+            if done:
+                del pending[gang_id]
+                failed += [names[gang_id]] if refused else []
+        await asyncio.sleep(POLL_SECONDS)
+    return [*failed, *(names[gang_id] for gang_id in pending)]
+
+
+def _progress(gang: Gang | None, departure: Departure) -> tuple[bool, str]:
+    if not gang:
+        return True, "gone"
+    old = {pod.uid for pod in departure.gang.bound if pod.node in departure.leaving}
+    old &= {pod.uid for pod in departure.pods} if not departure.gang.options.pod_only else old
+    if left := [pod for pod in gang.pods if pod.uid in old and not pod.finished]:
+        return False, "stopping" if any(pod.terminating for pod in left) else "waiting for its turn"
+    if gang.finished:
+        return True, "ended"
+    if is_whole(gang) and all(pod.phase == "Running" for pod in gang.bound):
+        return True, f"running again on {listed(sorted({pod.node for pod in gang.bound}))}"
+    if departure.destination or gang.bound:
+        return not departure.destination, "has left, and is starting again"
+    return True, "has left, and waits for a place"

@@ -1,0 +1,87 @@
+"""Dividing state that was stored for a whole service among its replicas."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from npu_core.recovery.holds import keeping
+from npu_core.recovery.state import Incident, IncidentPod, JobState, Record
+from npu_core.workloads import Gang
+
+
+def is_for_whole_service(state: JobState, gang: Gang) -> bool:
+    return not state.workload and state.uid == gang.uid and not gang.alone
+
+
+def split(state: JobState, replicas: Sequence[Gang]) -> dict[str, JobState]:
+    """Each record, charge and held chip goes to the replica that it concerns, else to the first.
+
+    So the totals of the service stay as they were. Replicas that get nothing are left out.
+    """
+    first = replicas[0]
+    known = {key: gang for gang in replicas for pod in gang.pods for key in (pod.uid, pod.name)}
+
+    def replica_of(key: str, name: str, rank: int) -> Gang:
+        """Ranks used to run through the whole service."""
+        index = rank // max(first.npu_pods, 1)
+        by_rank = replicas[index] if 0 <= index < len(replicas) else first
+        return known.get(key) or known.get(name) or by_rank
+
+    members: dict[str, list[IncidentPod]] = {}
+    for member in state.incident.members if state.incident else ():
+        gang = replica_of(member.uid, member.name, member.rank)
+        rank = member.rank % gang.npu_pods if gang.npu_pods > 1 <= member.rank else member.rank
+        members.setdefault(gang.id, []).append(
+            replace(member, rank=gang.ranks.get(member.uid, rank))
+        )
+    records: dict[str, list[Record]] = {}
+    for record in state.records:
+        culprit = record.culprits[0] if record.culprits else None
+        gang = replica_of(culprit.pod, culprit.pod, culprit.rank) if culprit else first
+        records.setdefault(gang.id, []).append(record)
+
+    shares = {
+        gang.id: _share(state, gang, members.get(gang.id, []), records.get(gang.id, []))
+        for gang in replicas
+        if gang is first or gang.id in members or gang.id in records
+    }
+    others = [share for gang_id, share in shares.items() if gang_id != first.id]
+    shares[first.id] = replace(
+        shares[first.id],
+        total=max(state.total - sum(share.total for share in others), 0),
+        charged=max(state.charged - sum(share.charged for share in others), 0),
+        orders=state.orders,
+        hold=shares[first.id].hold if state.is_recovering else state.hold,
+    )
+    return shares
+
+
+def _share(
+    state: JobState, gang: Gang, members: list[IncidentPod], records: list[Record]
+) -> JobState:
+    incident = state.incident and _part_of(state.incident, gang, members)
+    hold = None
+    if state.hold and state.is_recovering and incident:
+        hold = keeping(gang, members, (m.node for m in incident.faulty), state.hold.until)
+    return replace(
+        JobState.of(gang),
+        total=sum(record.published for record in records),
+        budget=state.budget,
+        charged=sum(record.charged for record in records),
+        incidents=state.incidents,
+        crashes=state.crashes if records else 0,
+        handled=state.handled,
+        exit_signalled=state.exit_signalled and bool(incident),
+        hold=hold,
+        incident=incident,
+        records=tuple(records),
+        last_move=state.last_move,
+    )
+
+
+def _part_of(incident: Incident, gang: Gang, members: list[IncidentPod]) -> Incident | None:
+    """A healthy replica that the restart has not reached yet is spared."""
+    live = {pod.uid for pod in gang.bound}
+    faulty = any(member.reason for member in members)
+    if not faulty and all(member.uid in live or not member.target for member in members):
+        return None
+    return replace(incident, members=tuple(members), charged=incident.charged and faulty)

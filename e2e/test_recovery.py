@@ -12,6 +12,7 @@ SETTINGS = {
         "blockAfterSeconds": 1,
         "jobAfterSeconds": 2,
         "shrinkAfterSeconds": 1,
+        "growAfterSeconds": 1,
         "backOffSeconds": 0,
     },
     "brake": {"minNodes": 4},
@@ -106,7 +107,7 @@ def test_a_dead_node_with_terminating_pods(cluster):
     assert cluster.get(pods["grace"])
     cluster.wait(lambda: not cluster.get(pods["grace"]))
     assert cluster.get(pods["off"])
-    assert cluster.events("grace", "GraceExpired")
+    cluster.wait(lambda: cluster.events("grace", "GraceExpired"))
 
 
 def test_a_broken_chip_restarts_only_the_job_that_asked_for_it(cluster):
@@ -248,15 +249,21 @@ def test_a_pod_with_no_place_falls_back_to_the_job_whose_nodes_are_held(cluster)
     assert reasons(cluster, "train") == ["NodeUnhealthy"]
 
 
-def test_an_elastic_job_comes_back_smaller(cluster):
+def test_an_elastic_job_comes_back_smaller_and_grows_again(cluster):
     cluster.add_nodes(3)
     labels = FORCE | {"elastic-scheduling": "on", "minReplicas": "2"}
     job = cluster.job("train", 3, labels=labels)
     before = cluster.running("train", 3)
     cluster.nodes.fault(before[0].node, "node")
-    assert list(cluster.running("train", 2, replacing=before)) == [0, 1]
-    assert cluster.get(job)["spec"]["completions"] == 2
+    smaller = cluster.running("train", 2, replacing=before)
+    assert (list(smaller), cluster.get(job)["spec"]["completions"]) == ([0, 1], 2)
     assert reasons(cluster, "train") == ["NodeUnhealthy"]
+    cluster.nodes.heal()
+    cluster.running("train", 3, replacing=smaller)
+    assert [record["cause"] for record in cluster.state("train")["records"]] == [
+        "Grown",
+        "NodeUnhealthy",
+    ]
 
 
 def test_independent_replicas_restart_alone(cluster):

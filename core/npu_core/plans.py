@@ -30,7 +30,6 @@ class Placement:
     kind: str = ""  # the hardware kind whose rules applied
     annotations: Mapping[str, str] = field(default_factory=dict)  # what the rules add to the pod
     shares: Mapping[str, float] = field(default_factory=dict)  # weigher -> multiplier x value
-    domains: Mapping[str, str] = field(default_factory=dict)  # level -> where its rules put it
 
     @property
     def score(self) -> float:

@@ -12,6 +12,7 @@ from npu_core.plans import Member, Plan, Refusal, Request
 from npu_core.shapes import Shape
 
 NPU = "huawei.com/Ascend910"
+ANY = "huawei.com/npu"
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 DEFAULT = Policy()

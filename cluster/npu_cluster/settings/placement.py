@@ -1,5 +1,6 @@
 """Settings that shape placement and rebalancing."""
 
+import json
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from npu_cluster.settings.base import Section, SettingsError
 from npu_cluster.settings.weighers import load_weigher
+from npu_core.options import quoted
 from npu_core.placement.hardware.profiles import (
     ASCEND_910,
     BUILT_IN,
@@ -14,10 +16,14 @@ from npu_core.placement.hardware.profiles import (
     Layout,
     up_to,
 )
-from npu_core.placement.policy import DEFAULT_WEIGHERS, Policy, RebalancePolicy, Weigher
+from npu_core.placement.policy import DEFAULT_WEIGHERS, Policy, RebalancePolicy, Topology, Weigher
 
 _POLICY, _REBALANCE = Policy(), RebalancePolicy()
 Size = Annotated[int, Field(ge=1)]
+
+
+def _level_names(count: int) -> list[str]:
+    return [f"level{number}" for number in range(1, count + 1)]
 
 
 class HardwareKind(Section):
@@ -92,6 +98,13 @@ class SuperPodSettings(Section):
     """Spare nodes to leave in each super-pod, unless a job would otherwise wait."""
 
 
+class TopologyLevel(Section):
+    label: str = Field(min_length=1)
+    """The node label whose equal values form one domain of this level."""
+    reserved_node: int = Field(0, ge=0)
+    """Spare nodes to leave in each domain, unless a job would otherwise wait. Level 1 only."""
+
+
 class TorSettings(Section):
     nslb_version: Literal["1.0", "2.0"] = "1.0"
     """The rules for `tor-affinity` jobs. 2.0 needs iMaster NCE-Fabric to route traffic."""
@@ -148,12 +161,30 @@ class PlacementSettings(Section):
     """Preferences among the nodes that fit, by name."""
     super_pod: SuperPodSettings = SuperPodSettings()
     """Placement of `sp-block` jobs."""
+    topologies: dict[str, dict[str, TopologyLevel]] = Field(default_factory=dict)
+    """Trees for `multilevel` jobs, as in Huawei's `resource-level-config`: by name, then by
+    `level1`, `level2` and so on, outwards from the nodes."""
     tor: TorSettings = TorSettings()
     """Placement of `tor-affinity` jobs."""
     reserved: ReservedSettings = ReservedSettings()
     """Inventory kept from jobs."""
     rebalance: RebalanceSettings = RebalanceSettings()
     """Moving running jobs to undo fragmentation."""
+
+    @field_validator("topologies", mode="before")
+    @classmethod
+    def _huawei_writes_it_as_json(cls, given: Any) -> Any:
+        return json.loads(given) if isinstance(given, str) else given
+
+    @field_validator("topologies")
+    @classmethod
+    def _levels_have_no_gaps(cls, trees: dict[str, dict[str, TopologyLevel]]) -> object:
+        for name, levels in trees.items():
+            expected = _level_names(len(levels) or 1)
+            if set(levels) != set(expected):
+                found = ", ".join(map(quoted, levels)) or "no level"
+                raise ValueError(f"tree {quoted(name)} has {found}: use {', '.join(expected)}")
+        return trees
 
     def policy(self) -> Policy:
         """Imports custom weighers, so it raises SettingsError."""
@@ -170,6 +201,13 @@ class PlacementSettings(Section):
             nslb_version=self.tor.nslb_version,
             shared_tor_num=self.tor.shared_tor_num,
             reserved_npus=self.reserved.npus_per_node,
+            topologies={
+                name: Topology(
+                    tuple(levels[key].label for key in _level_names(len(levels))),
+                    levels["level1"].reserved_node,
+                )
+                for name, levels in self.topologies.items()
+            },
         )
 
     def rebalance_policy(self) -> RebalancePolicy:

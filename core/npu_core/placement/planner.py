@@ -1,4 +1,4 @@
-"""Plan a job: validate it, screen the nodes, let topology propose, and seat the members."""
+"""Plan a gang: validate it, screen the nodes, let its rules propose places, seat the members."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,19 +7,15 @@ from npu_core.nodes import Node, Tenant
 from npu_core.placement.explain import refusals
 from npu_core.placement.filters.affinity import disagreement
 from npu_core.placement.filters.kubernetes import mismatch
-from npu_core.placement.filters.member_classes import MemberClass
 from npu_core.placement.filters.validity import invalid
-from npu_core.placement.filters.verdicts import NodeRejection
 from npu_core.placement.hardware import sharing, vnpu
 from npu_core.placement.hardware.selection import build_of, kind_on, named_kind
 from npu_core.placement.policy import Policy
-from npu_core.placement.search.seating import NOT_OFFERED, MemberCandidates, Seating
-from npu_core.placement.search.solver import hopeless, solve
-from npu_core.placement.topology.nslb1 import Nslb1
-from npu_core.placement.topology.nslb2 import Nslb2
-from npu_core.placement.topology.superpods import SuperPods
-from npu_core.placement.topology.switches import Switches
-from npu_core.placement.topology.tree import Arrangement
+from npu_core.placement.reasons import NodeRejection, Why, gave_up_after
+from npu_core.placement.search.proposals import Proposals
+from npu_core.placement.search.seating import MemberCandidates, Seating
+from npu_core.placement.topology.levels import levels_needed
+from npu_core.placement.topology.rules import seeks_company
 from npu_core.plans import Placement, Plan, Refusal, Request
 from npu_core.shapes import DYNAMIC_VNPU
 
@@ -38,29 +34,17 @@ def plan(request: Request, nodes: Mapping[str, Node], policy: Policy) -> Plan | 
     """Placements come in the order of `request.members`."""
     if refusal := invalid(request, nodes, policy) or disagreement(request.members, nodes):
         return refusal
-    seating = Seating(request, nodes, policy, list(nodes.values()))
-    rule = _topology_rule(seating)
-    loose = [
-        member_class
-        for member_class in seating.classes
-        if not (rule and member_class.shape.resource)
-    ]
-    others = [want for member_class in loose for want in _anywhere(seating, member_class)]
-    for tried, arrangement in enumerate(rule.arrangements() if rule else [Arrangement(())]):
-        if solve(seating, [*arrangement.wants, *others]):
-            return _finish(seating, arrangement)
-        if (
-            rule
-            and not tried
-            and any(hopeless(seating, _anywhere(seating, c)) for c in seating.classes)
-        ):
-            break  # no other arrangement can help
-        # Members outside the rule look at every node again.
-        seating.steps -= len(nodes) // 10 if rule and others else 0
-    refusal = _explain(seating, rule, others)
-    if seating.steps <= 0:
-        gave_up = f"{refusal.reason} The search stopped after {policy.search_steps} steps."
-        return replace(refusal, reason=gave_up, gave_up=True)
+    seating = Seating(request, nodes, policy)
+    proposals = Proposals(seating)
+    if (placements := proposals.first_that_works()) is not None:
+        by_key = {placement.member.key: placement for placement in placements}
+        ordered = tuple(by_key[member.key] for member in request.members)
+        return Plan(ordered, tuple(seating.scorer.warnings))
+    gave_up = seating.steps <= 0
+    refusal = _explain(seating, proposals)
+    if gave_up:
+        reason = f"{refusal.reason} {gave_up_after(policy.search_steps)}"
+        return replace(refusal, reason=reason, gave_up=True)
     return refusal
 
 
@@ -77,34 +61,29 @@ def rank_nodes(
         return Ranking((), refusal, dict.fromkeys(names, refusal.reason))
     seating = Seating(request, nodes, policy, known)
     (member_class,) = seating.classes
-    want = MemberCandidates(member, member_class, (), block=0 if member_class.block_nodes else -1)
-    bars = {
-        name: NodeRejection("unknown", "node is not known yet")
-        for name in names
-        if name not in nodes
-    }
-    bars |= member_class.bars
+    want = MemberCandidates(member, member_class, ())
+    rejections = {name: Why.UNKNOWN.of() for name in names if name not in nodes}
+    rejections |= member_class.rejections
     placements = []
     for name in member_class.fits:
-        verdict = NOT_OFFERED if name in member.refused else seating.judge(want, name)
+        verdict = Why.NOT_OFFERED.of() if name in member.refused else seating.judge(want, name)
         if isinstance(verdict, NodeRejection):
-            bars[name] = verdict
+            rejections[name] = verdict
         else:
             placements.append(seating.placement(want, name, verdict))
-    home, avoid = seating.home(member, member_class), request.avoid
-    placements.sort(
-        key=lambda p: (p.node != home, p.node in avoid, nodes[p.node].sub_healthy, -p.score, p.node)
-    )
-    refused = {name: bar.text for name, bar in bars.items()}
+    home = seating.home(member, member_class)
+    placements.sort(key=lambda p: (p.node != home, seating.order_by(p.score, nodes[p.node])))
+    refused = {name: rejection.text for name, rejection in rejections.items()}
     if not placements:
-        refusal = replace(refusals.no_room(1, 0, member.shape, bars.values()), nodes=refused)
-    return Ranking(tuple(placements), refusal, refused, tuple(seating.scale.warnings))
+        causes = refusals.main_causes(rejections.values())
+        refusal = refusals.Shortfall(1, 0, member_class.size, causes, refused).refusal()
+    return Ranking(tuple(placements), refusal, refused, tuple(seating.scorer.warnings))
 
 
 def stands_alone(request: Request) -> bool:
     """Whether the request has one member, and no topology rule chooses its node."""
     options = request.options
-    ruled = options.tor_affinity or options.service
+    ruled = options.tor_affinity or seeks_company(options)
     return len(request.members) == 1 == request.npu_pods and not ruled
 
 
@@ -135,17 +114,23 @@ def may_share(placement: Placement, tenant: Tenant) -> bool:
 def suitable_nodes(request: Request, nodes: Mapping[str, Node], policy: Policy) -> frozenset[str]:
     """The nodes whose hardware and labels suit some NPU member, however full or ill they are."""
     found: set[str] = set()
+    distributed = request.npu_pods > 1
     for shape in {member.shape for member in request.members if member.shape.resource}:
         named = named_kind(request.options, shape, policy.kinds)
         named = None if isinstance(named, Refusal) else named
+        levels = levels_needed(request.options, named, policy)
         for node in nodes.values():
             if node.resource != shape.resource or mismatch(shape, node):
                 continue
-            kind = kind_on(build_of(node), named, policy.kinds)
-            if shape.resource == DYNAMIC_VNPU or (
-                not isinstance(kind, NodeRejection)
-                and shape.count in kind.valid_sizes(request.npu_pods > 1)
-            ):
+            if levels and any(isinstance(level.locate(node), NodeRejection) for level in levels):
+                continue
+            if named and named.soft_share:
+                suits = node.soft_shared
+            elif not (suits := shape.resource == DYNAMIC_VNPU):
+                kind = kind_on(build_of(node), named, policy.kinds)
+                sizes = () if isinstance(kind, NodeRejection) else kind.valid_sizes(distributed)
+                suits = shape.count in sizes
+            if suits:
                 found.add(node.name)
     return frozenset(found)
 
@@ -166,6 +151,7 @@ def node_signature(node: Node) -> Hashable:
         node.network_unhealthy,
         node.sub_healthy,
         node.withheld,
+        node.undescribed,
         node.ready,
         node.pressured,
         None if node.load is None else round(node.load * LOAD_BUCKETS),
@@ -177,52 +163,20 @@ def node_signature(node: Node) -> Hashable:
     )
 
 
-def _topology_rule(seating: Seating) -> SuperPods | Switches | None:
-    request = seating.request
-    member_class = next(
-        (member_class for member_class in seating.classes if member_class.shape.resource), None
-    )
-    if member_class and member_class.block_nodes and request.npu_pods > 1:
-        seating.apart = True
-        return SuperPods(seating, member_class.block_nodes)
-    if member_class and request.options.tor_affinity:
-        seating.apart = True
-        return Nslb2(seating) if seating.policy.nslb_version == "2.0" else Nslb1(seating)
-    return None
-
-
-def _anywhere(seating: Seating, member_class: MemberClass) -> list[MemberCandidates]:
-    names, block = seating.ranked(member_class), 0 if member_class.block_nodes else -1
-    return [
-        MemberCandidates(m, member_class, names, seating.home(m, member_class), block)
-        for m in member_class.members
-    ]
-
-
-def _finish(seating: Seating, arrangement: Arrangement) -> Plan:
-    placements = {placement.member.key: placement for placement in seating.placements}
-    if arrangement.annotate:
-        with_chips = [placement for placement in placements.values() if placement.chips]
-        annotations = arrangement.annotate(with_chips)
-        for each in with_chips:
-            placements[each.member.key] = replace(each, annotations=annotations[each.node])
-    ordered = tuple(placements[member.key] for member in seating.request.members)
-    return Plan(ordered, tuple(seating.scale.warnings))
-
-
-def _explain(
-    seating: Seating, rule: SuperPods | Switches | None, wants: list[MemberCandidates]
-) -> Refusal:
-    if rule is None:
-        return refusals.shortfall(seating) or refusals.crowded(seating, wants)
-    refusal = rule.refusal()
-    shortfall = None if refusal.permanent else refusals.shortfall(seating)
-    if shortfall is None:
-        what = "super-pod" if isinstance(rule, SuperPods) else "switch"
-        return replace(
-            refusal, nodes=refusals.by_node(seating, f"the job's {what} rule is not met")
-        )
-    if isinstance(rule, SuperPods) and rule.short():
-        causes = shortfall.reason[shortfall.reason.index("Blocked by") :]
-        return replace(refusal, reason=f"{refusal.reason} {causes}", nodes=shortfall.nodes)
-    return shortfall
+def _explain(seating: Seating, proposals: Proposals) -> Refusal:
+    """The most telling cause first: a rule's count, then a lack of room, then their combination."""
+    switches, nested, gathering = proposals.switches, proposals.nested, proposals.gathering
+    at_switch = Why.RULE_UNMET.of("switch")
+    if switches and (refusal := switches.refusal()).permanent:
+        return refusals.by_rule(seating, refusal, at_switch)
+    if nested and (shortage := nested.shortage()):
+        return refusals.by_rule(seating, shortage, nested.node_rejection)
+    if shortfall := refusals.shortfall(seating):
+        return shortfall.refusal()
+    if gathering and (shortage := gathering.shortage()):
+        return refusals.by_rule(seating, shortage, Why.GANG_TOO_LARGE.of())
+    if nested and proposals.switches_allow and (unsuited := nested.unsuited()):
+        return refusals.by_rule(seating, unsuited, nested.node_rejection)
+    if switches:
+        return refusals.by_rule(seating, switches.refusal(), at_switch)
+    return refusals.crowded(seating)

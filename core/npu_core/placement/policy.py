@@ -1,7 +1,7 @@
 """What an administrator decides about placement."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from npu_core.nodes import Node
 from npu_core.placement.hardware.profiles import BUILT_IN, HardwareProfile
@@ -29,6 +29,14 @@ DEFAULT_WEIGHERS = (
 
 
 @dataclass(frozen=True, slots=True)
+class Topology:
+    """A tree for multilevel jobs. Nodes with equal values of a level's label share its domain."""
+
+    labels: tuple[str, ...]  # from level 1, which is nearest the nodes
+    spare_nodes: int = 0  # to leave free in each level-1 domain
+
+
+@dataclass(frozen=True, slots=True)
 class Policy:
     kinds: tuple[HardwareProfile, ...] = BUILT_IN  # where several match, the first wins
     weighers: tuple[Weigher, ...] = DEFAULT_WEIGHERS
@@ -39,6 +47,7 @@ class Policy:
     reserved_npus: int = 0
     # Seats that backtracking may try in one decision. Greedy passes and matching are not counted.
     search_steps: int = 20_000
+    topologies: Mapping[str, Topology] = field(default_factory=dict, hash=False)
 
     @property
     def has_custom_weighers(self) -> bool:

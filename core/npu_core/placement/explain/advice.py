@@ -1,22 +1,25 @@
 """The smallest change that would let a waiting job start, found by trying changes on a copy."""
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from npu_core.masks import chip_names
-from npu_core.nodes import Node, chips_of, settled, vacate
+from npu_core.nodes import UNITS_PER_SHARED_CHIP, Node, chips_of, settled, vacate
 from npu_core.options import quoted
 from npu_core.placement.filters.affinity import HOSTNAME
 from npu_core.placement.filters.kubernetes import CORDON
-from npu_core.placement.filters.verdicts import counted
+from npu_core.placement.filters.member_classes import barring_holds
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import Policy
+from npu_core.placement.reasons import counted
 from npu_core.placement.search.clearing import VictimSearch, fewest
 from npu_core.plans import Plan, Request
 from npu_core.scheduling.victims import Running, choose_victims
 
 SHOWN = 4
+_UID = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class _Change(NamedTuple):
@@ -55,9 +58,23 @@ def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Policy)
 
 
 def _end_holds(node: Node, request: Request) -> _Change:
-    barring = [h for h in node.holds if h.bars(request.job, request.priority, request.created)]
-    advice = [f"wait for the {hold.reason} hold of {quoted(hold.job)} to end" for hold in barring]
+    advice = [
+        f"undrain {node.name}"
+        if hold.reason == "drain"
+        else f"wait for the {hold.reason} hold of {_named([hold.job], request)} to end"
+        for hold in barring_holds(request, node)
+    ]
     return _Change(replace(node, holds=()), advice)
+
+
+def _named(jobs: Collection[str], request: Request) -> str:
+    """Only the request's own namespace is shown by name."""
+    own = [job for job in jobs if job.startswith(f"{request.namespace}/") or "/" not in job]
+    names = [quoted(_UID.sub("", job)) for job in own]
+    if others := len(set(jobs)) - len(own):
+        where = "another namespace" if others == 1 else "other namespaces"
+        names.append(f"{counted(others, 'job')} of {where}")
+    return _listed(names)
 
 
 def _uncordon(node: Node, request: Request) -> _Change:
@@ -70,7 +87,8 @@ def _uncordon(node: Node, request: Request) -> _Change:
 def _heal_chips(node: Node, request: Request) -> _Change:
     healed = node.unhealthy & ~chips_of(node.tenants)
     room = dict(node.room)
-    room[node.resource] = room.get(node.resource, 0) + node.unhealthy.bit_count()
+    units = UNITS_PER_SHARED_CHIP if node.soft_shared else 1
+    room[node.resource] = room.get(node.resource, 0) + node.unhealthy.bit_count() * units
     names = ", ".join(chip_names(node.resource, node.unhealthy))
     after = replace(node, free=node.free | healed, unhealthy=0, room=room)
     return _Change(after, [f"heal {names} on {node.name}"] if names else [])
@@ -138,13 +156,13 @@ def _listed(items: list[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
-def _repairs(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
+def _repairs(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
     for remedies in (*((remedy,) for remedy in _REMEDIES), _REMEDIES):
         changed, advice = _apply(remedies, request, nodes)
         sparing = replace(request, avoid=frozenset(advice))
         if advice and isinstance(result := plan(sparing, changed, policy), Plan):
             return _listed(_needed(result, advice))
-    return ""
+    return None
 
 
 def _in_the_way(
@@ -154,27 +172,27 @@ def _in_the_way(
     found = choose_victims(request, nodes, jobs, {}, policy)
     if found is None:
         return None
-    return f"wait for {_listed([quoted(job) for job in found.victims])} to finish", found.plan
+    return f"wait for {_named(found.victims, request)} to finish", found.plan
 
 
-def _departures(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
+def _departures(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
     found = _in_the_way(request, nodes, policy)
-    return found[0] if found else ""
+    return found[0] if found else None
 
 
-def _both(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
+def _both(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
     changed, advice = _apply(_REMEDIES, request, nodes)
     sparing = replace(request, avoid=frozenset(advice))
     found = _in_the_way(sparing, changed, policy) if advice else None
-    return f"{_listed(_needed(found[1], advice))}, then {found[0]}" if found else ""
+    return f"{_listed(_needed(found[1], advice))}, then {found[0]}" if found else None
 
 
-def _purchase(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
+def _purchase(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
     mended, _ = _apply(_REMEDIES, request, nodes)
     clearing = VictimSearch(request, mended, policy, lambda tenant: tenant.key)
     model = next((name for name in sorted(nodes) if clearing.suits(name)), None)
     if model is None:
-        return ""
+        return None
     blank = vacate(mended[model], mended[model].tenants)
 
     def enough(count: int) -> bool:
@@ -182,7 +200,7 @@ def _purchase(request: Request, nodes: Mapping[str, Node], policy: Policy) -> st
         return isinstance(plan(request, {**nodes, **{n.name: n for n in copies}}, policy), Plan)
 
     count = fewest(len(request.members), enough)
-    return f"add {counted(count, 'node')} like {model}" if count else ""
+    return f"add {counted(count, 'node')} like {model}" if count else None
 
 
 def _copy(node: Node, index: int) -> Node:

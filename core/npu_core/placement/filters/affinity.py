@@ -1,9 +1,10 @@
 """Required pod anti-affinity, and groups with a limit per node."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from npu_core.nodes import Node
-from npu_core.options import quoted
+from npu_core.placement.reasons import NotNow
 from npu_core.plans import Member, Refusal, Request
 from npu_core.shapes import Group, PodTerm
 
@@ -20,7 +21,8 @@ class Repulsion:
 
     def __init__(self, request: Request, nodes: Iterable[Node]) -> None:
         self._namespace = request.namespace
-        own = {term for member in request.members for term in member.shape.anti_affinity}
+        shapes = {id(member.shape): member.shape for member in request.members}.values()
+        own = {term for shape in shapes for term in shape.anti_affinity}
         self._matched: dict[PodTerm, set[str | None]] = {term: set() for term in own}
         self._claimed: dict[PodTerm, set[str | None]] = {}
         for node in nodes:
@@ -30,16 +32,20 @@ class Repulsion:
                 for term in own:
                     if term.matches(tenant.namespace, tenant.labels):
                         self._matched[term].add(domain(node, term.topology_key))
-        self._keys = sorted({r.key for term in (*own, *self._claimed) for r in term.selector})
-        self._own = own
+        self._terms = own.union(
+            self._claimed,
+            (term for shape in shapes for term in shape.pod_affinity),
+            (spread.term for shape in shapes for spread in shape.spread),
+        )
+        self._keys = sorted({r.key for term in self._terms for r in term.selector})
         self._seen: dict[tuple[str | None, ...], frozenset[PodTerm]] = {}
 
     def terms_matching(self, labels: Mapping[str, str]) -> frozenset[PodTerm]:
-        """Pods differ in labels that no term reads, such as their index, so those are left out."""
+        """Of every kind of term. Labels that none reads, such as a pod's index, are left out."""
         view = tuple(labels.get(key) for key in self._keys)
         if view not in self._seen:
-            terms = (*self._own, *self._claimed)
-            self._seen[view] = frozenset(t for t in terms if t.matches(self._namespace, labels))
+            matching = (term for term in self._terms if term.matches(self._namespace, labels))
+            self._seen[view] = frozenset(matching)
         return self._seen[view]
 
     def closed_to(self, member: Member) -> dict[str, set[str | None]]:
@@ -88,12 +94,4 @@ def disagreement(members: Sequence[Member], nodes: Mapping[str, Node]) -> Refusa
 
 
 def _disagree(ours: Group, theirs: Group, permanent: bool) -> Refusal:
-    def rule(group: Group) -> str:
-        hard = group.policy == "anti-affinity"
-        return group.policy + (f" with max-per-node {group.max_per_node}" if hard else "")
-
-    reason = (
-        f"Members of group {quoted(ours.name)} disagree: {rule(ours)} against {rule(theirs)}. "
-        "Give them all the same group-policy and max-per-node."
-    )
-    return Refusal("group-conflict", reason, permanent)
+    return replace(NotNow.GROUP_CONFLICT.of(ours.name, ours, theirs), permanent=permanent)

@@ -1,18 +1,11 @@
 """Our estimate of kube-scheduler's own filters, for nodes that it has not offered."""
 
-from functools import lru_cache
-
 from npu_core.nodes import Node
-from npu_core.options import quoted
-from npu_core.placement.filters.verdicts import NodeRejection
 from npu_core.placement.hardware.selection import ACCELERATOR_TYPE
+from npu_core.placement.reasons import NodeRejection, Why
 from npu_core.shapes import Shape
 
 CORDON = "node.kubernetes.io/unschedulable"
-
-NOT_READY = NodeRejection("not-ready", "node is not Ready")
-CORDONED = NodeRejection("cordoned", "node is cordoned")
-NODE_AFFINITY = NodeRejection("selector", "node affinity does not match")
 
 
 def mismatch(shape: Shape, node: Node) -> NodeRejection | None:
@@ -20,25 +13,27 @@ def mismatch(shape: Shape, node: Node) -> NodeRejection | None:
     labels = node.labels
     for key, value in shape.selector:
         if labels.get(key) != value:
-            return _selector_bar(key, value, labels.get(key) if key == ACCELERATOR_TYPE else None)
+            if key != ACCELERATOR_TYPE:
+                return Why.SELECTOR.of(f"{key}={value}")
+            return Why.OTHER_TYPE.of(value, labels[key]) if key in labels else Why.NO_TYPE.of(value)
     if shape.affinity:
         named = {"metadata.name": node.name}
         for term in shape.affinity:
             if term and all(r.matches(named if r.key in named else labels) for r in term):
                 return None
-        return NODE_AFFINITY
+        return Why.NODE_AFFINITY.of()
     return None
 
 
 def taint_rejection(shape: Shape, node: Node) -> NodeRejection | None:
     """Why the node is closed to the pod for now."""
     if not node.ready:
-        return NOT_READY
+        return Why.NOT_READY.of()
     for taint in node.taints:
         if taint.effect == "PreferNoSchedule":
             continue
         if not any(toleration.tolerates(taint) for toleration in shape.tolerations):
-            return _taint_bar(taint.key)
+            return Why.CORDONED.of() if taint.key == CORDON else Why.TAINT.of(taint.key)
     return None
 
 
@@ -46,27 +41,19 @@ def lack_of_room(shape: Shape, node: Node) -> NodeRejection | None:
     room = node.room
     for resource, amount in shape.requests:
         if amount and room.get(resource, 0) < amount:
-            return _room_bar(resource)
+            return Why.ROOM.of(resource)
     return None
 
 
-@lru_cache(maxsize=1024)
-def _selector_bar(key: str, wanted: str, found: str | None) -> NodeRejection:
-    if key != ACCELERATOR_TYPE:
-        return NodeRejection("selector", f"node lacks label {quoted(f'{key}={wanted}')}")
-    has = "none" if found is None else quoted(found)
-    return NodeRejection(
-        "accelerator-type", f"the job asks for {key} {quoted(wanted)}, the node has {has}"
-    )
+def clashing_port(one: Shape, other: Shape) -> int | None:
+    if not other.host_ports:
+        return None
+    clashes = (ours for ours in one.host_ports if any(map(ours.clashes, other.host_ports)))
+    return next((each.port for each in clashes), None)
 
 
-@lru_cache(maxsize=1024)
-def _taint_bar(key: str) -> NodeRejection:
-    if key == CORDON:
-        return CORDONED
-    return NodeRejection("taint", f"taint {quoted(key)} is not tolerated")
-
-
-@lru_cache(maxsize=1024)
-def _room_bar(resource: str) -> NodeRejection:
-    return NodeRejection("room", f"too little {quoted(resource)} is left")
+def port_in_use(shape: Shape, node: Node) -> NodeRejection | None:
+    for tenant in node.tenants:
+        if port := clashing_port(shape, tenant.shape):
+            return Why.HOST_PORT.of(port)
+    return None

@@ -1,28 +1,32 @@
 """Members that are alike are judged once against each node."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from npu_core.nodes import Hold, Node
-from npu_core.options import quoted
 from npu_core.placement.filters.affinity import Repulsion, domain, fellows
-from npu_core.placement.filters.kubernetes import lack_of_room, mismatch, taint_rejection
-from npu_core.placement.filters.verdicts import Fit, NodeRejection, counted
-from npu_core.placement.hardware import vnpu
+from npu_core.placement.filters.company import Attraction, Balance, Constraint
+from npu_core.placement.filters.kubernetes import (
+    lack_of_room,
+    mismatch,
+    port_in_use,
+    taint_rejection,
+)
+from npu_core.placement.hardware import sharing, vnpu
 from npu_core.placement.hardware.chips import choose_chips, shortage, whole_groups
+from npu_core.placement.hardware.fit import Fit
 from npu_core.placement.hardware.profiles import HardwareProfile
 from npu_core.placement.hardware.selection import Build, build_of, kind_on, named_kind
 from npu_core.placement.policy import Policy
+from npu_core.placement.reasons import NodeRejection, PodSize, Why
+from npu_core.placement.topology.levels import levels_needed
+from npu_core.placement.topology.rules import SERVICE
 from npu_core.placement.topology.runs import block_pods
 from npu_core.plans import Member, Request
-from npu_core.shapes import DYNAMIC_VNPU
+from npu_core.shapes import DYNAMIC_VNPU, Shape
 
-ANTI_AFFINITY = NodeRejection("anti-affinity", "pod anti-affinity keeps it from a pod nearby")
-SUB_HEALTHY = NodeRejection(
-    "sub-health", "node is sub-healthy, and subHealthyStrategy is not ignore"
-)
-HELD = NodeRejection("held", "NPUs are held for another job")
-NO_NETWORK_LIST = NodeRejection("network", "the device plugin does not report NPU network health")
-NO_NETWORK = NodeRejection("network", "a distributed job cannot use its network-unhealthy NPUs")
+ANTI_AFFINITY, SUB_HEALTHY, HELD = Why.ANTI_AFFINITY.of(), Why.SUB_HEALTHY.of(), Why.HELD.of()
+
+Verdict = Fit | NodeRejection
 
 
 def barring_holds(request: Request, node: Node) -> list[Hold]:
@@ -42,24 +46,41 @@ def held_from(request: Request, node: Node) -> int:
 
 
 class MemberClass:
-    """Members with one shape that the same anti-affinity terms match."""
+    """Members with one shape that the same affinity and spread terms match."""
 
     def __init__(self, first: Member, request: Request, policy: Policy, near: Repulsion) -> None:
         self.shape = shape = first.shape
         self.members: list[Member] = []
         self.rivals: list[tuple[MemberClass, str]] = []  # never in one domain of that topology key
+        self.obeys: list[Constraint] = []  # those that depend on where other members go
+        self.counted_by: list[Constraint] = []
+        self.settled: list[Constraint] = []  # those that it obeys and no member can change
         self.fits: dict[str, Fit] = {}
-        self.bars: dict[str, NodeRejection] = {}
-        self._request, self._policy = request, policy
+        self.rejections: dict[str, NodeRejection] = {}
+        self._request, self._policy, options = request, policy, request.options
         self._closed = near.closed_to(first)
-        self._known: dict[tuple[Build, int, int, int | None, bool, int], Fit | NodeRejection] = {}
-        self._absent = NodeRejection("no-npus", f"node has no {quoted(shape.resource)}")
+        self._known: dict[tuple[Build, int, int, int | None, bool, int], Verdict] = {}
+        self._absent = Why.NO_NPUS.of(shape.resource)
+        self._keys = [
+            t.topology_key for t in (*shape.pod_affinity, *(s.term for s in shape.spread))
+        ]
+        self._sociable = bool(self._closed or self._keys or shape.group or shape.host_ports)
         whole_chips = shape.resource not in ("", DYNAMIC_VNPU)
-        named = named_kind(request.options, shape, policy.kinds) if whole_chips else None
-        self.named = named if isinstance(named, HardwareProfile) else None
-        self.block_nodes = 0  # nodes in a logical super-pod, if the job has them
-        if self.named and self.named.super_pod:
-            self.block_nodes = block_pods(request.options, self.named, request.npu_pods)
+        named = named_kind(options, shape, policy.kinds) if whole_chips else None
+        self.named = kind = named if isinstance(named, HardwareProfile) else None
+        self._share = options.soft_share if kind and kind.soft_share else None
+        self.chips = shape.count if whole_chips and not self._share else 0  # that it takes whole
+        self.annotations = sharing.annotations_for(self._share) if self._share else {}
+        self.block_pods = 0  # in a logical super-pod, if the job has them
+        if kind and kind.super_pod:
+            self.block_pods = block_pods(options, kind, request.npu_pods)
+            self.annotations = {SERVICE: options.service} if options.service else {}
+        levels = levels_needed(options, kind, policy)
+        self._levels = levels if levels and follows_topology(shape, request) else []
+
+    @property
+    def size(self) -> PodSize:
+        return PodSize(self.shape, bool(self._share))
 
     def screen(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -67,93 +88,123 @@ class MemberClass:
             if isinstance(verdict, Fit):
                 self.fits[node.name] = verdict
             else:
-                self.bars[node.name] = verdict
+                self.rejections[node.name] = verdict
 
-    def judge(self, node: Node) -> Fit | NodeRejection:
+    def judge(self, node: Node) -> Verdict:
         shape = self.shape
         if shape.resource and node.resource != shape.resource:
             # A node loses its resource with its device data, and then that is the better reason.
             if not node.withheld or node.resource:
                 return self._absent
-            return mismatch(shape, node) or NodeRejection("withheld", node.withheld)
-        if bar := mismatch(shape, node) or taint_rejection(shape, node):
-            return bar
+            return mismatch(shape, node) or Why.WITHHELD.of(node.withheld)
+        if rejection := mismatch(shape, node) or taint_rejection(shape, node):
+            return rejection
         verdict = self._npus(node) if shape.resource else Fit(filled=_filled(node.chips, node.free))
         if isinstance(verdict, NodeRejection):
             return verdict
-        return lack_of_room(shape, node) or self._company(node) or verdict
+        for level in self._levels:
+            if isinstance(place := level.locate(node), NodeRejection):
+                return place
+        return lack_of_room(shape, node) or (self._sociable and self._company(node)) or verdict
+
+    def linked(self, node: Node) -> bool:
+        """Whether the chips that a member would take there all have a working network."""
+        unlinked = node.network_unhealthy
+        return unlinked is not None and not self.fits[node.name].chips & unlinked
 
     def _company(self, node: Node) -> NodeRejection | None:
         for key, domains in self._closed.items():
             if domain(node, key) in domains:
                 return ANTI_AFFINITY
+        for key in self._keys:
+            if domain(node, key) is None:
+                return Why.NO_LABEL.of(key)
+        for rule in self.settled:
+            if rejection := rule.rejection(node, counted=False):
+                return rejection
         group = self.shape.group
-        if group and group.policy == "anti-affinity":
-            limit = group.max_per_node
-            if fellows(group, node, self._request.job) >= limit:
-                return NodeRejection(
-                    "group", f"group {quoted(group.name)} is at max-per-node {limit}"
-                )
-        return None
+        limited = group and group.policy == "anti-affinity"
+        if group and limited and fellows(group, node, self._request.job) >= group.max_per_node:
+            return Why.GROUP_FULL.of(group.name, group.max_per_node)
+        return port_in_use(self.shape, node) if self.shape.host_ports else None
 
-    def _npus(self, node: Node) -> Fit | NodeRejection:
+    def _npus(self, node: Node) -> Verdict:
         if node.withheld:
-            return NodeRejection("withheld", node.withheld)
+            return Why.WITHHELD.of(node.withheld)
         held = held_from(self._request, node) if node.holds else 0
         shunned = node.sub_healthy and self._request.options.sub_healthy != "ignore"
-        if node.resource == DYNAMIC_VNPU:
-            return SUB_HEALTHY if shunned else self._cores(node, held)
-        key = (build_of(node), node.chips, node.free, node.network_unhealthy, shunned, held)
-        verdict = self._known.get(key)
-        if verdict is None:
-            verdict = self._known[key] = self._chips(*key)
+        if self.chips:
+            key = (build_of(node), node.chips, node.free, node.network_unhealthy, shunned, held)
+            verdict = self._known.get(key)
+            if verdict is None:
+                verdict = self._known[key] = self._whole_chips(*key)
+        elif shunned:
+            return SUB_HEALTHY
+        else:
+            verdict = self._part_of_chip(node, held)
+            if held and isinstance(verdict, NodeRejection):
+                unheld = self._part_of_chip(node, 0)
+                verdict = HELD if isinstance(unheld, Fit) else unheld
+        if verdict is HELD:
+            drains = (h for h in barring_holds(self._request, node) if h.reason == "drain")
+            return next((Why.DRAIN.of(hold.needed) for hold in drains), HELD)
+        if node.undescribed and self.chips == node.chips.bit_count():
+            return Why.UNDESCRIBED.of()  # for such a pod, only we can write the rank table's entry
         return verdict
 
-    def _cores(self, node: Node, held: int) -> Fit | NodeRejection:
-        reserved = self._policy.reserved_npus
-        verdict = vnpu.fit_cores(self.shape, node, held, reserved)
-        if held and isinstance(verdict, NodeRejection):
-            unheld = vnpu.fit_cores(self.shape, node, 0, reserved)
-            return HELD if isinstance(unheld, Fit) else unheld
-        return verdict
+    def _part_of_chip(self, node: Node, held: int) -> Verdict:
+        if self._share:
+            return sharing.fit_share(self._share, node, held, self._policy.reserved_npus)
+        return vnpu.fit_cores(self.shape, node, held, self._policy.reserved_npus)
 
-    def _chips(
+    def _whole_chips(
         self, build: Build, chips: int, free: int, unlinked: int | None, shunned: bool, held: int
-    ) -> Fit | NodeRejection:
-        request, count, reserved = self._request, self.shape.count, self._policy.reserved_npus
+    ) -> Verdict:
+        request, count, reserved = self._request, self.chips, self._policy.reserved_npus
         kind = kind_on(build, self.named, self._policy.kinds)
         if isinstance(kind, NodeRejection):
             return kind
         distributed = request.npu_pods > 1
         if count not in kind.valid_sizes(distributed):
-            return NodeRejection(
-                "size", f"{kind.name} does not allow {counted(count, 'NPU')} for this job"
-            )
+            return Why.SIZE.of(kind.name, count)
         if shunned and kind.minds_sub_health:
             return SUB_HEALTHY
-        # Inside one block, traffic stays on the super-pod's own fabric.
-        networked = kind.needs_network and request.npu_pods > max(1, self.block_nodes)
+        networked = self._uses_network(kind)
         if networked and unlinked is None:
-            return NO_NETWORK_LIST
+            return Why.NO_NETWORK_LIST.of()
         unlinked = (unlinked or 0) if kind.needs_network else 0
         linked = free & ~unlinked if networked else free
+        if kind.multilevel and linked.bit_count() > count:
+            return Why.NOT_ALL_CHIPS.of(linked.bit_count())
         taken = choose_chips(kind, linked & ~held, count, distributed, unlinked)
         if not taken:
             if choose_chips(kind, linked, count, distributed):
                 return HELD
             if choose_chips(kind, free, count, distributed):
-                return NO_NETWORK
-            return NodeRejection("chips", shortage(kind, free, count))
+                return Why.NO_NETWORK.of()
+            return shortage(kind, free, count)
         left = free & ~held & ~taken
         if left.bit_count() < reserved:
-            return NodeRejection(
-                "reserved", f"reserved.npusPerNode keeps {counted(reserved, 'NPU')} free"
-            )
+            return Why.RESERVED.of(reserved)
         broken = whole_groups(kind, free) - whole_groups(kind, free & ~taken)
         tidy = broken * (kind.group_size or kind.chips) <= count
         snug = (tidy + bool(taken & unlinked)) / 2
         alone = distributed and kind.one_pod_per_node
         return Fit(taken, "", kind.name, alone, _filled(chips, left), snug)
+
+    def _uses_network(self, kind: HardwareProfile) -> bool:
+        """Traffic inside a block stays on the super-pod's own fabric.
+
+        With racks that is true of the whole super-pod, so there the nested rules decide.
+        """
+        leaves_block = self._request.npu_pods > max(1, self.block_pods) and not kind.rack_nodes
+        return kind.needs_network and (leaves_block or kind.multilevel)
+
+
+def follows_topology(shape: Shape, request: Request) -> bool:
+    """Topology rules bind a job's NPU pods, or all its pods if it has none."""
+    everyone = (*request.members, *(placed.member for placed in request.placed))
+    return bool(shape.resource) or not any(member.shape.resource for member in everyone)
 
 
 def _filled(chips: int, free: int) -> float:
@@ -177,3 +228,36 @@ def classes_of(request: Request, policy: Policy, neighbours: Sequence[Node]) -> 
                 keys = near.keys_between(one.members[0], other.members[0])
                 one.rivals += [(other, key) for key in sorted(keys)]
     return classes
+
+
+def add_constraints(classes: Sequence[MemberClass], namespace: str, nodes: Sequence[Node]) -> None:
+    """Tie the classes to their pod affinity and spread, which count pods all over the cluster."""
+    for rule, obeying in _constraints(classes, nodes):
+        counted = [each for each in classes if rule.counts(namespace, each.members[0].labels)]
+        # Pods that must themselves be near a running one open no further domain.
+        anchored = isinstance(rule, Attraction) and rule.pods and set(counted) <= set(obeying)
+        settled = anchored or not counted
+        for each in obeying:
+            (each.settled if settled else each.obeys).append(rule)
+        for each in () if settled else counted:
+            each.counted_by.append(rule)
+
+
+def _constraints(
+    classes: Sequence[MemberClass], nodes: Sequence[Node]
+) -> Iterator[tuple[Constraint, list[MemberClass]]]:
+    attracted: dict[Hashable, list[MemberClass]] = {}
+    spread: dict[Hashable, list[MemberClass]] = {}
+    for each in classes:
+        shape = each.shape
+        if shape.pod_affinity:
+            attracted.setdefault(shape.pod_affinity, []).append(each)
+        if shape.spread:
+            tolerations = any(one.honours_taints for one in shape.spread) and shape.tolerations
+            key = shape.spread, shape.selector, shape.affinity, tolerations
+            spread.setdefault(key, []).append(each)
+    for obeying in attracted.values():
+        yield Attraction(obeying[0].shape.pod_affinity, nodes), obeying
+    for obeying in spread.values():
+        for one in obeying[0].shape.spread:
+            yield Balance(one, obeying[0].shape, nodes), obeying

@@ -3,20 +3,27 @@
 from functools import lru_cache
 
 from npu_core.placement.hardware.profiles import HardwareProfile
+from npu_core.placement.reasons import NodeRejection, Why
 
 # Up to this group size, an even remainder is worth more than a tight one: it can take a pair.
 SMALL_GROUP = 4
 _GROUP_NAMES: dict[str, str] = {"whole-groups": "chip group"}
 
 
+def groups_of(kind: HardwareProfile, chips: int = 0) -> tuple[int, ...]:
+    """The groups up to the highest of `chips`, whose ids can pass the size of a node."""
+    return _groups(kind.group_size, max(kind.chips, chips.bit_length()))
+
+
 @lru_cache(maxsize=256)
-def groups_of(kind: HardwareProfile) -> tuple[int, ...]:
-    size = kind.group_size or kind.chips
-    return tuple(((1 << size) - 1) << start for start in range(0, kind.chips, size))
+def _groups(size: int, end: int) -> tuple[int, ...]:
+    size = size or end
+    return tuple(((1 << size) - 1) << start for start in range(0, end, size))
 
 
 def whole_groups(kind: HardwareProfile, free: int) -> int:
-    return sum(group & free == group for group in groups_of(kind))
+    size = kind.group_size or kind.chips
+    return sum((group & free).bit_count() >= size for group in groups_of(kind, free))
 
 
 @lru_cache(maxsize=1 << 16)
@@ -38,15 +45,15 @@ def choose_chips(
     return _fill_groups(kind, free, count, cheap)
 
 
-def shortage(kind: HardwareProfile, free: int, count: int) -> str:
+def shortage(kind: HardwareProfile, free: int, count: int) -> NodeRejection:
     if free.bit_count() < count:
-        return "no free NPU" if count == 1 else f"fewer than {count} free NPUs"
+        return Why.NO_CHIP.of() if count == 1 else Why.FEW_CHIPS.of(count)
     group = "card" if kind.mode else _GROUP_NAMES.get(kind.layout, kind.layout)
     if count <= kind.group_size:
-        return f"no {group} has {count} free NPUs"
+        return Why.NO_GROUP.of(group, count)
     if kind.layout == "ring":
-        return f"free NPUs do not split into {count} evenly across rings"
-    return f"free NPUs do not fill enough whole {group}{'es' if group == 'mesh' else 's'}"
+        return Why.UNEVEN_RINGS.of(count)
+    return Why.FEW_GROUPS.of(count // kind.group_size, group)
 
 
 def _first(free: int, count: int, cheap: int = 0) -> int:
@@ -61,16 +68,16 @@ def _first(free: int, count: int, cheap: int = 0) -> int:
 def _one_group(kind: HardwareProfile, free: int, count: int, cheap: int) -> int:
     def waste(group: int) -> tuple[bool, bool, bool, bool, int]:
         left = (group & free).bit_count() - count
-        odd = kind.group_size <= SMALL_GROUP and left % 2 == 1
+        odd = kind.layout != "mesh" and kind.group_size <= SMALL_GROUP and left % 2 == 1
         return not group & free & cheap, left > 0, group & free == group, odd, left
 
-    roomy = [group for group in groups_of(kind) if (group & free).bit_count() >= count]
+    roomy = [group for group in groups_of(kind, free) if (group & free).bit_count() >= count]
     return _first(min(roomy, key=waste) & free, count, cheap) if roomy else 0
 
 
 def _drain(kind: HardwareProfile, free: int, count: int, cheap: int) -> int:
     taken = 0
-    for gap in sorted((group & free for group in groups_of(kind)), key=int.bit_count):
+    for gap in sorted((group & free for group in groups_of(kind, free)), key=int.bit_count):
         taken |= _first(gap, count - taken.bit_count(), cheap)
     return taken
 
@@ -92,7 +99,7 @@ def _split(kind: HardwareProfile, free: int, count: int, mirrored: bool) -> int:
 
 def _fill_groups(kind: HardwareProfile, free: int, count: int, cheap: int) -> int:
     wanted, rest = divmod(count, kind.group_size)
-    whole = [group for group in groups_of(kind) if group & free == group]
+    whole = [group for group in groups_of(kind, free) if group & free == group]
     taken = sum(sorted(whole, key=lambda group: not group & cheap)[:wanted])
     if rest:
         taken |= _one_group(kind, free & ~taken, rest, cheap)

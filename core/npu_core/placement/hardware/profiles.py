@@ -1,4 +1,4 @@
-"""Hardware kinds, as data. Settings can add more."""
+"""Hardware profiles, as data. Settings can add more."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -158,6 +158,23 @@ BUILT_IN = (
         schedule_policy="chip8-node8-ra64-sp",
         super_pod=True,
         rack_nodes=8,
+    ),
+    # These two serve any resource and any node size.
+    replace(
+        _SERVER,
+        name="multilevel",
+        chips=64,
+        sizes=up_to(64),
+        schedule_policy="multilevel",
+        multilevel=True,
+    ),
+    HardwareProfile(
+        "soft-share",
+        ASCEND_910,
+        64,
+        up_to(100),
+        schedule_policy="chip1-softsharedev",
+        soft_share=True,
     ),
     replace(_310, name="310-card", sizes=up_to(4), layout="ring", mode="card"),
     replace(_310, name="310-chip", unlabelled=True),

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from npu_core.nodes import Node
-from npu_core.options import Options, quoted
-from npu_core.placement.filters.verdicts import NodeRejection
+from npu_core.nodes import SOFT_SHARE_LABEL, Node
+from npu_core.options import Options
 from npu_core.placement.hardware.profiles import ANY_NPU, HardwareProfile
+from npu_core.placement.reasons import Never, NodeRejection, Why
 from npu_core.plans import Refusal
 from npu_core.shapes import Shape
 
@@ -23,6 +23,7 @@ class Build(NamedTuple):
     card_type: str
     width: int
     in_super_pod: bool
+    soft_shared: bool
 
 
 def build_of(node: Node) -> Build:
@@ -34,6 +35,7 @@ def build_of(node: Node) -> Build:
         # Ids in an Atlas 950 rack run to 63. Elsewhere they start at 0, but may have gaps.
         node.chips.bit_count() if node.resource == ANY_NPU else node.chips.bit_length(),
         node.super_pod >= 0,
+        labels.get(SOFT_SHARE_LABEL) == "true",
     )
 
 
@@ -48,11 +50,10 @@ def named_kind(
     by_type = {k.accelerator_type: k for k in reversed(kinds) if k.accelerator_type}
     selected = dict(shape.selector).get(ACCELERATOR_TYPE, "")
     if shape.resource == ANY_NPU and not by_type:
-        return Refusal("invalid", f"{ANY_NPU} needs annotation huawei.com/schedule_policy.", True)
+        return Never.NEEDS_POLICY.of(ANY_NPU)
     if options.sp_block:
-        fallback = Refusal("invalid", f"sp-block does not apply to {quoted(shape.resource)}.", True)
         ordered = sorted(kinds, key=lambda k: not selected or k.accelerator_type != selected)
-        return next((kind for kind in ordered if kind.super_pod), fallback)
+        return next((k for k in ordered if k.super_pod), None) or Never.NO_BLOCKS.of(shape.resource)
     if selected and by_type:
         return _pick(ACCELERATOR_TYPE, selected, by_type)
     duo = "duo-whole" if options.duo_distributed else f"duo-{options.strategy_310}"
@@ -71,10 +72,7 @@ def _by_policy(resource: str, kinds: tuple[HardwareProfile, ...]) -> dict[str, H
 
 
 def _pick(key: str, value: str, known: dict[str, HardwareProfile]) -> HardwareProfile | Refusal:
-    valid = ", ".join(sorted(known))
-    return known.get(value) or Refusal(
-        "invalid", f"{key} {quoted(value)} is not known. Use one of: {valid}.", True
-    )
+    return known.get(value) or Never.UNKNOWN_VALUE.of(key, value, ", ".join(sorted(known)))
 
 
 @lru_cache(maxsize=1024)
@@ -100,23 +98,23 @@ def own_kind(build: Build, kinds: tuple[HardwareProfile, ...]) -> HardwareProfil
 def kind_on(
     build: Build, named: HardwareProfile | None, kinds: tuple[HardwareProfile, ...]
 ) -> HardwareProfile | NodeRejection:
+    """For a pod that takes whole chips. `named` is the kind that its job asks for."""
+    if build.soft_shared:
+        return Why.ONLY_SHARES.of()
     own = own_kind(build, kinds)
     if named is None:
-        label = quoted(build.accelerator_type)
-        return own or NodeRejection(
-            "kind", f"no hardware kind is known for accelerator-type {label}"
-        )
+        return own or Why.UNKNOWN_TYPE.of(build.accelerator_type)
     if named.card_type not in ("", build.card_type):
-        return NodeRejection("kind", f"node lacks label {CARD_TYPE}={named.card_type}")
+        return Why.KIND_LABEL.of(CARD_TYPE, named.card_type)
     if named.super_pod and not build.in_super_pod:
-        return NodeRejection("kind", "node is in no super-pod")
-    if named.mode or own is named:
+        return Why.NO_SUPER_POD.of()
+    if named.mode or named.multilevel or own is named:
         return named
     if own and build.accelerator_type and not named.super_pod and _wiring(own) != _wiring(named):
-        return NodeRejection("kind", f"node is {own.name}, the job asks for {named.name}")
+        return Why.OTHER_KIND.of(own.name, named.name)
     too_small = named.group_size and build.width <= named.chips // 2
     if build.width > named.chips or too_small:
-        return NodeRejection("kind", f"node has {build.width} NPUs, {named.name} has {named.chips}")
+        return Why.OTHER_WIDTH.of(build.width, named.name, named.chips)
     return named
 
 

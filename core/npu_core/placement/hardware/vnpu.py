@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from npu_core.masks import ids_of, mask_of
 from npu_core.nodes import Node, Tenant
-from npu_core.placement.filters.verdicts import Fit, NodeRejection, spelled
+from npu_core.placement.hardware.fit import Fit
+from npu_core.placement.reasons import NodeRejection, Why, spelled
 from npu_core.shapes import Shape
 
 KIND = "dynamic-vnpu"
@@ -99,18 +100,16 @@ def model_of(labels: Mapping[str, str]) -> Model | None:
 def fit_cores(shape: Shape, node: Node, held: int, reserved: int) -> Fit | NodeRejection:
     model = model_of(node.labels)
     if model is None:
-        return NodeRejection(
-            "kind", f"labels {SERVER_TYPE} and {CHIP_NAME} name no chip that can be cut"
-        )
+        return Why.UNCUTTABLE.of(SERVER_TYPE, CHIP_NAME)
     if not model.allows(shape):
-        return NodeRejection("size", f"its chips are cut into {model.sizes}")
+        return Why.SLICE_SIZE.of(model.sizes)
     untouched = ids_of(node.free & ~held)[: -reserved or None]
     used = shape.count + sum(t.shape.count for t in node.tenants if t.chips)
     filled = min(1.0, used / max(1, model.cores * node.chips.bit_count()))
     whole, part = divmod(shape.count, model.cores)
     if not part:
         if len(untouched) < whole:
-            return NodeRejection("chips", f"too few uncut NPUs for {shape.count} AI cores")
+            return Why.FEW_UNCUT.of(shape.count)
         return Fit(mask_of(untouched[:whole]), "", KIND, False, filled)
     template = _template(model, shape)
     slices: dict[int, list[Tenant]] = {}
@@ -123,7 +122,7 @@ def fit_cores(shape: Shape, node: Node, held: int, reserved: int) -> Fit | NodeR
         return Fit(fullest, template.name, KIND, False, filled, 1.0)
     if untouched:
         return Fit(1 << untouched[0], template.name, KIND, False, filled)
-    return NodeRejection("chips", f"no NPU has room for a {template.name} slice")
+    return Why.NO_SLICE.of(template.name)
 
 
 def _template(model: Model, shape: Shape) -> Template:

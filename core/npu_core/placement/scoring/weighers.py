@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from npu_core.nodes import Node
 from npu_core.options import quoted
-from npu_core.placement.filters.verdicts import Fit
+from npu_core.placement.hardware.fit import Fit
 from npu_core.placement.policy import Policy, WeighFunction
 from npu_core.plans import Request
 
@@ -15,7 +15,7 @@ from npu_core.plans import Request
 class ScoredNode(NamedTuple):
     node: Node
     fit: Fit
-    solitude: float  # 1 where the pod's group policy is best served
+    group_value: float  # 1 where the pod's group policy is best served
     usual_load: float
 
 
@@ -30,7 +30,7 @@ def fit(candidate: ScoredNode) -> float:
 
 
 def group(candidate: ScoredNode) -> float:
-    return candidate.solitude
+    return candidate.group_value
 
 
 def load(candidate: ScoredNode) -> float:

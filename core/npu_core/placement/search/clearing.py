@@ -1,15 +1,14 @@
 """What would have to leave for a job to fit. Preemption and accumulation both ask this."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from npu_core.nodes import Node, Tenant, chips_of, vacate
-from npu_core.placement.filters.member_classes import MemberClass, classes_of
-from npu_core.placement.filters.verdicts import Fit
+from npu_core.placement.filters.member_classes import MemberClass, add_constraints, classes_of
 from npu_core.placement.hardware.chips import groups_of
+from npu_core.placement.hardware.fit import Fit
 from npu_core.placement.policy import Policy
 from npu_core.plans import Request
-from npu_core.shapes import DYNAMIC_VNPU
 
 # Tenants leave in units: a whole job for preemption, a single pod for accumulation.
 UnitOf = Callable[[Tenant], str | None]
@@ -32,12 +31,15 @@ class VictimSearch:
         self._nodes = nodes
         self._kinds = {kind.name: kind for kind in policy.kinds}
         self._units: dict[str, dict[str, list[Tenant]]] = {}
+        anchors = {unit_of(tenant) for tenant in _attracting(request, nodes)}
         for node in nodes.values():
             for tenant in node.tenants:
-                if (unit := unit_of(tenant)) is not None:
+                if (unit := unit_of(tenant)) is not None and unit not in anchors:
                     self._units.setdefault(node.name, {}).setdefault(unit, []).append(tenant)
         self.emptied = dict(nodes) | {n: self.without(n, units) for n, units in self._units.items()}
-        self._classes = classes_of(request, policy, list(self.emptied.values()))
+        emptied = list(self.emptied.values())
+        self._classes = classes_of(request, policy, emptied)
+        add_constraints(self._classes, request.namespace, emptied)
 
     def without(self, name: str, units: Collection[str]) -> Node:
         here = self._units.get(name, {})
@@ -66,7 +68,8 @@ class VictimSearch:
         # Sparing the dearest unit first can doom a whole ring of cheap ones, so try each ring.
         kind, pools = self._kinds.get(fit.kind), [list(units)]
         if kind and kind.layout != "any" and member_class.shape.count <= kind.group_size:
-            rings = (ring for ring in groups_of(kind) if ring & self._nodes[name].chips)
+            chips = self._nodes[name].chips
+            rings = (ring for ring in groups_of(kind, chips) if ring & chips)
             pools += [[u for u in units if chips_of(units[u]) & ring] for ring in rings]
         found = (self._spare(member_class, name, pool, cost) for pool in pools)
         return min(filter(None, found), key=lambda s: sum(map(cost, s)), default=frozenset())
@@ -74,12 +77,11 @@ class VictimSearch:
     def _spare(
         self, member_class: MemberClass, name: str, pool: list[str], cost: Cost
     ) -> frozenset[str]:
-        node, units, shape = self._nodes[name], self._units[name], member_class.shape
-        needed = 0 if shape.resource == DYNAMIC_VNPU else shape.count
+        node, units = self._nodes[name], self._units[name]
 
         def enough(leaving: frozenset[str]) -> bool:
             free = node.free | chips_of(tenant for unit in leaving for tenant in units[unit])
-            if free.bit_count() < needed:
+            if free.bit_count() < member_class.chips:
                 return False
             return isinstance(member_class.judge(self.without(name, leaving)), Fit)
 
@@ -90,6 +92,15 @@ class VictimSearch:
             if enough(leaving - {unit}):
                 leaving -= {unit}
         return leaving
+
+
+def _attracting(request: Request, nodes: Mapping[str, Node]) -> Iterator[Tenant]:
+    """Pods that the request must be near. Removing them would not help it."""
+    for terms in {member.shape.pod_affinity for member in request.members} - {()}:
+        for node in nodes.values():
+            for tenant in node.tenants:
+                if all(term.matches(tenant.namespace, tenant.labels) for term in terms):
+                    yield tenant
 
 
 def fewest(most: int, works: Callable[[int], bool]) -> int | None:

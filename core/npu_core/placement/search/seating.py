@@ -6,19 +6,21 @@ from typing import NamedTuple
 
 from npu_core.nodes import Node, occupy
 from npu_core.placement.filters.affinity import domain, fellows
-from npu_core.placement.filters.member_classes import ANTI_AFFINITY, MemberClass, classes_of
-from npu_core.placement.filters.verdicts import Fit, NodeRejection
+from npu_core.placement.filters.member_classes import (
+    ANTI_AFFINITY,
+    MemberClass,
+    add_constraints,
+    classes_of,
+)
+from npu_core.placement.hardware.fit import Fit
 from npu_core.placement.policy import Policy
+from npu_core.placement.reasons import NodeRejection, Why
 from npu_core.placement.scoring.weighers import ScoredNode, Scorer
 from npu_core.plans import Member, Placement, Request
 
-NOT_OFFERED = NodeRejection("not-offered", "kube-scheduler did not offer the node")
-ONE_PER_NODE = NodeRejection("one-per-node", "each NPU pod of a distributed job needs its own node")
-SAME_POSITION = NodeRejection(
-    "switch", "a neighbouring rank has the same position under its switch"
-)
+ONE_PER_NODE = Why.ONE_PER_NODE.of()
 
-Order = tuple[bool, bool, float, str]
+Order = tuple[bool, bool, bool, float, str]
 
 
 class MemberCandidates(NamedTuple):
@@ -28,12 +30,13 @@ class MemberCandidates(NamedTuple):
     member_class: MemberClass
     nodes: Sequence[str]
     home: str = ""  # tried before any other
-    block: int = -1
     row: int = -1  # members of one row need different positions under their switches
+    relaxed: bool = False  # ignore pod affinity and spread among the members, to get a bound
 
 
 class _Seat(NamedTuple):
     placement: Placement
+    member_class: MemberClass
     before: Node | None
     marks: list[Hashable]
     crowds: dict[str, int]
@@ -41,18 +44,28 @@ class _Seat(NamedTuple):
 
 class Seating:
     def __init__(
-        self, request: Request, nodes: Mapping[str, Node], policy: Policy, among: Sequence[Node]
+        self,
+        request: Request,
+        nodes: Mapping[str, Node],
+        policy: Policy,
+        offered: Sequence[Node] | None = None,
     ) -> None:
+        """On nodes that kube-scheduler has `offered`, it has checked affinity and spread itself."""
         self.request, self.nodes, self.policy = request, nodes, policy
         self.steps = policy.search_steps
         self.apart = False  # set by topology rules that give every NPU pod its own node
         self.touched: dict[str, Node] = {}
-        self.marks: Counter[Hashable] = Counter(
-            ("npu", placed.node) for placed in request.placed if placed.member.shape.resource
-        )
+        self.hosts = {placed.node for placed in request.placed if placed.member.shape.resource}
+        self.marks: Counter[Hashable] = Counter(("npu", name) for name in self.hosts)
         self._seats: list[_Seat] = []
+        among = list(nodes.values()) if offered is None else offered
         repels = any(member.shape.anti_affinity for member in request.members)
         self.classes = classes_of(request, policy, list(nodes.values()) if repels else among)
+        if offered is None:
+            add_constraints(self.classes, request.namespace, among)
+        self.block_pods = max((each.block_pods for each in self.classes), default=0)
+        # Nodes that other ranks ran on are left to those ranks, should they come back.
+        self._former = frozenset(request.layout.values())
         self.crowds: dict[str, int] = {}  # group -> the most members on any candidate
         for member_class in self.classes:
             member_class.screen(among)
@@ -60,7 +73,7 @@ class Seating:
                 counts = [fellows(group, nodes[name], request.job) for name in member_class.fits]
                 self.crowds[group.name] = max([self.crowds.get(group.name, 0), *counts])
         usable = dict.fromkeys(name for member_class in self.classes for name in member_class.fits)
-        self.scale = Scorer(request, [nodes[name] for name in usable], policy)
+        self.scorer = Scorer(request, [nodes[name] for name in usable], policy)
         self._ranked: dict[MemberClass, list[str]] = {}
 
     def __len__(self) -> int:
@@ -81,6 +94,14 @@ class Seating:
             self._ranked[member_class] = [order[-1] for order in sorted(orders)]
         return self._ranked[member_class]
 
+    def anywhere(self, member_class: MemberClass) -> list[MemberCandidates]:
+        """Its members, free to take any node that fits them."""
+        names = self.ranked(member_class)
+        return [
+            MemberCandidates(member, member_class, names, self.home(member, member_class))
+            for member in member_class.members
+        ]
+
     def home(self, member: Member, member_class: MemberClass) -> str:
         """Where the layout wants the member, if it can go there and has no cause to leave."""
         name = self.request.layout.get(member.rank, "")
@@ -97,15 +118,21 @@ class Seating:
         return self.touched.get(name) or self.nodes[name]
 
     def order(self, member_class: MemberClass, node: Node, fit: Fit) -> Order:
-        score = self.scale.score(self._candidate(member_class, node, fit))
-        return node.name in self.request.avoid, node.sub_healthy, -score, node.name
+        return self.order_by(self.scorer.score(self._candidate(member_class, node, fit)), node)
+
+    def order_by(self, score: float, node: Node) -> Order:
+        name = node.name
+        return name in self.request.avoid, node.sub_healthy, name in self._former, -score, name
 
     def judge(self, want: MemberCandidates, name: str) -> Fit | NodeRejection:
-        """Whether the member fits there now. `refused` is left to callers: it differs by pod."""
+        """Whether the member fits there now. A rejection stands however many more are seated.
+
+        `refused` is left to callers, since it differs by pod.
+        """
         member_class, marks = want.member_class, self.marks
         fit = member_class.fits.get(name)
         if fit is None:
-            return member_class.bars[name]
+            return member_class.rejections[name]
         node = self.node(name)
         if fit.chips and (fit.alone or self.apart) and marks.get(("npu", name)):
             return ONE_PER_NODE
@@ -113,13 +140,25 @@ class Seating:
             if marks.get((rival, key, domain(node, key))):
                 return ANTI_AFFINITY
         if want.row >= 0 and node.switch and marks.get((want.row, node.switch.position)):
-            return SAME_POSITION
+            return Why.SAME_POSITION.of()
         return member_class.judge(node) if name in self.touched else fit
 
+    def unmet(self, want: MemberCandidates, name: str) -> NodeRejection | None:
+        """Pod affinity or spread that keeps the member out now, and may not once others sit."""
+        member_class = want.member_class
+        for rule in () if want.relaxed else member_class.obeys:
+            if rejection := rule.rejection(self.nodes[name], rule in member_class.counted_by):
+                return rejection
+        return None
+
     def placement(self, want: MemberCandidates, name: str, fit: Fit) -> Placement:
-        shares = self.scale.shares(self._candidate(want.member_class, self.node(name), fit))
+        shares = self.scorer.shares(self._candidate(want.member_class, self.node(name), fit))
+        block = -1
+        if self.block_pods and fit.chips:
+            block = want.member.rank // self.block_pods if self.request.npu_pods > 1 else 0
+        annotations = want.member_class.annotations
         return Placement(
-            want.member, name, fit.chips, fit.template, want.block, fit.kind, {}, shares
+            want.member, name, fit.chips, fit.template, block, fit.kind, annotations, shares
         )
 
     def seat(self, want: MemberCandidates, name: str) -> bool:
@@ -127,6 +166,10 @@ class Seating:
         if isinstance(fit, NodeRejection) or name in want.member.refused:
             return False
         node, member_class = self.node(name), want.member_class
+        if member_class.obeys and self.unmet(want, name):
+            return False
+        for rule in member_class.counted_by:
+            rule.add(node, 1)
         marks: list[Hashable] = [("npu", name)] if fit.chips else []
         for key in {key for _, key in member_class.rivals}:
             if (value := domain(node, key)) is not None:
@@ -134,7 +177,9 @@ class Seating:
         if want.row >= 0 and node.switch:
             marks.append((want.row, node.switch.position))
         placement = self.placement(want, name, fit)
-        self._seats.append(_Seat(placement, self.touched.get(name), marks, self.crowds))
+        self._seats.append(
+            _Seat(placement, member_class, self.touched.get(name), marks, self.crowds)
+        )
         for mark in marks:
             self.marks[mark] += 1
         self.touched[name] = node = occupy(node, [self.request.tenant(placement)])
@@ -146,7 +191,9 @@ class Seating:
 
     def rewind(self, length: int = 0) -> None:
         while len(self._seats) > length:
-            placement, before, marks, self.crowds = self._seats.pop()
+            placement, member_class, before, marks, self.crowds = self._seats.pop()
+            for rule in member_class.counted_by:
+                rule.add(self.nodes[placement.node], -1)
             for mark in marks:
                 self.marks[mark] -= 1
             if before:
@@ -155,8 +202,8 @@ class Seating:
                 del self.touched[placement.node]
 
     def _candidate(self, member_class: MemberClass, node: Node, fit: Fit) -> ScoredNode:
-        group, solitude = member_class.shape.group, 1.0
+        group, value = member_class.shape.group, 1.0
         if group and (most := self.crowds[group.name]):
             share = fellows(group, node, self.request.job) / most
-            solitude = share if group.policy == "soft-affinity" else 1 - share
-        return ScoredNode(node, fit, solitude, self.scale.usual_load)
+            value = share if group.policy == "soft-affinity" else 1 - share
+        return ScoredNode(node, fit, value, self.scorer.usual_load)

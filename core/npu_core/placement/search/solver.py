@@ -1,15 +1,18 @@
 """Seat every member: greedily if that works, else by matching, else by bounded backtracking."""
 
 import heapq
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npu_core.placement.filters.affinity import HOSTNAME
+from npu_core.placement.filters.affinity import HOSTNAME, domain
+from npu_core.placement.filters.company import Attraction
+from npu_core.placement.filters.kubernetes import clashing_port
 from npu_core.placement.filters.member_classes import MemberClass
-from npu_core.placement.filters.verdicts import Fit
+from npu_core.placement.hardware.fit import Fit
+from npu_core.placement.search import counting
 from npu_core.placement.search.matching import match
 from npu_core.placement.search.seating import MemberCandidates, Order, Seating
-from npu_core.shapes import DYNAMIC_VNPU
 
 
 class _Queue:
@@ -63,17 +66,55 @@ class _Queue:
         return bool(name)
 
 
+class _Rotation:
+    """A queue for each domain of pod affinity or spread, which open and close as members sit."""
+
+    def __init__(self, seating: Seating, want: MemberCandidates) -> None:
+        keys = [key for rule in want.member_class.obeys for key in rule.keys]
+        lists: dict[tuple[str | None, ...], list[str]] = {}
+        for name in want.nodes:
+            lists.setdefault(tuple(domain(seating.nodes[name], key) for key in keys), []).append(
+                name
+            )
+        self._seating, self._lists = seating, deque(lists.values())
+        self._queues: dict[str, _Queue] = {}
+
+    def seat(self, want: MemberCandidates) -> bool:
+        for _ in range(len(self._lists)):
+            names = self._lists[0]
+            self._lists.rotate(-1)
+            if not self._seating.unmet(want, names[0]):
+                if names[0] not in self._queues:
+                    self._queues[names[0]] = _Queue(self._seating, want._replace(nodes=names))
+                if self._queues[names[0]].seat(want):
+                    return True
+        return False
+
+
 def greedy(seating: Seating, wants: Sequence[MemberCandidates]) -> list[MemberCandidates]:
     """Returns those left standing."""
-    queues: dict[tuple[int, int], _Queue] = {}
+    queues: dict[tuple[int, int], _Queue | _Rotation] = {}
     standing = []
     for want in _go_home(seating, wants):
         key = id(want.nodes), want.row
         if key not in queues:
-            queues[key] = _Queue(seating, want)
+            queues[key] = (_Rotation if _is_social(want) else _Queue)(seating, want)
         if not queues[key].seat(want):
             standing.append(want)
-    return standing
+    # Later members may have opened a domain to earlier ones.
+    retry = len(standing) < len(wants) and any(map(_is_social, standing))
+    return greedy(seating, standing) if retry else standing
+
+
+def _is_social(want: MemberCandidates) -> bool:
+    return bool(want.member_class.obeys) and not want.relaxed
+
+
+def _turn(want: MemberCandidates) -> tuple[bool, int, int]:
+    """Those that others must be near come first, then the largest, then the hardest to place."""
+    each = want.member_class
+    follows = any(isinstance(r, Attraction) and r not in each.counted_by for r in each.obeys)
+    return follows, -each.shape.count, len(each.fits)
 
 
 def _go_home(seating: Seating, wants: Sequence[MemberCandidates]) -> list[MemberCandidates]:
@@ -82,15 +123,18 @@ def _go_home(seating: Seating, wants: Sequence[MemberCandidates]) -> list[Member
 
 def solve(seating: Seating, wants: Sequence[MemberCandidates]) -> bool:
     """Seats them all, or leaves the seating empty."""
-    wants = sorted(
-        wants, key=lambda want: (-want.member_class.shape.count, len(want.member_class.fits))
-    )
+    wants = sorted(wants, key=_turn)
     if not greedy(seating, wants):
         return True
     tried = {placement.member.key: placement.node for placement in seating.placements}
     seating.rewind()
     if hopeless(seating, wants):
         return False
+    separated = counting.in_separate_domains(seating, wants) or wants
+    if any(one is not other for one, other in zip(separated, wants, strict=True)):
+        if not greedy(seating, separated):
+            return True
+        seating.rewind()
     loners = _loners(seating, wants)
     lone = [want for want in wants if want.member_class in loners]
     start = {i: tried[want.member.key] for i, want in enumerate(lone) if want.member.key in tried}
@@ -111,50 +155,45 @@ def solve(seating: Seating, wants: Sequence[MemberCandidates]) -> bool:
 def _capacity(seating: Seating, want: MemberCandidates, most: int) -> int:
     """How many like this fit, up to `most`, whatever kube-scheduler offered. They stay seated."""
     plain = MemberCandidates(
-        replace(want.member, refused=frozenset()), want.member_class, want.nodes
+        replace(want.member, refused=frozenset()), want.member_class, want.nodes, relaxed=True
     )
     queue = _Queue(seating, plain)
     return next((seated for seated in range(most) if not queue.seat(plain)), most)
 
 
 def hopeless(seating: Seating, wants: Sequence[MemberCandidates]) -> bool:
-    """Counting settles most refusals, which spares them the search."""
+    """Whether counting shows that they cannot all sit."""
     alike: dict[int, list[MemberCandidates]] = {}
     for want in wants:
         alike.setdefault(id(want.nodes), []).append(want)
     for first, *rest in alike.values():
-        wide = {key for rival, key in first.member_class.rivals if rival is first.member_class} - {
-            HOSTNAME
-        }
+        own = {key for rival, key in first.member_class.rivals if rival is first.member_class}
         # Across two overlapping topologies, a greedy count can fall short of the true one.
-        if len(wide) < 2:
+        if len(own - {HOSTNAME}) < 2:
             short = _capacity(seating, first, len(rest) + 1) <= len(rest)
             seating.rewind()
             if short:
                 return True
-    chips = [want for want in wants if want.member_class.shape.resource not in ("", DYNAMIC_VNPU)]
-    names = {name for first, *_ in alike.values() for name in first.nodes}
-    free = sum(seating.nodes[name].free.bit_count() for name in names)
-    return sum(want.member_class.shape.count for want in chips) > free
+    return (
+        counting.too_few_chips(seating, wants)
+        or counting.in_separate_domains(seating, wants) is None
+        or counting.too_skewed(seating, wants)
+    )
 
 
 def _loners(seating: Seating, wants: Sequence[MemberCandidates]) -> list[MemberClass]:
-    """Cohorts among which no two members can share a node."""
-    classes = list(dict.fromkeys(want.member_class for want in wants))
-    alone = {
-        member_class
-        for member_class in classes
-        if member_class.shape.resource
-        and (seating.apart or all(f.alone for f in member_class.fits.values()))
-    }
-    loners: list[MemberClass] = []
-    for member_class in classes:
-        if all(
-            {member_class, c} <= alone or (c, HOSTNAME) in member_class.rivals
-            for c in (*loners, member_class)
-        ):
-            loners.append(member_class)
-    return loners
+    """The most members, by class, of which no two can share a node."""
+    classes = counting.classes_in(wants)
+    alone = {each for each in classes if counting.all_alone(seating, [each])}
+
+    def apart(one: MemberClass, other: MemberClass) -> bool:
+        repelled = (other, HOSTNAME) in one.rivals or clashing_port(one.shape, other.shape)
+        return {one, other} <= alone or bool(repelled)
+
+    def size(clique: list[MemberClass]) -> int:
+        return sum(len(each.members) for each in clique)
+
+    return max(counting.cliques(classes, apart), key=size, default=[])
 
 
 def _backtrack(seating: Seating, wants: Sequence[MemberCandidates], steps_to_leave: int) -> bool:
@@ -182,5 +221,6 @@ def _backtrack(seating: Seating, wants: Sequence[MemberCandidates], steps_to_lea
 
 
 def _equal(one: MemberCandidates, other: MemberCandidates) -> bool:
-    same = one.nodes is other.nodes and one.row == other.row
+    """Under pod affinity or spread, the order in which nodes are taken matters."""
+    same = one.nodes is other.nodes and one.row == other.row and not one.member_class.obeys
     return same and one.member.refused == other.member.refused

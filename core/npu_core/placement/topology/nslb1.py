@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 
+from npu_core.placement.reasons import NotNow
 from npu_core.placement.search.seating import MemberCandidates, Seating
+from npu_core.placement.topology.switch_tree import Arrangement
 from npu_core.placement.topology.switches import Switches
-from npu_core.placement.topology.tree import Arrangement
+from npu_core.plans import Refusal
 
 
 class Nslb1(Switches):
     def __init__(self, seating: Seating) -> None:
         super().__init__(seating)
         self._width = max(1, self.switch.width if self.switch else 1)
+        ranks = {member.rank for member, _ in self.tree.members}  # a backup takes over its rank
         self._taken = {
             (placed.member.rank // self._width, self.position(placed.node))
             for placed in self.tree.placed
-            if placed.node in seating.nodes
+            if placed.node in seating.nodes and placed.member.rank not in ranks
         }
         seating.marks.update(self._taken)
 
@@ -44,12 +47,11 @@ class Nslb1(Switches):
     def overflow(self) -> Iterator[Arrangement]:
         return self.over(self._open(), None)
 
-    def obstacle(self) -> str:
+    def obstacle(self) -> Refusal:
         usable = sum(map(self.room, self._open()))
-        where = f"{usable} can be used under switches that carry no other cross-switch job"
         if usable < self.needed:
-            return where
-        return f"{where}, but they do not form rows of {self._width} distinct positions"
+            return NotNow.OPEN_SWITCHES.of(self.needed, usable)
+        return NotNow.NO_ROWS.of(self.needed, usable, self._width)
 
     def _open(self) -> list[str]:
         if len(self.own) == 1 and self.own[0] in self.traffic:

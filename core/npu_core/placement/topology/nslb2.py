@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
+from npu_core.placement.reasons import NotNow
 from npu_core.placement.topology import traffic as tor
+from npu_core.placement.topology.switch_tree import Annotate, Arrangement
 from npu_core.placement.topology.switches import Switches
-from npu_core.placement.topology.tree import Annotate, Arrangement
-from npu_core.plans import Placement
+from npu_core.plans import Placement, Refusal
 
 
 class Nslb2(Switches):
@@ -46,13 +47,10 @@ class Nslb2(Switches):
             lambda placements: self._annotate(placements, spilled=True),
         )
 
-    def obstacle(self) -> str:
+    def obstacle(self) -> Refusal:
         if not self._may_reach_out():
-            return "the switch of its other pods admits no further cross-switch job"
-        return (
-            f"{self._capacity()} can be used under idle switches and the "
-            f"{self._limit()} healthy shared ones that it may add"
-        )
+            return NotNow.CLOSED_SWITCH.of(self.needed)
+        return NotNow.SHARED_SWITCHES.of(self.needed, self._capacity(), self._limit())
 
     def _may_reach_out(self) -> bool:
         state = self.traffic.get(self.own[0]) if len(self.own) == 1 else None

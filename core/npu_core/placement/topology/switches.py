@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from npu_core.placement.filters.verdicts import counted
+from npu_core.placement.reasons import Never, NotNow
 from npu_core.placement.search.seating import Seating
+from npu_core.placement.topology.switch_tree import Annotate, Arrangement, SwitchTree
 from npu_core.placement.topology.traffic import NORMAL, traffic
-from npu_core.placement.topology.tree import Annotate, Arrangement, Tree
 from npu_core.plans import Refusal
 
 LARGE_FROM = 4  # a smaller large-model job is a filler
@@ -17,7 +17,7 @@ class Switches(ABC):
     def __init__(self, seating: Seating) -> None:
         request = seating.request
         self.seating = seating
-        self.tree = tree = Tree(seating, lambda node: node.switch.ip if node.switch else None)
+        self.tree = tree = SwitchTree(seating)
         self.traffic = traffic(seating.nodes.values(), but=request.job)
         self.normal = request.options.tor_affinity == NORMAL
         self.needed = len(tree.members)
@@ -37,7 +37,7 @@ class Switches(ABC):
         """What a normal job settles for."""
 
     @abstractmethod
-    def obstacle(self) -> str:
+    def obstacle(self) -> Refusal:
         """Why the job cannot span switches."""
 
     def wear(self, ip: str) -> int:
@@ -62,18 +62,14 @@ class Switches(ABC):
 
     def refusal(self) -> Refusal:
         if self.switch is None:
-            reason = "tor-affinity needs ConfigMap kube-system/basic-tor-node-cm to list the nodes."
-            return Refusal("no-switch-map", reason, True)
-        needs = f"Needs {counted(self.needed, 'node')}"
+            return Never.NO_SWITCH_MAP.of()
         if self.may_cross:
-            return Refusal("switch", f"{needs} for tor-affinity; {self.obstacle()}.")
+            return self.obstacle()
         pods = self.seating.request.npu_pods
         if pods > self.switch.width:
-            reason = f"Needs {pods} nodes under one switch, but a switch has {self.switch.width}."
-            return Refusal("switch", reason, True)
+            return Never.SWITCH_WIDTH.of(pods, self.switch.width)
         most = max(map(self.room, self.own or self.leaves), default=0)
-        which = "the switch of its other pods" if self.own else "the roomiest"
-        return Refusal("switch", f"{needs} under one switch; {which} has {most} to use.")
+        return (NotNow.OWN_SWITCH if self.own else NotNow.ONE_SWITCH).of(self.needed, most)
 
     def position(self, name: str) -> int:
         switch = self.seating.nodes[name].switch

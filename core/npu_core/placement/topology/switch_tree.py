@@ -1,30 +1,27 @@
-"""The topology tree: the cluster, its branches (super-pods or switches), and their nodes.
+"""The top-of-rack switches, and the nodes under each that a job could use."""
 
-A topology rule proposes arrangements, best first. The planner seats the first that works.
-"""
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
-
-from npu_core.nodes import Node
 from npu_core.placement.filters.member_classes import MemberClass
 from npu_core.placement.search.seating import MemberCandidates, Seating
 from npu_core.plans import Member, Placement
 
-Branch = TypeVar("Branch", bound=Hashable)
 Annotate = Callable[[Sequence[Placement]], Mapping[str, Mapping[str, str]]]
 
 
 class Arrangement(NamedTuple):
+    """Rules propose these, best first, and the planner seats the first that works."""
+
     wants: Sequence[MemberCandidates]
     annotate: Annotate | None = None  # node -> annotations for the NPU pod on it
 
 
-class Tree(Generic[Branch]):
-    """Under each branch, the nodes where some NPU member fits, best first."""
+class SwitchTree:
+    """Under each switch, the nodes where some NPU member fits, best first."""
 
-    def __init__(self, seating: Seating, branch_of: Callable[[Node], Branch | None]) -> None:
-        self.seating, self._branch_of = seating, branch_of
+    def __init__(self, seating: Seating) -> None:
+        self.seating = seating
         self.classes = [
             member_class for member_class in seating.classes if member_class.shape.resource
         ]
@@ -37,16 +34,15 @@ class Tree(Generic[Branch]):
             key=lambda pair: (pair[0].rank, pair[0].key),
         )
         self.placed = [each for each in seating.request.placed if each.member.shape.resource]
-        taken = {each.node for each in self.placed}
-        self.leaves: dict[Branch, list[str]] = {}
+        self.leaves: dict[str, list[str]] = {}
         for name in dict.fromkeys(name for c in self.classes for name in seating.ranked(c)):
-            branch = branch_of(seating.nodes[name])
-            if branch is not None and name not in taken:
+            branch = self.branch(name)
+            if branch is not None and name not in seating.hosts:
                 self.leaves.setdefault(branch, []).append(name)
 
-    def branch(self, name: str) -> Branch | None:
+    def branch(self, name: str) -> str | None:
         node = self.seating.nodes.get(name)
-        return self._branch_of(node) if node else None
+        return node.switch.ip if node and node.switch else None
 
     def wants(
         self, members: Iterable[tuple[Member, MemberClass]], names: Sequence[str]

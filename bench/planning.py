@@ -9,7 +9,7 @@ from typing import Any
 from npu_core.nodes import Node, Switch
 from npu_core.options import Options
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import Policy, Topology
 from npu_core.plans import Member, Plan, Request
 from npu_core.shapes import PodTerm, Requirement, Shape
 
@@ -17,6 +17,11 @@ NPU = "huawei.com/Ascend910"
 SMALL, LARGE = (500, 52), (5000, 520)  # nodes, pods
 TARGET = 12.0
 RUNS = 7
+# Planning over three levels is also compared with planning the same gang over one.
+LEVELS_TARGET = 3.0
+LEVELS_SIZES = (500, 96), (5000, 1024)  # 96 is the multiple of 32 nearest a tenth
+LEVELS = ("rack", "pod", "spine")
+POLICY = Policy(topologies={"default": Topology(LEVELS)})
 CASES = {
     "plain": Options(),
     "super-pod": Options(sp_block=64),
@@ -39,6 +44,9 @@ def cluster(size: int, busy: bool) -> dict[str, Node]:
                 "accelerator": "huawei-Ascend910",
                 "host-arch": "huawei-arm",
                 "workerselector": "dls-worker-node",
+                "rack": str(index // 8),
+                "pod": str(index // 48),
+                "spine": str(index // 240),
             },
             room={"cpu": 192_000, "memory": 1 << 40, "pods": 110, NPU: 16},
             super_pod=index // 48,
@@ -64,31 +72,49 @@ def gang(pods: int, options: Options) -> Request:
     return Request("bench/train", members, npu_pods=pods, options=options)
 
 
-def milliseconds(case: str) -> tuple[float, float]:
+def milliseconds(inputs: list[tuple[Request, dict[str, Node]]], fits: bool = True) -> list[float]:
     """The best of several alternating runs, in CPU time, so that a busy machine matters less."""
-    inputs = [(gang(p, CASES[case]), cluster(n, case == "refused")) for n, p in (SMALL, LARGE)]
-    best = [float("inf")] * 2
+    best = [float("inf")] * len(inputs)
     for _ in range(RUNS):
         for index, (request, nodes) in enumerate(inputs):
             gc.collect()
             start = time.process_time()
-            result = plan(request, nodes, Policy())
+            result = plan(request, nodes, POLICY)
             best[index] = min(best[index], (time.process_time() - start) * 1000)
-            assert isinstance(result, Plan) == (case != "refused"), result
-    return best[0], best[1]
+            assert isinstance(result, Plan) == fits, result
+    return best
+
+
+def compared(small: float, large: float) -> dict[str, float]:
+    return {
+        "small_ms": round(small, 1),
+        "large_ms": round(large, 1),
+        "ratio": round(large / small, 1),
+    }
+
+
+def three_levels() -> tuple[dict[str, float], dict[str, float]]:
+    """Against a tenth of the size, and against the same gang in blocks of one level."""
+    inputs = []
+    for nodes, pods in LEVELS_SIZES:
+        options = Options(schedule_policy="multilevel", levels=(2, 8, 32))
+        inputs.append((gang(pods, options), cluster(nodes, busy=False)))
+    nodes, pods = LEVELS_SIZES[-1]
+    inputs.append((gang(pods, CASES["super-pod"]), cluster(nodes, busy=False)))
+    small, large, flat = milliseconds(inputs)
+    return compared(small, large), compared(flat, large)
 
 
 def measure() -> dict[str, Any]:
     cases = {}
-    for case in CASES:
-        small, large = milliseconds(case)
-        cases[case] = {
-            "small_ms": round(small, 1),
-            "large_ms": round(large, 1),
-            "ratio": round(large / small, 1),
-        }
+    for case, options in CASES.items():
+        refused = case == "refused"
+        inputs = [(gang(pods, options), cluster(nodes, refused)) for nodes, pods in (SMALL, LARGE)]
+        cases[case] = compared(*milliseconds(inputs, fits=not refused))
+    cases["three levels"], levels = three_levels()
     ratio = max(case["ratio"] for case in cases.values())
-    return {"cases": cases, "ratio": ratio, "target": TARGET, "met": ratio <= TARGET}
+    met = ratio <= TARGET and levels["ratio"] <= LEVELS_TARGET
+    return {"cases": cases, "levels": levels, "ratio": ratio, "target": TARGET, "met": met}
 
 
 if __name__ == "__main__":

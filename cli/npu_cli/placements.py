@@ -7,13 +7,24 @@ from npu_cli import common
 
 if TYPE_CHECKING:
     from npu_core.nodes import Node
+    from npu_core.placement.policy import Policy
     from npu_core.plans import Placement
 
 ROWS = 64
 
 
-def rows_of(placements: Iterable["Placement"], nodes: Mapping[str, "Node"]) -> list[dict[str, Any]]:
+def rows_of(
+    placements: Iterable["Placement"], nodes: Mapping[str, "Node"], policy: "Policy | None" = None
+) -> list[dict[str, Any]]:
+    """With `policy`, the rows also have each node's levels in the setting `topologies`."""
     from npu_core.masks import ids_of
+    from npu_core.nodes import Node
+    from npu_core.placement.topology.levels import domains_of
+
+    def place(name: str) -> dict[str, Any]:
+        node = nodes.get(name) or Node(name)
+        domains = domains_of(node, policy.topologies if policy else {})
+        return {"superPod": known(node.super_pod), "rack": known(node.rack), "domains": domains}
 
     def known(number: int) -> int | None:
         return number if number >= 0 else None
@@ -22,7 +33,7 @@ def rows_of(placements: Iterable["Placement"], nodes: Mapping[str, "Node"]) -> l
         {
             "rank": known(each.member.rank),
             "node": each.node,
-            "superPod": known(nodes[each.node].super_pod) if each.node in nodes else None,
+            **place(each.node),
             "block": known(each.block),
             "chips": list(ids_of(each.chips)),
             "template": each.template,
@@ -38,16 +49,24 @@ def show_rows(rows: list[dict[str, Any]]) -> None:
 
     from npu_core.text import printable
 
-    titles = {"rank": "rank", "node": "node", "superPod": "super-pod", "block": "block"}
+    titles = {
+        "rank": "rank",
+        "node": "node",
+        "superPod": "super-pod",
+        "rack": "rack",
+        "block": "block",
+    }
+    levels = list(dict.fromkeys(name for row in rows for name in row["domains"]))
     columns = [key for key in titles if any(row[key] is not None for row in rows)]
     weighers = list(dict.fromkeys(name for row in rows for name in row["shares"]))
     table = Table(box=None, pad_edge=False)
-    for title in (*map(titles.__getitem__, columns), "chips", *weighers, "score"):
+    for title in (*map(titles.__getitem__, columns), *levels, "chips", *weighers, "score"):
         table.add_column(printable(title), overflow="fold")
     for row in rows[:ROWS]:
         shares = [row["shares"].get(name, 0) for name in weighers]
         table.add_row(
             *("-" if row[key] is None else str(row[key]) for key in columns),
+            *(row["domains"].get(name, "-") for name in levels),
             f"{_spans(row['chips'])} {row['template']}".strip() or "-",
             *(f"{share:.2f}" for share in (*shares, sum(shares))),
         )

@@ -1,12 +1,12 @@
 """The levels of a network. Each tells which of its domains a node lies in, or why it cannot."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from npu_core.nodes import Node
 from npu_core.options import NetworkTopology, Options
 from npu_core.placement.hardware.profiles import HardwareProfile
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import Policy, Topology
 from npu_core.placement.reasons import NodeRejection, Why
 
 TREE_LABEL = "huawei.com/topotree"
@@ -117,9 +117,9 @@ def levels_needed(options: Options, kind: HardwareProfile | None, policy: Policy
     return levels
 
 
-def domains_of(node: Node, policy: Policy) -> dict[str, str]:
+def domains_of(node: Node, topologies: Mapping[str, Topology]) -> dict[str, str]:
     """The node's place in the trees that an administrator described, for display."""
-    tree = policy.topologies.get(tree_name(node))
+    tree = topologies.get(tree_name(node))
     labels = enumerate(tree.labels if tree else (), 1)
     found = {f"level{at}": node.labels[label] for at, label in labels if label in node.labels}
     return found | {each.tier_name or f"tier{each.tier}": each.name for each in node.hyper_nodes}

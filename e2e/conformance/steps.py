@@ -30,7 +30,7 @@ def seated(cluster, size=2, replacing=()):
         pods = list(filter(is_running, npu_pods(cluster)))
         return len(pods) == size and uids(pods).isdisjoint(uids(replacing)) and pods
 
-    return cluster.wait(ready, f"{size} new pods to run", timeout=60)
+    return cluster.wait(ready, f"{size} new pods to run")
 
 
 def break_a_chip(cluster, pods, whole_gang=True):
@@ -48,6 +48,6 @@ def preempt(cluster, pods, nodes):
     cluster.create(URGENT)
     priority = {"priorityClassName": URGENT["metadata"]["name"]}
     cluster.job("urgent", nodes, scheduler=SCHEDULER, spec=priority)
-    for seat in cluster.running("urgent", nodes, timeout=60).values():
+    for seat in cluster.running("urgent", nodes).values():
         cluster.finish(seat.pod, 0)
     return seated(cluster, len(pods), replacing=pods)

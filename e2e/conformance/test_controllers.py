@@ -92,8 +92,6 @@ def test_owners_and_pod_groups(site, controllers, name):
         joined = site.cluster.get(worker)["metadata"].get("annotations", {}).get(GROUP)
         return next((each for each in site.groups() if each["metadata"]["name"] == joined), None)
 
-    if not kind.pod_group:
-        return
     found = site.until(group, "the worker's PodGroup")
     described = found["metadata"]["ownerReferences"][0]["kind"], found["spec"]["minMember"]
     assert described == (kind.pod_group or (kind.owners[0], 1))

@@ -8,7 +8,7 @@ from typing import Any
 import aiohttp
 import orjson
 
-from npu_sandbox.client import Json, content_type
+from npu_sandbox.client import Json, content_type, decode
 from npu_sandbox.errors import ApiError
 from npu_sandbox.kubeconfig import Endpoint
 
@@ -54,7 +54,7 @@ class AsyncClient:
                 ):
                     answer = await reply.read()
                 if reply.status < 400:
-                    return orjson.loads(answer)
+                    return decode(answer)
                 if reply.status in tolerate:
                     return None
                 if reply.status < 500 and reply.status != 429:
@@ -80,6 +80,7 @@ class AsyncClient:
 
             def report(kind: str, item: Json) -> None:
                 meta = item["metadata"]
+                meta.pop("managedFields", None)
                 if kind == "DELETED":
                     known.pop(meta["uid"], None)
                     deleted(item)
@@ -108,7 +109,7 @@ class AsyncClient:
                     rest = b""
                     async for chunk in reply.content.iter_any():
                         *lines, rest = (rest + chunk).split(b"\n")
-                        for event in map(orjson.loads, lines):
+                        for event in map(decode, lines):
                             if event["type"] == "ERROR":
                                 return
                             version = event["object"]["metadata"]["resourceVersion"]

@@ -40,8 +40,7 @@ class Binaries:
         if program in _CONTROL_PLANE:
             specs = [f"kubernetes-{part} {self.kubernetes}.*" for part in ("server", "client")]
             return _ensure(f"kubernetes-{self.kubernetes}", [*specs, "etcd"]) / "bin" / program
-        suite = "prometheus" if program == "promtool" else program
-        return _ensure(suite, [_EXTRAS[suite]]) / "bin" / program
+        return _ensure(program, [_EXTRAS[program]]) / "bin" / program
 
 
 def _ensure(name: str, specs: list[str]) -> Path:

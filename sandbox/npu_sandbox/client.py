@@ -1,7 +1,9 @@
 """A small blocking JSON client, for the API server and the sandbox's own servers."""
 
 import http.client
+import json
 import select
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -41,6 +43,15 @@ def path_of(api_version: str, kind: str, namespace: str | None = None, name: str
         word + "es" if word[-1] == "s" else word[:-1] + "ies" if word[-1] == "y" else word + "s"
     )
     return f"{root}{scope}/{plural}/{name}".rstrip("/")
+
+
+def decode(text: bytes) -> Any:
+    """orjson stops at 1,024 levels of nesting, but the API server stores up to 10,000."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        sys.setrecursionlimit(25_000)
+        return json.loads(text)
 
 
 def content_type(method: str) -> str:
@@ -86,7 +97,7 @@ class Client:
                 raise ConnectionError(f"{method} {path}: {error!r}") from error
             raise
         is_json = "json" in reply.getheader("Content-Type", "")
-        answer = orjson.loads(data) if is_json else data.decode(errors="replace")
+        answer = decode(data) if is_json else data.decode(errors="replace")
         if reply.status >= 400:
             message = answer.get("message") if isinstance(answer, dict) else answer
             raise ApiError(reply.status, message or f"{method} {path}: {reply.status}")

@@ -22,6 +22,3 @@ def packing_rows() -> Iterator[Row]:
     nodes, wait = found["nodes"], found["multi_node_wait_ratio"]
     name = "packing: multi-node waiting against the reference's rules"
     yield Row(name, nodes, wait, found["target"], detail=found["strategies"])
-    for rival, checks in found["no_worse_than"].items():
-        worse = [measure for measure, held in checks.items() if not held]
-        yield Row(f"packing: measures worse than {rival}", nodes, len(worse), 0, ", ".join(worse))

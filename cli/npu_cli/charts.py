@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 
 from rich.table import Table
+from rich.text import Text
 
 from npu_cli.common import console
-from npu_core.simulation.comparison import EVERY_SIZE, Summary
+from npu_core.simulation.comparison import EVERY_SIZE, Summary, Wait
+from npu_core.text import printable
 
 Results = Mapping[str, Summary]
 BAR_CELLS = 40
+MOST_QUEUES = 20
 COLOURS = (("cyan", "#0072b2"), ("yellow", "#e69f00"), ("white", "#999999"))
 PANEL_WIDTH, PANEL_HEIGHT, LABEL_WIDTH, BAR_WIDTH, ROW = 400, 120, 85, 220, 24
 
@@ -21,12 +24,17 @@ def _mean_waits(results: Results) -> dict[str, dict[str, float]]:
     }
 
 
+def _losses(results: Results) -> str:
+    evicted = any(summary.evictions for summary in results.values())
+    return "Chip-hours lost to faults" + (" and evictions" if evicted else "")
+
+
 def show(title: str, results: Results, rounded: int) -> None:
     out = console()
     out.print(title)
     out.print(_table(results))
     if rounded:
-        out.print(f"Jobs rounded up to 1, 2 or 4 NPUs or to whole nodes: {rounded}")
+        out.print(f"Jobs rounded up to a size that the hardware allows: {rounded}")
     waits = _mean_waits(results)
     longest = max((hours for row in waits.values() for hours in row.values()), default=0)
     block = "#" if out.options.ascii_only else "\N{FULL BLOCK}"
@@ -43,23 +51,35 @@ def _table(results: Results) -> Table:
     for name in results:
         table.add_column(name, justify="right")
     table.add_row("Chip-hours used", *(f"{s.chip_hours_used:,.0f}" for s in summaries))
-    table.add_row("Chip-hours lost to faults", *(f"{s.chip_hours_lost:,.1f}" for s in summaries))
+    table.add_row(_losses(results), *(f"{s.chip_hours_lost:,.1f}" for s in summaries))
     table.add_row("Jobs interrupted", *(f"{s.interruptions:g}" for s in summaries))
+    if any(summary.evictions for summary in summaries):
+        table.add_row("  of them evicted", *(f"{s.evictions:g}" for s in summaries))
+        hours = (f"{s.mean_hours_not_running:.2f}" for s in summaries)
+        table.add_row("Mean hours not running", *hours)
     if any(summary.unfinished for summary in summaries):
         table.add_row("Jobs that never finished", *(f"{s.unfinished:g}" for s in summaries))
     table.add_section()
     table.add_row("Hours of waiting", *["mean / p95"] * len(summaries), style="bold")
     for size in _mean_waits(results):
-        waits = [summary.waits.get(size) for summary in summaries]
-        cells = (f"{wait.mean_hours:.2f} / {wait.p95_hours:.1f}" if wait else "-" for wait in waits)
-        table.add_row(f"  {size} ({max(wait.jobs for wait in waits if wait)})", *cells)
+        table.add_row(*_wait_row(size, [summary.waits.get(size) for summary in summaries]))
+    for queue in list(summaries[-1].queues)[:MOST_QUEUES]:
+        waits = [summary.queues.get(queue) for summary in summaries]
+        table.add_row(*_wait_row(f"queue {printable(queue)}", waits))
+    longest = (s.waits[EVERY_SIZE].max_hours if s.waits else 0 for s in summaries)
+    table.add_row("  longest", *(f"{hours:.1f}" for hours in longest))
     return table
+
+
+def _wait_row(title: str, waits: list[Wait | None]) -> list[Text]:
+    cells = (f"{wait.mean_hours:.2f} / {wait.p95_hours:.1f}" if wait else "-" for wait in waits)
+    return [*map(Text, (f"  {title} ({max(wait.jobs for wait in waits if wait)})", *cells))]
 
 
 def svg(results: Results) -> str:
     panels = {
         "Chip-hours used": {name: s.chip_hours_used for name, s in results.items()},
-        "Chip-hours lost to faults": {name: s.chip_hours_lost for name, s in results.items()},
+        _losses(results): {name: s.chip_hours_lost for name, s in results.items()},
         **{f"Mean wait in hours: {size}": row for size, row in _mean_waits(results).items()},
     }
     width, height = 2 * PANEL_WIDTH + 20, (len(panels) + 1) // 2 * PANEL_HEIGHT + 10

@@ -4,11 +4,14 @@ from dataclasses import replace
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
+from npu_cli.common import job_names
 from npu_cli.outlook import Outlook, why_waiting
 from npu_cli.placements import rows_of
+from npu_cli.queue_view import estimated_start
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.decode.annotations import SHARES
 from npu_cluster.kube.api import Json
+from npu_core.options import quoted
 from npu_core.placement.explain.advice import smallest_change
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Start, Wait
@@ -27,7 +30,8 @@ def explanation(mirror: Mirror, gang: Gang, outlook: Outlook) -> Json:
     if hold:
         held = f"{hold.reason}, on {len(hold.chips)} node(s), until {utc(hold.until)}"
     placements = (replace(placement_of(gang, pod), shares=_shares(pod)) for pod in gang.bound)
-    state, reason, advice = _standing(mirror, gang, outlook)
+    decision = next((each for each in outlook.line if each.waiting.gang.id == gang.id), None)
+    state, reason, advice = _standing(mirror, gang, decision, outlook)
     return {
         "job": gang.id,
         "namespace": gang.namespace,
@@ -35,6 +39,9 @@ def explanation(mirror: Mirror, gang: Gang, outlook: Outlook) -> Json:
         "state": state,
         "reason": reason,
         "advice": advice,
+        "queue": outlook.snapshot.queues.resolve(gang.queue, gang.namespace),
+        "estimate": outlook.estimate(decision),
+        "estimatedStart": estimated_start(decision, outlook) if decision else None,
         "hold": held,
         "incident": stored.incident.cause if stored and stored.incident else "",
         "warnings": list(gang.options.warnings),
@@ -51,10 +58,17 @@ def advice_for(decision: Start | Wait, outlook: Outlook) -> str:
     if decision.ahead:
         return f"Wait for its turn: {jobs_ahead(decision.ahead)}."
     nodes = outlook.nodes_after()
-    return smallest_change(decision.waiting.request, nodes, outlook.policy.placement)
+    advice = smallest_change(decision.waiting.request, nodes, outlook.policy.placement)
+    # The planner knows gangs only by their ids.
+    gangs = (each.gang for each in outlook.snapshot.running.values() if each.gang)
+    for gang_id, name in job_names((gang.id, gang.name) for gang in gangs).items():
+        advice = advice.replace(quoted(gang_id), quoted(name))
+    return advice
 
 
-def _standing(mirror: Mirror, gang: Gang, outlook: Outlook) -> tuple[str, str, str]:
+def _standing(
+    mirror: Mirror, gang: Gang, decision: Start | Wait | None, outlook: Outlook
+) -> tuple[str, str, str]:
     """The gang's state, the reason for it, and what would let it start."""
     if gang.finished or (gang.pods and all(pod.finished for pod in gang.pods)):
         return "finished", "", ""
@@ -65,7 +79,7 @@ def _standing(mirror: Mirror, gang: Gang, outlook: Outlook) -> tuple[str, str, s
         records = stored.records if stored else ()
         last = f" Its last incident: {records[0].outcome}." if records else ""
         return "suspended", f"Its spec says so.{last}", "Resume it, or wait for its queue to."
-    if decision := next((each for each in outlook.line if each.waiting.gang.id == gang.id), None):
+    if decision:
         return "waiting", why_waiting(decision), advice_for(decision, outlook)
     if lack := incomplete(gang):
         return "waiting", gang.problem or describe(lack), ""

@@ -27,12 +27,14 @@ def overview(mirror: Mirror, outlook: Outlook) -> Json:
         "holds": [
             {
                 "job": hold.job,
+                "name": gang.name if (gang := mirror.gangs.get(hold.job)) else "",
                 "reason": hold.reason,
                 "until": hold.until,
                 "nodes": sorted(hold.chips),
             }
             for hold in (*inventory.holds.values(), *inventory.reservations.values())
         ],
+        "warnings": _blind_spots(mirror),
         "incidents": [
             {
                 "job": job_id,
@@ -44,6 +46,15 @@ def overview(mirror: Mirror, outlook: Outlook) -> Json:
             if (open_one := state.incident)
         ],
     }
+
+
+def _blind_spots(mirror: Mirror) -> list[str]:
+    unreadable = [f"{each.name}: {each.unreadable}" for each in mirror.watches if each.unreadable]
+    return unreadable + [
+        f"{watch.name} {'/'.join(filter(None, key))} is set aside: {each.reason}"
+        for watch in mirror.watches
+        for key, each in watch.set_aside.items()
+    ]
 
 
 def _node(node: Node) -> Json:
@@ -61,6 +72,8 @@ def _node(node: Node) -> Json:
     return {
         "name": node.name,
         "superPod": node.super_pod if node.super_pod >= 0 else None,
+        "rack": node.rack if node.rack >= 0 else None,
+        "hyperNodes": [each.name for each in node.hyper_nodes],
         "chips": {
             # A chip in no list is used by a process that Kubernetes does not know.
             str(chip): next((state for state, mask in masks.items() if mask >> chip & 1), "used")

@@ -1,11 +1,13 @@
 """The cluster at one moment, and the changes that one decision tries out on it."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+import math
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from npu_core.nodes import Hold, Node, occupy, vacate
 from npu_core.plans import Plan, Request
+from npu_core.scheduling.queues import QueueTree
 from npu_core.scheduling.reasons import Reason
 from npu_core.workloads import Gang
 
@@ -41,10 +43,13 @@ class Running:
     budgets: Mapping[str, int] = field(default_factory=dict)  # disruption budget -> pods covered
     gang: Gang | None = None
     pods: tuple[str, ...] = ()
-    chips: int = 0  # how many
+    chips: float = 0  # as its queue is charged for them
     started: float = 0.0
     lifetime: Lifetime = Lifetime.FINITE
     evictable: bool = True
+    resource: str = ""
+    ends: float = math.inf  # by its time limit
+    preemptible: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +57,14 @@ class Snapshot:
     """Nothing in it changes afterwards, so a decision may take its time, in any thread."""
 
     nodes: Mapping[str, Node]
-    waiting: Sequence[Waiting] = ()
+    waiting: Collection[Waiting] = ()
     running: Mapping[str, Running] = field(default_factory=dict)
     holds: Mapping[str, Hold] = field(default_factory=dict)  # the operator's, by gang
     budgets: Mapping[str, int] = field(default_factory=dict)  # pods that each still lets go
     tentative: Set[str] = frozenset()  # gangs that were promised chips for pods yet to appear
+    queues: QueueTree = field(default_factory=QueueTree)
+    # The queue of each gang that has chips or was promised some. Empty if no queue is defined.
+    charged: Mapping[str, str] = field(default_factory=dict)
 
 
 class Transaction:
@@ -64,6 +72,7 @@ class Transaction:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.nodes = dict(snapshot.nodes)
+        self.touched: list[str] = []  # the node of every change, also of those rolled back
         self._undo: list[Node] = []
 
     def checkpoint(self) -> int:
@@ -73,6 +82,7 @@ class Transaction:
         while len(self._undo) > checkpoint:
             node = self._undo.pop()
             self.nodes[node.name] = node
+            self.touched.append(node.name)
 
     def assume(self, request: Request, plan: Plan) -> None:
         for placement in plan.placements:
@@ -101,7 +111,7 @@ class Transaction:
             self._put(replace(node, holds=(*node.holds, hold)))
 
     def release(self, hold: Hold) -> None:
-        for node in self._under(hold):
+        for node in (each for each in self._under(hold) if each.holds):
             kept = tuple(h for h in node.holds if (h.job, h.reason) != (hold.job, hold.reason))
             if len(kept) < len(node.holds):
                 self._put(replace(node, holds=kept))
@@ -111,4 +121,5 @@ class Transaction:
 
     def _put(self, node: Node) -> None:
         self._undo.append(self.nodes[node.name])
+        self.touched.append(node.name)
         self.nodes[node.name] = node

@@ -1,6 +1,8 @@
 """Tells each waiting job why it waits, in one Event that is kept up to date."""
 
+import time
 from collections import defaultdict
+from collections.abc import Sequence
 
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.kube.events import Recorder
@@ -8,9 +10,11 @@ from npu_core.orders import EvictionOrder
 from npu_core.scheduling import reasons, wording
 from npu_core.scheduling.decisions import Decisions, Wait
 from npu_core.scheduling.eligibility import incomplete
+from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.snapshot import Snapshot
 from npu_core.workloads import Gang
 from npu_extender.binding.assumptions import Assumptions
+from npu_extender.estimates import Estimates
 
 # On a busy cluster the figures in every reason change all the time.
 UPDATES_PER_SECOND = 10
@@ -21,25 +25,37 @@ _PASSING = (reasons.Restarting, reasons.Releasing, reasons.BackingOff, reasons.E
 
 
 class Announcer:
-    def __init__(self, recorder: Recorder, mirror: Mirror, assumptions: Assumptions) -> None:
+    def __init__(
+        self, recorder: Recorder, mirror: Mirror, assumptions: Assumptions, policy: SchedulingPolicy
+    ) -> None:
         self._recorder, self._mirror, self._assumptions = recorder, mirror, assumptions
         self._said: dict[str, tuple[object, float]] = {}  # gang id -> the gist, and when
         self._orders: set[EvictionOrder] = set()
+        self._waits: Sequence[Wait] = ()
+        self._estimates = Estimates(policy, lambda: self._announce_waits(time.time()))
 
     def announce(self, snapshot: Snapshot, decisions: Decisions, now: float) -> None:
+        self._waits = decisions.waits
+        self._announce_waits(now)
+        self._announce_preemptions(snapshot, decisions)
+        if any(reasons.is_in_line(wait.reason) for wait in decisions.waits):
+            self._estimates.refresh(snapshot, decisions.memory)
+
+    def _announce_waits(self, now: float) -> None:
         said, self._said = self._said, {}
-        interval = len(decisions.waits) / UPDATES_PER_SECOND
-        for wait in decisions.waits:
-            gang, gist = wait.waiting.gang, _gist(wait.reason)
+        interval = len(self._waits) / UPDATES_PER_SECOND
+        for wait in self._waits:
+            gang = wait.waiting.gang
+            forecast = self._estimates.of(gang.id)
+            gist = _gist(wait.reason), bool(forecast and gang.id in forecast.starts)
             young = now < wait.waiting.since + INCOMPLETE_SECONDS
-            if isinstance(wait.reason, _PASSING) or (young and gist is reasons.Incomplete):
+            if isinstance(wait.reason, _PASSING) or (young and gist[0] is reasons.Incomplete):
                 continue
             last, when = said.get(gang.id, (None, 0.0))
             if last != gist or now - when >= interval:
                 self._say(wait)
                 when = now
             self._said[gang.id] = (gist, when)
-        self._announce_preemptions(snapshot, decisions)
 
     def announce_incomplete(self, now: float) -> None:
         """These gangs have a plan, so they are not in line, but they cannot start either."""
@@ -52,6 +68,9 @@ class Announcer:
 
     def _say(self, wait: Wait) -> None:
         gang, message = wait.waiting.gang, wording.describe_wait(wait)
+        forecast = self._estimates.of(gang.id)
+        if forecast and reasons.is_in_line(wait.reason):
+            message += f" {wording.describe_estimate(forecast, gang.id)}"
         if gang.options.tor_affinity and (problem := self._mirror.inventory.switch_problem):
             message += f" {problem}."
         kind = "CannotFit" if reasons.is_permanent(wait.reason) else "Waiting"
@@ -60,12 +79,14 @@ class Announcer:
     def _announce_preemptions(self, snapshot: Snapshot, decisions: Decisions) -> None:
         known, self._orders = self._orders, set(decisions.memory.orders)
         victims: dict[str, list[Gang]] = defaultdict(list)
+        causes: dict[str, set[str]] = defaultdict(set)
         for order in decisions.memory.orders:
             if order not in known and (victim := self._mirror.gangs.get(order.gang)):
                 victims[order.beneficiary].append(victim)
+                causes[order.beneficiary].add(order.cause)
         for waiting in snapshot.waiting if victims else ():
             if stopped := victims.get(waiting.gang.id):
-                message = wording.preempting(waiting.gang, stopped)
+                message = wording.preempting(waiting.gang, stopped, causes[waiting.gang.id])
                 self._recorder.emit(waiting.gang, "Preempting", message, warning=False)
 
 

@@ -63,7 +63,7 @@ class Service:
         )
         self.nominator = Nominator(api, mirror, settings, assumptions, backlog, self._is_direct)
         self.waker = Waker(api, mirror, line, assumptions, self.nominator, self.direct)
-        self._announcer = Announcer(Recorder(api, COMPONENT), mirror, assumptions)
+        self._announcer = Announcer(Recorder(api, COMPONENT), mirror, assumptions, policy)
         self._writer = ScheduleWriter(api, mirror, settings.namespace, self.problem)
         self.loop.nudge = self.waker.wake
         self.loop.listeners.append(self._decided)

@@ -116,3 +116,31 @@ def test_errors_are_one_line(saved):
 def test_a_row_of_totals_is_no_outage(saved):
     with pytest.raises(TraceError, match="looks like a sum"):
         read_outages(saved("node,start,end\nn1,10,20\nTotal,10,20\n"))
+
+
+def test_hardware_queues_and_limits(saved):
+    rows = "a,1h,0,3600,64\na,1h,0,3600,64\nb,,100,60,6\n"
+    trace = saved(f"queue,time_limit,{HEADER}{rows}")
+    config = saved("queues: {a: {deserved: 64}, b: {deserved: 64, namespaces: x}}", "settings.yaml")
+    options = "--nodes", "a3=8", "--super-pod-size", 4, "--config", config
+    report = json.loads(invoke(trace, *options, "-o", "json").stdout)
+    mine, _, first_fit = report["strategies"].values()
+    assert (report["nodes"], report["rounded_up"], mine["evictions"]) == (8, 0, 1)
+    assert (mine["queues"]["b"]["max_hours"], first_fit["queues"]["b"]["max_hours"]) == (
+        0.008,
+        0.972,
+    )
+    assert "queue b (1)" in invoke(trace, *options).output
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("a4=2", "no kind of node"),
+        ("a3=x", "needs a number"),
+        ("0", "from 1 up"),
+        ("20000", "limit"),
+    ],
+)
+def test_mistakes_in_the_hardware_are_named(given, words, saved):
+    assert words in invoke(saved(HEADER + "0,1,16\n"), "--nodes", given).output

@@ -1,6 +1,7 @@
 """`npusched explain JOB`."""
 
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,6 +12,14 @@ from npu_cli.placements import show_rows
 
 if TYPE_CHECKING:
     from npu_cluster.cache.mirror import Mirror
+
+LABELS = {
+    "reason": "Why",
+    "estimate": "When",
+    "advice": "To start it",
+    "hold": "Hold",
+    "incident": "Incident",
+}
 
 
 def explain(
@@ -27,16 +36,24 @@ def explain(
         from npu_cli.explanation import explanation
         from npu_cli.outlook import outlook
 
-        known = ((i, gang.name) for i, gang in mirror.gangs.items() if mirror.workloads.ours(gang))
-        found = mirror.gangs[common.find_job(job, namespace, known)]
-        return explanation(mirror, found, outlook(mirror, settings, time.time()))
+        gangs, now = mirror.gangs, time.time()
+        known = [(i, gang.name) for i, gang in gangs.items() if mirror.workloads.ours(gang)]
+        found = [gangs[each] for each in common.find_jobs(job, namespace, known)]
+        if len({gang.workload.id for gang in found}) > 1:
+            common.find_job(job, namespace, known)  # which fails, and lists them
+        # Of a service's replicas, one that waits is the one to ask about.
+        first, *others = sorted(
+            found, key=lambda gang: (len(gang.bound) >= gang.size, gang.created)
+        )
+        focused = replace(outlook(mirror, settings, now), focus=[first.id])
+        replicas = [{"name": each.name, "placed": len(each.bound) >= each.size} for each in others]
+        return explanation(mirror, first, focused) | {"otherReplicas": replicas}
 
     account = common.look(kubeconfig, settings, view)
     if output is Format.JSON:
         return common.print_json(account)
     common.say(f"{account['namespace']}/{account['name']} is {account['state']}.")
-    labels = {"reason": "Why", "advice": "To start it", "hold": "Hold", "incident": "Incident"}
-    for key, label in labels.items():
+    for key, label in LABELS.items():
         if account[key]:
             common.say(f"{label}: {account[key]}")
     for warning in account["warnings"]:
@@ -44,6 +61,12 @@ def explain(
     if account["placements"]:
         common.say("Each weigher's share of the score, when the pod was placed:")
         show_rows(account["placements"])
+    if others := account["otherReplicas"]:
+        placed = sum(each["placed"] for each in others)
+        common.say(
+            f"Of its {len(others)} other replicas, {placed} are placed. "
+            f"Name one to see it, as in `npusched explain {others[0]['name']}`."
+        )
     return None
 
 

@@ -45,7 +45,7 @@ def plan(
     for answer in answers if output is Format.TEXT else ():
         verdict = "would fit" if answer["fits"] else "would not fit"
         common.say(f"{answer['namespace']}/{answer['name']} {verdict}. {answer['reason']}".strip())
-        for line in filter(None, (answer["advice"], *answer["warnings"])):
+        for line in filter(None, (answer["estimate"], answer["advice"], *answer["warnings"])):
             common.say(line)
         if answer["placements"]:
             show_rows(answer["placements"])
@@ -57,6 +57,7 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
     """Run the cycle with every pod of these gangs at the end of the line."""
     from npu_cli.explanation import advice_for
     from npu_cli.outlook import outlook, why_waiting
+    from npu_cli.queue_view import estimated_start
     from npu_core.scheduling.decisions import Start, Wait
     from npu_core.scheduling.eligibility import request_signature
     from npu_core.scheduling.reasons import Invalid, is_permanent
@@ -90,6 +91,8 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
             "fits": not wait,
             "reason": reason,
             "advice": advice,
+            "estimate": found.estimate(wait),
+            "estimatedStart": estimated_start(wait or decisions[0], found) if decisions else None,
             "warnings": list(gang.options.warnings),
             "placements": rows_of(placed, mirror.nodes()),
         }

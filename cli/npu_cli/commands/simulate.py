@@ -1,19 +1,13 @@
-"""`npusched simulate`: compare placement strategies on a trace."""
+"""`npusched simulate`: compare scheduling strategies on a trace."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from npu_cli.common import Config, Format, Output, fail, print_json, settings_from
 from npu_core.simulation.traces import Part
 
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from npu_core.simulation.traces import TraceJob
-
-MOST_NODES = 10_000
 DEFAULT_RUNS = 5
 
 
@@ -29,8 +23,14 @@ def simulate(
         typer.Option(metavar="FILE", help="CSV with node, start and end, or InfiniteHBD's JSON."),
     ] = None,
     nodes: Annotated[
-        int | None,
-        typer.Option(min=1, max=MOST_NODES, help="Eight-NPU nodes. Default: enough for 90% load."),
+        list[str] | None,
+        typer.Option(
+            metavar="KIND=N",
+            help="Such as a3=64, or a number of eight-NPU 910s. Default: enough for 90% load.",
+        ),
+    ] = None,
+    super_pod_size: Annotated[
+        int | None, typer.Option(min=1, help="Nodes in a super-pod. Default: superPod.size.")
     ] = None,
     part: Annotated[Part, typer.Option(case_sensitive=False, help="Half to replay.")] = Part.ALL,
     fleet: Annotated[
@@ -42,6 +42,9 @@ def simulate(
     runs: Annotated[int, typer.Option(min=1, max=1000, help="Draws of faults.")] = DEFAULT_RUNS,
     checkpoint: Annotated[int, typer.Option(min=1, help="Seconds between checkpoints.")] = 3600,
     restart: Annotated[int, typer.Option(min=0, help="Seconds that a restart takes.")] = 300,
+    stop: Annotated[
+        int, typer.Option(min=0, help="Seconds that an evicted job takes to end.")
+    ] = 30,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE.svg", help="Also draw the results to a file.")
     ] = None,
@@ -49,43 +52,47 @@ def simulate(
     output: Output = Format.TEXT,
 ) -> None:
     """Replay a job trace through npusched, first-fit and Huawei's preferences."""
-    from dataclasses import asdict
+    from dataclasses import asdict, replace
 
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from npu_cli import charts
+    from npu_cli import charts, simulating
     from npu_cli.tables import TraceError
     from npu_cli.traces import read_jobs, read_outages
-    from npu_core.simulation.comparison import compare
+    from npu_cluster.settings.scheduling import scheduling_policy
+    from npu_core.simulation.hardware import chips_on
     from npu_core.simulation.replay import Costs
-    from npu_core.simulation.strategies import FIRST_FIT, REFERENCE, ours
+    from npu_core.simulation.strategies import first_fit, ours, reference
     from npu_core.simulation.traces import draw_faults, part_of, window
 
     if plot and (plot.suffix.lower() != ".svg" or not plot.parent.is_dir()):
         fail(f"--plot {plot} must end in .svg and lie in a folder that exists.")
-    policy = settings_from(config).policy()
+    settings = settings_from(config)
+    policy = scheduling_policy(settings)
+    placement = policy.placement
+    placement = replace(placement, super_pod_size=super_pod_size or placement.super_pod_size)
+    mine = ours(replace(policy, placement=placement), settings.queue_tree())
     try:
         jobs = part_of(read_jobs(trace), part)
         outages = read_outages(faults) if faults else []
     except TraceError as error:
         fail(str(error))
-    size = _cluster_size(jobs, nodes)
+    if not jobs:
+        fail("that half of the trace has no job. Use --part all.")
+    hardware = simulating.hardware_for(nodes or [], jobs, placement)
+    rounded = simulating.check_jobs(jobs, hardware, mine)
     seeds = range(runs if outages else 1)
-    draws = [draw_faults(outages, fleet, size, window(jobs), seed) for seed in seeds]
-    strategies = (ours(policy), REFERENCE, FIRST_FIT)
-    errors = Console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
-        task = progress.add_task("Replaying", total=len(jobs) * len(draws) * len(strategies))
-        costs = Costs(checkpoint, restart)
-        results = compare(jobs, draws, size, strategies, costs, lambda: progress.advance(task))
-    days, rounded = window(jobs) / 86400, sum(job.chips != job.npus for job in jobs)
+    draws = [draw_faults(outages, fleet, hardware, window(jobs), seed) for seed in seeds]
+    strategies = (mine, reference(placement), first_fit(placement))
+    costs = Costs(checkpoint, restart, min(stop, policy.grace_seconds))
+    results = simulating.compare(jobs, draws, hardware, strategies, costs)
+    days = window(jobs) / 86400
     if output is Format.JSON:
-        setup = {"jobs": len(jobs), "rounded_up": rounded, "days": round(days, 2), "nodes": size}
+        setup = {"jobs": len(jobs), "rounded_up": rounded, "days": round(days, 2)}
         summaries = {name: asdict(summary) for name, summary in results.items()}
-        print_json({**setup, "runs": len(draws), "strategies": summaries})
+        size = len(hardware.nodes)
+        print_json({**setup, "nodes": size, "runs": len(draws), "strategies": summaries})
     else:
-        title = f"{len(jobs)} jobs over {days:.1f} days on {size} nodes of 8 NPUs"
+        kinds = (f"{n} nodes of {chips_on(kind)} NPUs ({kind.name})" for kind, n in hardware.groups)
+        title = f"{len(jobs)} jobs over {days:.1f} days on {' and '.join(kinds)}"
         title += f", mean of {len(draws)} draws of faults" if len(draws) > 1 else ""
         charts.show(title, results, rounded)
     if plot:
@@ -93,19 +100,6 @@ def simulate(
             plot.write_text(charts.svg(results), encoding="utf-8")
         except OSError as error:
             fail(f"--plot {plot}: {error.strerror}.")
-
-
-def _cluster_size(jobs: "Sequence[TraceJob]", given: int | None) -> int:
-    from npu_core.simulation.traces import nodes_for
-
-    if not jobs:
-        fail("that half of the trace has no job. Use --part all.")
-    size, largest = given or nodes_for(jobs), max(jobs, key=lambda job: job.npus)
-    if size > MOST_NODES:
-        fail(f"the trace needs {size} nodes, but the limit is {MOST_NODES}. Check its units.")
-    if largest.pods > size:
-        fail(f"a job of {largest.npus} NPUs would never start. Use --nodes {largest.pods} or more.")
-    return size
 
 
 def register(app: typer.Typer) -> None:

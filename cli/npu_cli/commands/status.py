@@ -44,6 +44,8 @@ def status(
         common.print_json(view)
     else:
         common.console().print(draw(view, every_chip=chips))
+        for warning in view["warnings"]:
+            common.say(f"Warning: {warning}")
 
 
 async def _follow(

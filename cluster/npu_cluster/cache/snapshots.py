@@ -4,7 +4,9 @@ from collections.abc import Callable, Set
 
 from npu_cluster.cache.disruption import Budgets
 from npu_cluster.cache.mirror import Mirror
+from npu_core.scheduling.accounts import Accounts, accounts_of
 from npu_core.scheduling.eligibility import request_of, running_of, waiting_of
+from npu_core.scheduling.shares import RecentUse
 from npu_core.snapshot import Running, Snapshot, Waiting
 from npu_core.workloads import Gang, Pod
 
@@ -19,6 +21,21 @@ def in_line(mirror: Mirror, gang_id: str, pods: list[Pod]) -> tuple[Gang, Pod] |
     if gang.suspended or gang.finished:
         return None
     return gang, min(pods, key=lambda pod: (bool(pod.problem), pod.created, pod.name))
+
+
+def charged_queues(mirror: Mirror) -> dict[str, str]:
+    """The queue of each gang that has NPUs, or has been promised some."""
+    tree = mirror.queues.tree
+    nodes = mirror.nodes().values() if tree.defined else ()
+    ids = {tenant.job for node in nodes for tenant in node.tenants if tenant.shape.resource}
+    gangs = filter(None, map(mirror.gangs.get, ids))
+    return {gang.id: tree.charged(gang.queue, gang.namespace) for gang in gangs}
+
+
+def queue_accounts(mirror: Mirror) -> Accounts:
+    """What the queues use. It leaves out what they wait for, which is costly to work out."""
+    snapshot = Snapshot(mirror.nodes(), queues=mirror.queues.tree, charged=charged_queues(mirror))
+    return accounts_of(snapshot, RecentUse())
 
 
 class Snapshots:
@@ -72,6 +89,8 @@ class Snapshots:
             dict(self._mirror.inventory.holds),
             budgets.allowed,
             tentative,
+            self._mirror.queues.tree,
+            charged_queues(self._mirror),
         )
 
     def _as_stored(self, gang_id: str, now: float) -> Waiting | None:

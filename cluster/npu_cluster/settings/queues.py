@@ -14,6 +14,9 @@ class QueueRules(Section):
     hold_after_seconds: float = Field(2, ge=0)
     """How long the first waiting gang waits before freed nodes are held for it."""
 
+    longest_hold_seconds: float = Field(7 * 86400, gt=0)
+    """How long a waiting gang keeps the nodes it has gathered, behind jobs that will end."""
+
     pause_seconds: float = Field(60, ge=0)
     """After a waiting gang's hold has run out, how long until it may have another."""
 
@@ -21,8 +24,8 @@ class QueueRules(Section):
     """Let a job stop whole jobs of lower priority, when that makes it fit."""
 
     order: Literal["age", "shortest"] = "age"
-    """Among jobs of one queue and priority: the oldest first, or the one that has waited longest
-    for its time limit."""
+    """Among jobs of one queue and priority: the oldest first, or those with short time limits
+    first, until another has waited too long."""
 
     reclaim: bool = False
     """Also evict for shares that come from `weight` alone. `deserved` and `guarantee` need no
@@ -30,6 +33,9 @@ class QueueRules(Section):
 
     min_run_seconds: float = Field(30, ge=0)
     """How long a job runs before another queue may take its chips back."""
+
+    turn_seconds: float = Field(7200, gt=0)
+    """How long a preemptible job runs before it yields to a waiting one that has run less."""
 
     half_life_seconds: float = Field(86400, gt=0)
     """After this long, a queue's past use counts half as much against it."""

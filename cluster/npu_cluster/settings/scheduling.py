@@ -13,4 +13,11 @@ def scheduling_policy(settings: Settings) -> SchedulingPolicy:
         hold_seconds=settings.holds.seconds,
         pause=settings.queue.pause_seconds,
         order_seconds=settings.grace_over_time + GIVE_UP_SECONDS,
+        longest_reservation=settings.queue.longest_hold_seconds,
+        grace_seconds=settings.grace_over_time,
+        order=settings.queue.order,
+        reclaim=settings.queue.reclaim,
+        min_run_seconds=settings.queue.min_run_seconds,
+        turn_seconds=settings.queue.turn_seconds,
+        half_life_seconds=settings.queue.half_life_seconds,
     )

@@ -10,7 +10,8 @@ from npu_cluster.kube.api import Json
 from npu_cluster.store.job_state import StateError
 from npu_core.nodes import Hold
 from npu_core.orders import EvictionOrder
-from npu_core.scheduling.memory import Memory, Reservation
+from npu_core.scheduling.memory import Memory, Reservation, Turn
+from npu_core.scheduling.shares import RecentUse
 
 NAME = "npusched-schedule"
 KEY = "schedule.json"
@@ -27,6 +28,8 @@ class _ReservationV1(BaseModel):
     priority: int
     since: float
     busy: int
+    needed: float = 0.0
+    borrowers: tuple[str, ...] = ()
 
 
 class _OrderV1(BaseModel):
@@ -37,12 +40,27 @@ class _OrderV1(BaseModel):
     beneficiary: str
 
 
+class _TurnV1(BaseModel):
+    served: float
+    ended: float
+
+
+class _UseV1(BaseModel):
+    """Chips by resource, then queue."""
+
+    at: float = 0.0
+    mean: dict[str, dict[str, float]] = {}
+    current: dict[str, dict[str, float]] = {}
+
+
 class _ScheduleV1(BaseModel):
     version: Literal[1]
     waiting: int = 0
     reservations: list[_ReservationV1] = []
     orders: list[_OrderV1] = []
     paused: dict[str, float] = {}
+    turns: dict[str, _TurnV1] = {}
+    recent: _UseV1 = _UseV1()
 
 
 def read_schedule(config_map: Json) -> tuple[Memory, int]:
@@ -59,11 +77,18 @@ def read_schedule(config_map: Json) -> tuple[Memory, int]:
             f"cannot read ConfigMap {NAME}: {cause}. Delete it, and it is worked out again"
         ) from None
     reservations = {
-        r.gang: Reservation(Hold(r.gang, r.reason, r.until, r.chips, r.priority), r.since, r.busy)
+        r.gang: Reservation(
+            Hold(r.gang, r.reason, r.until, r.chips, r.priority, needed=r.needed),
+            r.since,
+            r.busy,
+            r.borrowers,
+        )
         for r in stored.reservations
     }
     orders = (EvictionOrder(o.gang, o.pods, o.cause, o.until, o.beneficiary) for o in stored.orders)
-    return Memory(reservations, tuple(orders), stored.paused), stored.waiting
+    turns = {gang: Turn(each.served, each.ended) for gang, each in stored.turns.items()}
+    recent = RecentUse(stored.recent.at, stored.recent.mean, stored.recent.current)
+    return Memory(reservations, tuple(orders), stored.paused, {}, turns, recent), stored.waiting
 
 
 def schedule_data(memory: Memory, waiting: int) -> dict[str, str]:
@@ -78,6 +103,8 @@ def schedule_data(memory: Memory, waiting: int) -> dict[str, str]:
             for o in memory.orders
         ],
         paused=dict(sorted(memory.paused.items())),
+        turns={g: _TurnV1(served=t.served, ended=t.ended) for g, t in sorted(memory.turns.items())},
+        recent=_UseV1.model_validate(memory.recent, from_attributes=True),
     ).model_dump_json()
     if len(text) > _PACK_ABOVE:
         return {_PACKED_KEY: base64.b64encode(zlib.compress(text.encode())).decode()}
@@ -94,4 +121,6 @@ def _reservation(reservation: Reservation) -> _ReservationV1:
         priority=hold.priority,
         since=reservation.since,
         busy=reservation.busy,
+        needed=hold.needed,
+        borrowers=reservation.borrowers,
     )

@@ -8,6 +8,7 @@ from npu_core.placement.policy import Policy
 # Enough for almost every gang. A few unequal ones need the planner's whole allowance.
 QUICK_STEPS = 200
 FRUITLESS_SEARCHES = 16
+EVICTING_SEARCHES = 32
 REST_SECONDS = 30.0
 
 
@@ -22,15 +23,18 @@ class Effort:
         self._resting = {gang: until for gang, until in resting.items() if until > now}
         self._until = now + REST_SECONDS
         self._fruitless: list[str] = []
-        self._spent = 0
+        self._spent = self._succeeded = 0
         self.cut_short = False
 
     def allows(self, gang: str) -> bool:
         """Whether a costly search may be made for the gang now."""
         if gang in self._resting:
             return False
-        self.cut_short |= self._spent >= FRUITLESS_SEARCHES
+        self.cut_short |= self._spent >= FRUITLESS_SEARCHES or self._succeeded >= EVICTING_SEARCHES
         return not self.cut_short
+
+    def succeeded(self) -> None:
+        self._succeeded += 1
 
     def in_vain(self, gang: str, *, exhausted: bool = False) -> None:
         """`exhausted` is for a search that used every step, which is all that a cycle can bear."""

@@ -1,5 +1,6 @@
 """Which gangs may start, and which may be stopped for another's sake."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from npu_core.plans import Placement, Request
 from npu_core.recovery.notices import RETIRED
 from npu_core.recovery.state import JobState
 from npu_core.scheduling import reasons
+from npu_core.scheduling.lanes import chips_for
 from npu_core.scheduling.requests import being_stopped, due, obstacle, releasing, request_for
 from npu_core.snapshot import Lifetime, Running, Waiting
 from npu_core.workloads import Gang, Obstruction, Pod
@@ -28,7 +30,7 @@ def request_signature(request: Request) -> int:
             tuple((member.shape, member.refused) for member in members),
             request.npu_pods,
             request.options,
-            request.namespace,
+            request.namespace if request.options.service else "",
             (request.job, len(request.placed), *(m.rank for m in members)) if personal else (),
         )
     )
@@ -95,7 +97,9 @@ def running_of(
     bound = gang.bound
     stopping = bool(state and state.incident)
     for pods in [bound] if ours and bound else ([pod] for pod in bound):
-        first, chips = pods[0], sum(pod.chips.bit_count() for pod in pods)
+        first = pods[0]
+        started = max(pod.started for pod in pods)
+        chips = sum(chips_for(pod.shape, gang.options) for pod in pods)
         # Another scheduler would give the freed chips straight back to its own pods.
         foreign = not ours and bool(chips or first.shape.resource)
         tied = bool(first.owner and first.owner.kind in _NODE_BOUND)
@@ -103,13 +107,16 @@ def running_of(
             gang.id if ours else first.uid,
             max(gang.priority if ours else first.priority, first.priority),
             gang.created,
-            covering(pods),
+            covering(pod for pod in pods if pod.uid not in gang.spared),
             gang,
-            tuple(pod.uid for pod in pods),
+            tuple(pod.uid for pod in pods if pod.uid not in gang.spared),
             chips,
-            max(pod.started for pod in pods),
-            _lifetime(pods),
+            started,
+            Lifetime.ENDLESS if gang.workload.endless else _lifetime(pods),
             evictable=not (stopping or foreign or tied or gang.last_life),
+            resource=max(pod.shape.resource for pod in pods),
+            ends=started + gang.time_limit if gang.time_limit else math.inf,
+            preemptible=gang.preemptible,
         )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from npu_core.nodes import Hold
 from npu_core.orders import EvictionOrder
+from npu_core.scheduling.shares import RecentUse
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,17 +15,28 @@ class Reservation:
     hold: Hold
     since: float
     busy: int = 0  # of its chips, those still in use; a fall shows that it is making progress
+    borrowers: tuple[str, ...] = ()  # gangs that were let onto its chips
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A gang was stopped because it had run long."""
+
+    served: float  # seconds, over all its turns
+    ended: float
 
 
 @dataclass(frozen=True, slots=True)
 class Memory:
-    """Every mapping is by gang id. All but `resting` is stored, and so outlives a crash."""
+    """Its own mappings are by gang id. All but `resting` is stored, and so outlives a crash."""
 
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
     orders: tuple[EvictionOrder, ...] = ()
     paused: Mapping[str, float] = field(default_factory=dict)  # no new reservation until then
     # No costly search until then, because the last one was in vain.
     resting: Mapping[str, float] = field(default_factory=dict, compare=False)
+    turns: Mapping[str, Turn] = field(default_factory=dict)
+    recent: RecentUse = field(default_factory=RecentUse)
 
     @property
     def holds(self) -> dict[str, Hold]:

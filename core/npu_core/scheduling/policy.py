@@ -1,8 +1,15 @@
 """What an administrator decides about who goes next. Times are in seconds."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
+from npu_core.nodes import Node
+from npu_core.placement.planner import plan
 from npu_core.placement.policy import Policy
+from npu_core.plans import Plan, Refusal, Request
+
+Planner = Callable[[Request, Mapping[str, Node], Policy], Plan | Refusal]
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,3 +21,10 @@ class SchedulingPolicy:
     longest_reservation: float = 7 * 86400.0
     pause: float = 60.0  # between one reservation's end and the gang's next
     order_seconds: float = 1200.0  # how long a victim may take to stop
+    grace_seconds: float = 900.0  # what estimates allow for that
+    order: Literal["age", "shortest"] = "age"
+    reclaim: bool = False  # also for shares that come from weight alone
+    min_run_seconds: float = 30.0  # before another queue may take a gang's chips back
+    turn_seconds: float = 7200.0  # before a preemptible gang yields to one that has run less
+    half_life_seconds: float = 86400.0  # of a queue's past use
+    planner: Planner = plan  # the simulator's baselines bring their own

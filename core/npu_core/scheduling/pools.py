@@ -18,8 +18,6 @@ class Pools:
         self._nodes, self._policy = nodes, policy
         self._by_needs: dict[Hashable, Pool] = {}
         self._distinct: dict[Pool, Pool] = {}
-        self._overlap: dict[tuple[Pool, Pool], bool] = {}
-        self._waiting: Counter[Pool] = Counter()
 
     def of(self, request: Request) -> Pool:
         shapes = {member.shape for member in request.members}
@@ -30,6 +28,12 @@ class Pools:
             # One object for equal pools makes comparing them quick.
             self._by_needs[key] = self._distinct.setdefault(pool, pool)
         return self._by_needs[key]
+
+
+class Positions:
+    def __init__(self) -> None:
+        self._overlap: dict[tuple[Pool, Pool], bool] = {}
+        self._waiting: Counter[Pool] = Counter()
 
     def join(self, pool: Pool) -> int:
         """Add a gang to the line, and return how many before it could use a node of its pool."""

@@ -31,12 +31,20 @@ def chips_in(amount: Amount, resource: str) -> int | None:
     return amount.get(resource, amount.get(EACH_KIND))
 
 
+def _restricts(queue: Queue) -> bool:
+    return bool(queue.capability or queue.namespaces or queue.closed)
+
+
 class QueueTree:
     """`root` and `default` always exist. If no queue is defined, every gang is in `default`."""
 
     def __init__(self, defined: Iterable[Queue] = ()) -> None:
         given = {queue.name: queue for queue in defined}
-        self.defined = bool(given)
+        # Every Volcano site has these two, whether or not anyone has thought about queues.
+        self.defined = any(
+            name not in (ROOT, DEFAULT) or (name == DEFAULT and _restricts(queue))
+            for name, queue in given.items()
+        )
         self.queues = {ROOT: Queue(ROOT), DEFAULT: Queue(DEFAULT)} | given
         self.children: dict[str, list[str]] = {name: [] for name in self.queues}
         for name in sorted(self.queues.keys() - {ROOT}):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from npu_core.nodes import Hold
 from npu_core.plans import Refusal
+from npu_core.scheduling.shares import Ceiling
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,22 @@ class Obstructed:
 class NoRoom:
     refusal: Refusal
     hold: Hold | None = None  # what is being kept for it
+    budgets: tuple[str, ...] = ()  # disruption budgets that forbid making room for it
+
+
+@dataclass(frozen=True, slots=True)
+class WrongQueue:
+    """Its queue is unknown, closed or not for its namespace."""
+
+    problem: str
+
+
+@dataclass(frozen=True, slots=True)
+class AtCeiling:
+    ceiling: Ceiling
+    chips: float  # that it asks for
+    behind: bool = False  # there is room, but a larger gang has long been waiting for it
+    budgets: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +86,8 @@ Reason = (
     | BackingOff
     | Incomplete
     | Obstructed
+    | WrongQueue
+    | AtCeiling
     | NoRoom
     | Evicting
 )
@@ -77,3 +96,10 @@ Reason = (
 def is_permanent(reason: Reason) -> bool:
     """Whether no amount of waiting would help."""
     return isinstance(reason, Invalid) or (isinstance(reason, NoRoom) and reason.refusal.permanent)
+
+
+def is_in_line(reason: Reason) -> bool:
+    """Whether it needs only its turn."""
+    if isinstance(reason, AtCeiling):
+        return reason.chips <= reason.ceiling.chips
+    return isinstance(reason, NoRoom | Evicting) and not is_permanent(reason)

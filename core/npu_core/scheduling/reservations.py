@@ -1,33 +1,42 @@
 """Which chips are kept for a waiting gang as others release them, and for how long."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import replace
 from functools import cache
+from heapq import nsmallest
 
-from npu_core.nodes import Hold, Node, Tenant, settled
+from npu_core.nodes import Hold, Node, Tenant, chips_of, settled
+from npu_core.placement.filters.member_classes import held_from
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import Policy
 from npu_core.placement.search.clearing import VictimSearch, fewest
 from npu_core.plans import Plan, Refusal, Request
+from npu_core.scheduling.effort import quick
 from npu_core.scheduling.memory import Memory, Reservation
 from npu_core.scheduling.policy import SchedulingPolicy
-from npu_core.snapshot import Lifetime, Running, Snapshot, Waiting
+from npu_core.scheduling.room import Room
+from npu_core.snapshot import Lifetime, Running
 
 # Chips already held count for a little less, so that a hold does not wander among equals.
 KEPT_DISCOUNT = 0.9
 # A pod without NPUs matters only if it uses up the node's CPU or memory.
 CHIPLESS_COST = 0.1
+# A pod with a time limit costs its chips. One without may be the last to end, however small it is.
+UNLIMITED_COST = 16.0
 # Above every pod's priority. Whoever may pass a waiting gang is taken before it in the cycle.
 BARS_EVERYONE = 2**31
 
+Cost = Callable[[Tenant], float]  # of waiting for the pod to end; infinite if it never will
+_UNKNOWN = Running("", lifetime=Lifetime.UNKNOWN)
+
 
 def still_standing(
-    memory: Memory, snapshot: Snapshot, policy: SchedulingPolicy, now: float
+    memory: Memory, waiting: Container[str], policy: SchedulingPolicy, now: float
 ) -> tuple[dict[str, Reservation], dict[str, float]]:
     """The reservations that have not ended, and the gangs that must pause because theirs did."""
     if not memory.reservations and not memory.paused:
         return {}, {}
-    waiting = {each.gang.id for each in snapshot.waiting}
     held = {gang: each for gang, each in memory.reservations.items() if gang in waiting}
     standing = {gang: each for gang, each in held.items() if each.hold.until > now}
     paused = {**memory.paused, **{g: now + policy.pause for g in held if g not in standing}}
@@ -35,17 +44,41 @@ def still_standing(
 
 
 def for_preemption(
-    waiting: Waiting, plan: Plan, earlier: Reservation | None, policy: SchedulingPolicy, now: float
+    request: Request,
+    plan: Plan,
+    earlier: Reservation | None,
+    shared: bool,
+    policy: SchedulingPolicy,
+    now: float,
 ) -> Reservation:
-    """It outlasts the victims' grace period, and yields only to a higher priority."""
+    """It outlasts the victims' grace period, and yields only to a higher priority.
+
+    In a `shared` cluster it yields to nobody, since priorities rank gangs only within a queue.
+    """
     until = earlier.hold.until if earlier else now + policy.order_seconds + policy.hold_seconds
-    hold = Hold(waiting.gang.id, "preemption", until, held_chips(plan), waiting.request.priority)
+    priority = BARS_EVERYONE if shared else request.priority
+    hold = Hold(request.job, "preemption", until, held_chips(plan), priority)
     return Reservation(hold, earlier.since if earlier else now)
+
+
+def will_do(
+    reservation: Reservation, request: Request, room: Room, policy: SchedulingPolicy
+) -> bool:
+    """Whether the chips that are being freed for the gang will still start it."""
+    nodes = {}
+    for name, chips in reservation.hold.chips.items():
+        if not (node := room.nodes.get(name)):
+            return False
+        nodes[name] = node = settled(node)
+        if chips & (~node.free | held_from(request, node)):
+            return False
+    return isinstance(plan(request, nodes, quick(policy.placement)), Plan)
 
 
 def for_waiting(
     request: Request,
     nodes: Mapping[str, Node],
+    pool: Collection[str],
     running: Mapping[str, Running],
     earlier: Reservation | None,
     policy: SchedulingPolicy,
@@ -55,25 +88,120 @@ def for_waiting(
 
     Behind a pod that may never end, it does so only while more chips keep coming free.
     """
-
-    def lifetime(tenant: Tenant) -> Lifetime:
-        known = running.get(tenant.job) or running.get(tenant.key)
-        return known.lifetime if known else Lifetime.UNKNOWN
-
-    kept = earlier.hold.chips if earlier else {}
-    chips = accumulate(
-        request, nodes, policy.placement, kept, lambda t: lifetime(t) is not Lifetime.ENDLESS
-    )
+    ahead = _Ahead(nodes, running, earlier, now)
+    chips = earlier.hold.chips if earlier and ahead.will_free(request, pool) else None
+    if chips is None or ahead.has_emptier_node(pool):
+        # Having let others borrow on the promise of a time, it moves only to be ready no later.
+        cost = ahead.cost(max(each.ends for each in ahead.in_the_way(chips)) if chips else math.inf)
+        likely = _nearest(request, nodes, pool, ahead.kept, cost)
+        if not chips or likely.keys() != chips.keys():
+            placement = quick(policy.placement)
+            chips = (
+                accumulate(request, likely, placement, ahead.kept, cost, all_needed=True)
+                or accumulate(request, nodes, placement, ahead.kept, cost)
+                or chips
+            )
     if not chips:
         return None
     since = earlier.since if earlier else now
     until = since + policy.longest_reservation
     busy = sum((mask & ~nodes[name].free).bit_count() for name, mask in chips.items())
-    in_the_way = [t for name, mask in chips.items() for t in nodes[name].tenants if t.chips & mask]
-    if not in_the_way or any(lifetime(tenant) is Lifetime.UNKNOWN for tenant in in_the_way):
+    in_the_way = ahead.in_the_way(chips)
+    if not in_the_way or any(each.lifetime is Lifetime.UNKNOWN for each in in_the_way):
         stalled = earlier.hold.until if earlier and busy >= earlier.busy else until
         until = min(until, stalled, now + policy.hold_seconds)
-    return Reservation(Hold(request.job, "waiting", until, chips, BARS_EVERYONE), since, busy)
+    needed = max((each.ends for each in in_the_way if each.ends < math.inf), default=0.0)
+    hold = Hold(request.job, "waiting", until, chips, BARS_EVERYONE, needed=needed)
+    return Reservation(hold, since, busy, ahead.borrowers)
+
+
+class _Ahead:
+    """The running gangs that a waiting one has to outlast."""
+
+    def __init__(
+        self,
+        nodes: Mapping[str, Node],
+        running: Mapping[str, Running],
+        earlier: Reservation | None,
+        now: float,
+    ) -> None:
+        self._nodes, self._running, self._now = nodes, running, now
+        self.kept = earlier.hold.chips if earlier else {}
+        self.borrowers = tuple(g for g in earlier.borrowers if g in running) if earlier else ()
+        self._yielding = {gang for gang in self.borrowers if running[gang].preemptible}
+
+    def _of(self, tenant: Tenant) -> Running:
+        return self._running.get(tenant.job) or self._running.get(tenant.key) or _UNKNOWN
+
+    def in_the_way(self, chips: Mapping[str, int]) -> list[Running]:
+        return [
+            self._of(tenant)
+            for name, mask in chips.items()
+            for tenant in self._nodes[name].tenants
+            if tenant.chips & mask and tenant.job not in self._yielding
+        ]
+
+    def will_free(self, request: Request, pool: Container[str]) -> bool:
+        """Whether the chips kept so far are all sound, and some are still to be waited for."""
+        for name, mask in self.kept.items():
+            node = self._nodes.get(name)
+            if not node or name not in pool or node.withheld or node.taints or node.sub_healthy:
+                return False
+            barred = node.unhealthy | (node.network_unhealthy or 0) | held_from(request, node)
+            if mask & (barred | ~(node.free | node.draining | chips_of(node.tenants))):
+                return False
+        lifetimes = {each.lifetime for each in self.in_the_way(self.kept)}
+        return bool(lifetimes) and Lifetime.ENDLESS not in lifetimes
+
+    def has_emptier_node(self, pool: Collection[str]) -> bool:
+        nodes, kept = self._nodes, self.kept
+        waited_for = (name for name, mask in kept.items() if mask & ~nodes[name].free)
+        least = min((nodes[name].free & kept[name]).bit_count() for name in waited_for)
+        return any(nodes[name].free.bit_count() > least and name not in kept for name in pool)
+
+    def cost(self, latest: float) -> Cost:
+        def cost(tenant: Tenant) -> float:
+            running = self._of(tenant)
+            if tenant.terminating or tenant.job in self._yielding:
+                return 0.0
+            if running.lifetime is Lifetime.ENDLESS or (tenant.chips and running.ends > latest):
+                return math.inf
+            if not tenant.chips:
+                return CHIPLESS_COST
+            chips = tenant.chips.bit_count()
+            if running.ends == math.inf:
+                return UNLIMITED_COST + chips / 100
+            # Among equals, the one that ends first.
+            return chips + max(0.0, running.ends - self._now) * 1e-9
+
+        return cost
+
+
+def _nearest(
+    request: Request,
+    nodes: Mapping[str, Node],
+    pool: Collection[str],
+    kept: Container[str],
+    cost: Cost,
+) -> dict[str, Node]:
+    """A node for each member, of those that look nearest to being free. Mostly they will do."""
+    need = max(member.shape.count for member in request.members)
+
+    def distance(name: str) -> tuple[float, str]:
+        node = nodes[name]
+        missing, total = need - (node.free | node.draining).bit_count(), 0.0
+        if missing > 0:
+            for each, chips in sorted(
+                (cost(t), t.chips.bit_count()) for t in node.tenants if t.chips
+            ):
+                total, missing = total + each, missing - chips
+                if missing <= 0:
+                    break
+        total *= KEPT_DISCOUNT if name in kept else 1
+        return math.inf if missing > 0 or node.withheld else total, name
+
+    nearest = nsmallest(len(request.members), map(distance, filter(nodes.__contains__, pool)))
+    return {name: nodes[name] for _, name in nearest}
 
 
 def held_chips(plan: Plan) -> Mapping[str, int]:
@@ -84,29 +212,32 @@ def held_chips(plan: Plan) -> Mapping[str, int]:
     return held
 
 
+def _by_chips(tenant: Tenant) -> float:
+    return tenant.chips.bit_count() or CHIPLESS_COST
+
+
 def accumulate(
     request: Request,
     nodes: Mapping[str, Node],
     policy: Policy,
     kept: Mapping[str, int],
-    will_leave: Callable[[Tenant], bool] = lambda _: True,
+    cost: Cost = _by_chips,
+    all_needed: bool = False,
 ) -> Mapping[str, int] | None:
-    """Node -> chips, busy ones included. None if what will come free is not enough."""
+    """Node -> chips, busy ones included. None if what will come free is not enough.
+
+    If the nodes are `all_needed`, there is no search for the fewest of them.
+    """
     nodes = {name: settled(node) for name, node in nodes.items()}
-    result = plan(request, nodes, policy)
-    if isinstance(result, Plan):
-        return held_chips(result)
-    if result.permanent:
-        return None
-    clearing = VictimSearch(
-        request, nodes, policy, lambda t: t.key if t.job != request.job and will_leave(t) else None
-    )
     costs = {
-        tenant.key: (tenant.chips.bit_count() or CHIPLESS_COST)
-        * (KEPT_DISCOUNT if tenant.chips & kept.get(name, 0) else 1)
+        tenant.key: cost(tenant) * (KEPT_DISCOUNT if tenant.chips & kept.get(name, 0) else 1)
         for name, node in nodes.items()
         for tenant in node.tenants
+        if tenant.job != request.job
     }
+    clearing = VictimSearch(
+        request, nodes, policy, lambda t: t.key if costs.get(t.key, math.inf) < math.inf else None
+    )
     steps = clearing.steps(costs.__getitem__)
 
     @cache
@@ -119,6 +250,7 @@ def accumulate(
         wary = replace(request, avoid=request.avoid.union(cleared))
         return plan(wary, {**nodes, **cleared}, policy)
 
-    count = fewest(len(steps), lambda count: isinstance(after(count), Plan))
-    result = result if count is None else after(count)
+    result = after(sum(not step.last_resort for step in steps) if all_needed else 0)
+    if isinstance(result, Refusal) and not result.permanent and not all_needed:
+        result = after(fewest(len(steps), lambda count: isinstance(after(count), Plan)) or 0)
     return held_chips(result) if isinstance(result, Plan) else None

@@ -1,14 +1,14 @@
 """How one kind of chip is divided among the queues, and who may take chips back from whom."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from npu_core.scheduling.queues import ROOT, QueueTree, chips_in
 
-Chips = Mapping[str, int]  # by queue
+Chips = Mapping[str, float]  # by queue
 Use = Mapping[str, Mapping[str, float]]  # resource -> queue -> chips
 
 
@@ -71,20 +71,20 @@ class Shares:
             if tree.children[name]:
                 self._divide(name)
 
-    def charge(self, queue: str, chips: int) -> None:
+    def charge(self, queue: str, chips: float) -> None:
         for name in self.tree.lineage[queue]:
             self.used[name] += chips
 
-    def rank(self, queue: str, ahead: float = 0) -> tuple[int, float, float]:
-        """Lower goes first among siblings, if `ahead` more chips were in use.
+    def borrowed(self, queue: str) -> float:
+        return max(0.0, self.used[queue] - self.entitled[queue])
 
-        Up to its share, a queue's past is not held against it.
-        """
-        spec, used = self.tree.queues[queue], self.used[queue] + ahead
+    def rank(self, queue: str) -> tuple[int, float, float]:
+        """Lower goes first among siblings. A queue's past counts only above its share."""
+        spec, used = self.tree.queues[queue], self.used[queue]
         share = self.entitled[queue] or spec.weight * 1e-6
         return -spec.priority, min(used / share, 1.0), (used + self.recent[queue]) / share
 
-    def exceeded(self, queue: str, chips: int, freed: Chips | None = None) -> Ceiling | None:
+    def exceeded(self, queue: str, chips: float, freed: Chips | None = None) -> Ceiling | None:
         """The ceiling that `chips` more would break, once the `freed` ones have been given up."""
         change = self._summed({name: -count for name, count in (freed or {}).items()})
         for name in self.tree.lineage[queue]:
@@ -102,7 +102,12 @@ class Shares:
                     return Ceiling(name, max(0, int(self.ceiling[name] - idle)), True)
         return None
 
-    def may_claim(self, queue: str, chips: int, lender: str, by_weight: bool) -> bool:
+    def has_claim(self, queue: str, chips: float) -> bool:
+        """False if the gang may claim from no queue at all."""
+        lineage = self.tree.lineage[queue][:-1]
+        return any(self.used[name] + chips <= self.entitled[name] for name in lineage)
+
+    def may_claim(self, queue: str, chips: float, lender: str, by_weight: bool) -> bool:
         """Whether a gang of `chips` is within what its queue may take back from `lender`.
 
         It stays within its share, and only queues above theirs are evicted from. So no two
@@ -113,7 +118,7 @@ class Shares:
             return False
         return by_weight or any(self.used[name] + chips <= self.owed[name] for name in path)
 
-    def may_lose(self, queue: str, claimant: str, chips: int, lost: Chips | None = None) -> bool:
+    def may_lose(self, queue: str, claimant: str, chips: float, lost: Chips | None = None) -> bool:
         """Whether the queue, having `lost` some already, can be made to give up a gang."""
         gone = self._summed(lost or {})
         return all(
@@ -131,18 +136,18 @@ class Shares:
         shared = self.tree.lineage[other]
         return [name for name in self.tree.lineage[queue] if name not in shared]
 
-    def _summed(self, by_queue: Mapping[str, float]) -> Counter[str]:
-        sums: Counter[str] = Counter()
+    def _summed(self, by_queue: Mapping[str, float]) -> dict[str, float]:
+        sums: dict[str, float] = defaultdict(float)
         for queue, chips in by_queue.items():
             for name in self.tree.lineage.get(queue, ()):
-                sums[name] += chips  # type: ignore[assignment]
+                sums[name] += chips
         return sums
 
     def _capability(self, name: str) -> float:
         most = chips_in(self.tree.queues[name].capability, self.resource)
         return math.inf if most is None else most
 
-    def _idle_guarantee(self, name: str, change: Chips, inside: bool = False) -> int:
+    def _idle_guarantee(self, name: str, change: Chips, inside: bool = False) -> float:
         """Chips kept idle for this queue and those below it or, if `inside`, only for those."""
         children = (child for child in self.tree.children[name] if self.guarantee[child])
         below = sum(self._idle_guarantee(child, change) for child in children)

@@ -1,7 +1,7 @@
 """Which running jobs to stop so that a more important one fits."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
@@ -17,9 +17,22 @@ from npu_core.snapshot import Running
 # With this few candidates every cheaper set is tried, while plans x nodes stays within the limit.
 EXACT_JOBS = 10
 EXACT_WORK = 100_000
+# Each check of a budget or a share costs as much as all the victims so far.
+MOST_CHECKS = 128
 
 Victims = frozenset[str]
-__all__ = ["Preemption", "Running", "candidates", "choose_victims"]
+__all__ = ["Preemption", "Running", "Terms", "candidates", "choose_victims"]
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """Who may be stopped, and in what numbers."""
+
+    ranks: Mapping[str, tuple[int, ...]]  # a rank is touched only if the lower ones are not enough
+    rationed: Set[str] = frozenset()  # those of whom `permits` limits the number
+    permits: Callable[[Collection[str]], bool] = lambda _: True
+    suffices: Callable[[Collection[str]], bool] = lambda _: True  # beyond making room on nodes
+    least_npus: int = 0  # a smaller gang costs as much as one of this size, so that few are chosen
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,30 +68,35 @@ def choose_victims(
     running: Mapping[str, Running],
     allowed: Mapping[str, int],
     policy: Policy,
+    terms: Terms | None = None,
 ) -> Preemption | None:
     """None if no victim is needed, or none would help. A budget not in `allowed` allows nothing.
 
-    Cheapest means the lowest top priority, then the fewest NPUs, the fewest jobs, the youngest.
+    Cheapest means the lowest top rank, then the fewest NPUs, the fewest jobs, the youngest.
+    Without `terms`, gangs of lower priority may be stopped, and are ranked by it.
     """
+    given = terms or Terms(
+        {r.id: (r.priority,) for r in running.values() if r.priority < request.priority}
+    )
     lower = [
         job
         for job in running.values()
-        if job.priority < request.priority and job.id != request.job and _within([job], allowed)
+        if job.id in given.ranks and job.id != request.job
+        if not job.budgets or _within([job], allowed)
     ]
     if not lower:
         return None
     nodes = {name: settled(node) for name, node in nodes.items()}
-    now = plan(request, nodes, policy)
-    if isinstance(now, Plan) or now.permanent:
+    if not terms and isinstance(plan(request, nodes, policy), Plan):
         return None
-    priorities = sorted({job.priority for job in lower})
+    ranks = sorted({given.ranks[job.id] for job in lower})
 
     @cache
     def search(levels: int) -> Preemption | None:
-        jobs = {job.id: job for job in lower if job.priority <= priorities[levels - 1]}
-        return _Search(request, nodes, jobs, allowed, policy).cheapest()
+        jobs = {job.id: job for job in lower if given.ranks[job.id] <= ranks[levels - 1]}
+        return _Search(request, nodes, jobs, allowed, policy, given).cheapest()
 
-    levels = fewest(len(priorities), lambda levels: search(levels) is not None)
+    levels = fewest(len(ranks), lambda levels: search(levels) is not None)
     return None if levels is None else search(levels)
 
 
@@ -97,9 +115,10 @@ class _Search:
         jobs: Mapping[str, Running],
         allowed: Mapping[str, int],
         policy: Policy,
+        terms: Terms,
     ) -> None:
         self._request, self._nodes, self._policy = request, nodes, policy
-        self._jobs, self._allowed = jobs, allowed
+        self._jobs, self._allowed, self._terms = jobs, allowed, terms
         self._clearing = VictimSearch(request, nodes, policy, lambda tenant: _unit_of(tenant, jobs))
         self._npus: Counter[str] = Counter()
         self._chips: dict[str, dict[str, int]] = {}  # job -> node -> mask
@@ -127,20 +146,30 @@ class _Search:
         result = self._plan(best) if best else None
         return Preemption(tuple(sorted(best)), result) if best and result else None
 
-    def _cost(self, victims: Collection[str]) -> tuple[int, int, float, list[str]]:
+    def _cost(self, victims: Collection[str]) -> tuple[int, int, int, float, list[str]]:
         age = -sum(self._jobs[job].created for job in sorted(victims))
-        return sum(self._npus[job] for job in victims), len(victims), age, sorted(victims)
+        npus = sum(self._npus[job] for job in victims)
+        return sum(map(self._weight, victims)), npus, len(victims), age, sorted(victims)
+
+    def _weight(self, job: str) -> int:
+        return max(self._npus[job], self._terms.least_npus)
+
+    def _affordable(self, victims: Victims) -> bool:
+        jobs = (self._jobs[job] for job in victims)
+        return _within(jobs, self._allowed) and self._terms.permits(victims)
 
     def _cost_per_node(self, width: int) -> Cost:
         oldest_last = sorted(self._chips, key=lambda job: (-self._jobs[job].created, job))
         costs = {
-            job: (self._npus[job] + (1 + at / len(oldest_last)) / 100)
+            job: (self._weight(job) + self._npus[job] / 100 + (1 + at / len(oldest_last)) / 1000)
             / min(width, len(self._chips[job]))
             for at, job in enumerate(oldest_last)
         }
         return costs.__getitem__
 
     def _plan(self, victims: Victims) -> Plan | None:
+        if not self._terms.suffices(victims):
+            return None
         names = {name for job in victims for name in self._chips[job]}
         cleared = {name: self._clearing.without(name, victims) for name in names}
         result = plan(self._request, {**self._nodes, **cleared}, self._policy)
@@ -149,11 +178,16 @@ class _Search:
     def _greedy(self, cost: Cost) -> Victims | None:
         affordable: list[Victims] = []
         budgeted: Victims = frozenset()
+        checks = MOST_CHECKS + 4 * len(self._sizes)
         for step in self._clearing.steps(cost):
-            more = budgeted | {job for job in step.units if self._jobs[job].budgets}
-            if more == budgeted or _within((self._jobs[job] for job in more), self._allowed):
+            rationed = self._terms.rationed
+            more = {job for job in step.units if self._jobs[job].budgets or job in rationed}
+            if more <= budgeted:
                 affordable.append(step.units)
-                budgeted = more
+            elif checks and self._affordable(budgeted | more):
+                affordable.append(step.units)
+                budgeted |= more
+            checks = max(0, checks - bool(more))
 
         def first(count: int) -> Victims:
             return frozenset().union(*affordable[:count])
@@ -187,7 +221,7 @@ class _Search:
         for victims in sorted(sets, key=self._cost):
             if work > EXACT_WORK or (best and self._cost(victims) >= self._cost(best)):
                 break
-            if _within((self._jobs[job] for job in victims), self._allowed):
+            if self._affordable(victims):
                 work += len(self._nodes)
                 enough = self._seats(self._free(victims).values()) >= len(self._sizes)
                 if enough and self._plan(victims):

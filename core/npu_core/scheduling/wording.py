@@ -1,14 +1,25 @@
 """The words for every reason to wait, shared by Events, pod conditions and the CLI."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 
+from npu_core.options import quoted
 from npu_core.placement.filters.verdicts import counted
+from npu_core.recovery.state import PREEMPTED
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Wait
+from npu_core.scheduling.forecast import Forecast
+from npu_core.scheduling.yielding import OVERRAN, RECLAIMED, YIELDED
 from npu_core.text import utc
 from npu_core.workloads import Gang
 
 NAMED_VICTIMS = 5
+_GROUNDS = {
+    PREEMPTED: "of lower priority",
+    RECLAIMED: "on borrowed NPUs",
+    OVERRAN: "past the time limit",
+    YIELDED: "marked preemptible",
+}
 _SMALL_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
@@ -32,17 +43,54 @@ def describe(reason: reasons.Reason) -> str:
         case reasons.Evicting(gangs):
             who = counted(gangs, "preempted job") if gangs else "stopping pods"
             return f"It waits for the NPUs of {who} to be released."
-        case reasons.NoRoom(refusal, hold):
-            if not hold:
-                return refusal.reason
-            nodes = counted(len(hold.chips), "node")
-            return f"{refusal.reason} NPUs on {nodes} are held for it until {utc(hold.until)}."
+        case reasons.WrongQueue(problem):
+            return problem
+        case reasons.AtCeiling() | reasons.NoRoom():
+            return _lack_of_room(reason)
 
 
-def describe_wait(wait: Wait) -> str:
-    """The reason, and the gang's place in the line if that is why it waits."""
-    text = describe(wait.reason)
+def _lack_of_room(reason: reasons.AtCeiling | reasons.NoRoom) -> str:
+    if isinstance(reason, reasons.NoRoom):
+        if not (hold := reason.hold):
+            return reason.refusal.reason
+        nodes = counted(len(hold.chips), "node")
+        return f"{reason.refusal.reason} NPUs on {nodes} are held for it until {utc(hold.until)}."
+    queue, most, guarantees = reason.ceiling
+    limit = f"Queue {quoted(queue)} has a capability of {counted(most, 'NPU')}"
+    if guarantees:
+        limit = f"Other queues' guarantees leave {counted(most, 'NPU')} to share"
+    if reason.chips > most:
+        return f"{limit}, and it needs {reason.chips:g}. Ask for fewer, or use another queue."
+    if reason.behind:
+        return f"{limit}, and what is left of them is kept for a job ahead of it."
+    return f"{limit}, and too many of them are in use for its {reason.chips:g}."
+
+
+def describe_wait(wait: Wait, private: bool = True) -> str:
+    """The reason, and the gang's place in the line if that is why it waits.
+
+    If `private`, nothing of another namespace is named.
+    """
+    reason, text = wait.reason, describe(wait.reason)
+    if isinstance(reason, reasons.NoRoom | reasons.AtCeiling) and reason.budgets:
+        own = f"{wait.waiting.gang.namespace}/"
+        names = [name for name in reason.budgets if not private or name.startswith(own)]
+        which = f"Disruption budget {names[0]}" if names else "A disruption budget"
+        text += f" {which} forbids the eviction that would make room."
     return f"{text} {jobs_ahead(wait.ahead).capitalize()}." if wait.ahead else text
+
+
+def describe_estimate(forecast: Forecast, gang: str) -> str:
+    """For a gang that needs only its turn."""
+    if (start := forecast.starts.get(gang)) is not None:
+        return f"It should start by {utc(next_minute(start))}, unless more urgent jobs arrive."
+    if not forecast.complete:
+        return "Its start time is unknown: it is too far back in the line to work out."
+    return "Its start time is unknown: it waits for jobs that have no time limit or are past it."
+
+
+def next_minute(time: float) -> float:
+    return math.ceil(time / 60) * 60.0
 
 
 def jobs_ahead(count: int) -> str:
@@ -50,10 +98,13 @@ def jobs_ahead(count: int) -> str:
     return f"{number} {'job is' if count == 1 else 'jobs are'} ahead of it"
 
 
-def preempting(beneficiary: Gang, victims: Sequence[Gang]) -> str:
+def preempting(
+    beneficiary: Gang, victims: Sequence[Gang], causes: Collection[str] = (PREEMPTED,)
+) -> str:
     """Jobs of other namespaces are counted but not named, since their names are private."""
     own = [victim.name for victim in victims if victim.namespace == beneficiary.namespace]
     names = [f"{beneficiary.namespace}/{name}" for name in dict.fromkeys(own)]
-    text = f"Stopping {counted(len(victims), 'job')} of lower priority"
+    grounds = " or ".join(words for cause, words in _GROUNDS.items() if cause in causes)
+    text = f"Stopping {counted(len(victims), 'job')} {grounds}"
     more = ", ..." if len(names) > NAMED_VICTIMS or len(own) < len(victims) else ""
     return f"{text}: {', '.join(names[:NAMED_VICTIMS])}{more}" if names else text

@@ -1,1 +1,1 @@
-"""Replay a job trace and a fault trace through the planner, on a virtual clock."""
+"""Replay a job trace and a fault trace through the cycle and recovery, on a virtual clock."""

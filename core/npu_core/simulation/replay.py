@@ -1,28 +1,39 @@
-"""One run of one strategy. Jobs are tried by priority, then age, and later ones may pass."""
+"""One run of one strategy: a virtual clock that drives the real cycle and the real recovery."""
 
 import heapq
-from bisect import insort
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import count
 
-from npu_core.nodes import Hold
-from npu_core.placement.hardware.profiles import ASCEND_910
-from npu_core.plans import Member, Plan, Request
-from npu_core.scheduling.reservations import accumulate, held_chips
-from npu_core.shapes import Shape
-from npu_core.simulation.cluster import ALL_CHIPS, Cluster
+from npu_core.health import ChipFault, Devices, Health
+from npu_core.masks import ids_of
+from npu_core.nodes import Hold, Node, chips_of
+from npu_core.plans import Plan
+from npu_core.recovery.rules import Rules
+from npu_core.recovery.situation import Decision, Delete, NodeView, Situation
+from npu_core.recovery.step import step
+from npu_core.scheduling.memory import Memory
+from npu_core.scheduling.playback import Playback
+from npu_core.simulation.hardware import Hardware
+from npu_core.simulation.runs import Run
 from npu_core.simulation.strategies import Strategy
 from npu_core.simulation.traces import Fault, TraceJob, window
+from npu_core.snapshot import Snapshot
+
+# After this many reservations' worth of nothing happening, whoever still waits never starts.
+IDLE_RESERVATIONS = 2
+
+# Called after every cycle, with the cluster, the time, and the jobs that have just arrived.
+Observer = Callable[[Playback, float, Sequence[Run]], None]
 
 
 @dataclass(frozen=True, slots=True)
 class Costs:
     checkpoint_seconds: float = 3600  # a fault undoes the work since the last one
     restart_seconds: float = 300  # from a new start until work resumes
-    hold_seconds: float = 600
-    pause_seconds: float = 60  # between a waiting job's holds, so that each of them ends
+    stop_seconds: float = 30  # from an eviction until the pods are gone
 
 
 @dataclass(slots=True)
@@ -30,176 +41,183 @@ class Outcome:
     """Amounts are in chip-seconds."""
 
     used: float = 0.0  # work that was kept, done within the trace's window
-    lost: float = 0.0  # undone work, time stopped and restarts
+    lost: float = 0.0  # undone work, stops and restarts, and the wait after a fault
     interruptions: int = 0
-    waits: list[tuple[TraceJob, float]] = field(default_factory=list)  # until the first start
-    unfinished: int = 0
-
-
-@dataclass(slots=True, eq=False)
-class _Run:
-    job: TraceJob
-    request: Request
-    left: float
-    plan: Plan | None = None
-    working_from: float = 0.0
-    stopped: float | None = None
-    paused_until: float = 0.0
-    wanted: Mapping[str, int] | None = None  # what it would hold
-    wanted_at: int = -1
+    evictions: int = 0  # of those
+    runs: list[Run] = field(default_factory=list)  # in the order of the trace
 
 
 def replay(
     jobs: Sequence[TraceJob],
     faults: Sequence[Fault],
-    nodes: int,
+    hardware: Hardware,
     strategy: Strategy,
     costs: Costs,
-    on_finish: Callable[[], None] = lambda: None,
+    observer: Observer | None = None,
 ) -> Outcome:
-    return _Replay(nodes, strategy, costs, window(jobs), on_finish).run(jobs, faults)
+    """Every job must fit the hardware."""
+    return _Replay(hardware, strategy, costs, window(jobs), observer).run(jobs, faults)
 
 
 class _Replay:
     def __init__(
         self,
-        nodes: int,
+        hardware: Hardware,
         strategy: Strategy,
         costs: Costs,
         end: float,
-        on_finish: Callable[[], None],
+        observer: Observer | None,
     ) -> None:
-        self._cluster, self._strategy, self._costs = Cluster(nodes), strategy, costs
-        self._window, self._on_finish = end, on_finish
+        self._hardware, self._strategy, self._costs = hardware, strategy, costs
+        self._window, self._observer = end, observer
+        empty = Snapshot(hardware.nodes, queues=strategy.queues)
+        self._cluster = Playback(empty, Memory(), strategy.policy)
+        self._rules = Rules(strategy.policy.grace_seconds, strategy.policy.hold_seconds)
+        self._names = list(hardware.nodes)
         self._now = 0.0
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._sequence = count()
-        self._runs: dict[str, _Run] = {}
-        self._queue: list[_Run] = []
+        self._runs: dict[str, Run] = {}  # those that have arrived and not finished
+        self._arrived: list[Run] = []
+        self._faults: list[Fault] = []
         self._outcome = Outcome()
 
     def run(self, jobs: Sequence[TraceJob], faults: Sequence[Fault]) -> Outcome:
         for fault in faults:
             self._at(fault.start, partial(self._fail, fault))
-            self._at(fault.end, partial(self._cluster.repair, fault))
+            self._at(fault.end, partial(self._repair, fault))
+        cut = cache(self._hardware.cut)
         for index, job in enumerate(jobs):
-            name, shape = f"trace/{index}", Shape(ASCEND_910, job.pod_chips)
-            members = tuple(Member(f"{name}-{rank}", rank, shape) for rank in range(job.pods))
-            # The index is its age: unlike the time of submission, it never ties.
-            request = Request(name, members, (), job.pods, priority=job.priority, created=index)
-            self._runs[name] = run = _Run(job, request, job.duration)
-            self._at(job.submitted, partial(self._enqueue, run))
-        while self._events and self._runs:
-            self._now, _, happen = heapq.heappop(self._events)
-            happen()
-            if not self._events or self._events[0][0] > self._now:
-                self._schedule()
-        self._outcome.unfinished = len(self._runs)
+            pods = cut(job.npus, job.resource)
+            assert pods
+            self._outcome.runs.append(run := Run.of(index, job, pods, self._strategy.reads_labels))
+            self._at(job.submitted, partial(self._arrive, run))
+        due = last_event = 0.0
+        patience = IDLE_RESERVATIONS * self._strategy.policy.longest_reservation
+        while self._events or due < last_event + patience:
+            self._now = min(due, self._events[0][0] if self._events else math.inf)
+            while self._events and self._events[0][0] <= self._now:
+                heapq.heappop(self._events)[-1]()
+                last_event = self._now
+            due = self._schedule()
         return self._outcome
 
     def _at(self, time: float, happen: Callable[[], None]) -> None:
         heapq.heappush(self._events, (time, next(self._sequence), happen))
 
-    def _enqueue(self, run: _Run) -> None:
-        insort(self._queue, run, key=lambda each: (-each.job.priority, each.request.created))
+    def _arrive(self, run: Run) -> None:
+        self._runs[run.gang.id] = run
+        self._arrived.append(run)
+        self._cluster.join(run.waiting(self._now))
 
-    def _schedule(self) -> None:
-        cluster, gatherer = self._cluster, ""
-        free = cluster.free_chips()
-        refused: set[int] = set()  # sizes: a later job of the same size would fare no better
-        for run in self._queue:
-            name, chips = run.request.job, run.job.chips
-            if chips <= free and (chips not in refused or name in cluster.holds):
-                if plan := self._strategy.place(run.request, cluster.nodes):
-                    self._start(run, plan)
-                    free -= chips
-                    continue
-                refused.add(chips)
-            if not gatherer and self._gather(run):
-                gatherer = name
-                self._end_waiting_holds(but=name)
-        self._queue = [run for run in self._queue if run.plan is None]
+    def _schedule(self) -> float:
+        """Returns when the cycle asks to be run again."""
+        cluster = self._cluster
+        if not (cluster.line or cluster.memory.recent.current):
+            return math.inf
+        decisions = cluster.decide(self._now)
+        for start in decisions.starts:
+            self._start(self._runs[start.waiting.gang.id], start.plan)
+        for order in decisions.memory.orders:
+            if order.gang in cluster.running:
+                self._interrupt(self._runs[order.gang], dict.fromkeys(order.pods, order.cause))
+        if self._observer:
+            self._observer(cluster, self._now, self._arrived)
+        self._arrived = []
+        return math.inf if decisions.due is None else decisions.due
 
-    def _end_waiting_holds(self, but: str) -> None:
-        for job, hold in list(self._cluster.holds.items()):
-            if hold.reason == "waiting" and job != but:
-                self._cluster.hold(job, None)
-
-    def _gather(self, run: _Run) -> bool:
-        """Whether it is this job's turn to accumulate. Its chips are chosen at every change."""
-        cluster, request, policy = self._cluster, run.request, self._strategy.accumulates
-        old = cluster.holds.get(request.job)
-        if not policy or run.job.chips < 2 or (old and old.reason == "recovery"):
-            return False
-        if not old and self._now < run.paused_until:
-            return True
-        if run.wanted_at != cluster.changes:
-            run.wanted = accumulate(request, cluster.nodes, policy, old.chips if old else {})
-            run.wanted_at = cluster.changes
-        chips = run.wanted
-        if chips is None:
-            cluster.hold(request.job, None)
-            return False
-        until = old.until if old else self._now + self._costs.hold_seconds
-        hold = Hold(request.job, "waiting", until, chips, request.priority, request.created)
-        cluster.hold(request.job, hold)
-        if not old:
-            run.paused_until = until + self._costs.pause_seconds
-            self._at(until, partial(self._expire, request.job, until))
-            self._at(run.paused_until, lambda: None)
-        return True
-
-    def _start(self, run: _Run, plan: Plan) -> None:
-        self._cluster.hold(run.request.job, None)
-        self._cluster.admit(run.request, plan)
-        run.plan, run.working_from = plan, self._now
-        if run.stopped is None:
-            self._outcome.waits.append((run.job, self._now - run.job.submitted))
+    def _start(self, run: Run, plan: Plan) -> None:
+        run.plan, run.started, run.working_from = plan, self._now, self._now
+        if run.first_start is None:
+            run.first_start = self._now
         else:
             run.working_from += self._costs.restart_seconds
-            self._outcome.lost += (self._now - run.stopped) * run.job.chips
-            run.stopped = self._now
+            self._recover(run)
+        if run.failed is not None:
+            self._outcome.lost += (self._now - run.failed) * run.cut.chips
+            run.failed = None
         self._at(run.working_from + run.left, partial(self._finish, run, plan))
 
-    def _finish(self, run: _Run, plan: Plan) -> None:
-        if run.plan is plan:
-            self._stop(run, plan, run.left)
-            del self._runs[run.request.job]
-            self._on_finish()
+    def _finish(self, run: Run, plan: Plan) -> None:
+        if run.plan is plan and run.gang.id in self._cluster.running:
+            self._settle(run, run.left, self._now)
+            self._cluster.leave(run.gang.id)
+            del self._runs[run.gang.id]
+            run.finished, run.plan, run.state = self._now, None, None
 
-    def _stop(self, run: _Run, plan: Plan, kept: float) -> None:
-        """Of the time since its start, `kept` seconds were work that counts."""
-        started = run.working_from if run.stopped is None else run.stopped
-        self._outcome.used += max(0.0, min(kept, self._window - run.working_from)) * run.job.chips
-        self._outcome.lost += max(0.0, round(self._now - started - kept, 3)) * run.job.chips
-        self._cluster.release(run.request.job, held_chips(plan))
-        run.plan, run.left, run.stopped = None, run.left - kept, self._now
+    def _settle(self, run: Run, kept: float, gone: float) -> None:
+        """Of the time for which it had its chips, `kept` seconds were work that counts."""
+        chips = run.cut.chips
+        self._outcome.used += max(0.0, min(kept, self._window - run.working_from)) * chips
+        self._outcome.lost += max(0.0, round(gone - run.started - kept, 3)) * chips
+        run.left -= kept
+
+    def _interrupt(self, run: Run, evicted: Mapping[str, str]) -> None:
+        """Stop the job if recovery says so. Only a preemptible one checkpoints when asked to."""
+        actions = self._recover(run, evicted).actions
+        if not (deletions := [action for action in actions if isinstance(action, Delete)]):
+            return
+        gone = self._now + (
+            0 if all(each.force for each in deletions) else self._costs.stop_seconds
+        )
+        worked = max(0.0, self._now - run.working_from)
+        saved = bool(evicted) and run.job.preemptible
+        self._settle(run, worked - (0 if saved else worked % self._costs.checkpoint_seconds), gone)
+        self._outcome.interruptions += 1
+        self._outcome.evictions += bool(evicted)
+        run.failed = None if evicted else gone
+        self._cluster.stop(run.gang.id)
+        self._at(gone, partial(self._replace_pods, run))
+
+    def _replace_pods(self, run: Run) -> None:
+        self._cluster.leave(run.gang.id)
+        run.plan, run.attempt = None, run.attempt + 1
+        self._while_waiting(run, run.attempt)
+        self._cluster.join(run.waiting(self._now))
+
+    def _while_waiting(self, run: Run, attempt: int) -> None:
+        waiting = run.attempt == attempt and not run.plan and run.finished is None
+        if waiting and (due := self._recover(run).due):
+            self._at(due, partial(self._while_waiting, run, attempt))
+
+    def _recover(self, run: Run, evicted: Mapping[str, str] | None = None) -> Decision:
+        gang, nodes = run.with_pods(), self._cluster.nodes
+        views = {pod.node: _view(nodes[pod.node]) for pod in gang.pods if pod.node}
+        situation = Situation(gang, views, evicted=evicted or {})
+        decision = step(run.state, situation, self._now, self._rules)
+        run.state = decision.state
+        self._cluster.hold(gang.id, self._as_the_strategy_would(decision.state.hold))
+        return decision
+
+    def _as_the_strategy_would(self, hold: Hold | None) -> Hold | None:
+        if hold and self._strategy.recovery_hold == "nodes":
+            return replace(hold, chips={n: self._cluster.nodes[n].chips for n in hold.chips})
+        return hold if self._strategy.recovery_hold == "chips" else None
 
     def _fail(self, fault: Fault) -> None:
-        for name in self._cluster.fail(fault):
-            run = self._runs[name]
-            if plan := run.plan:
-                worked = max(0.0, self._now - run.working_from)
-                self._stop(run, plan, worked - worked % self._costs.checkpoint_seconds)
-                self._outcome.interruptions += 1
-                self._keep_place(run, plan)
-                self._enqueue(run)
+        self._faults.append(fault)
+        node = self._refresh(fault.node)
+        for gang in dict.fromkeys(tenant.job for tenant in node.tenants):
+            if gang in self._cluster.running:
+                self._interrupt(self._runs[gang], {})
 
-    def _keep_place(self, run: _Run, plan: Plan) -> None:
-        nodes, request = self._cluster.nodes, run.request
-        faulty = frozenset(p.node for p in plan.placements if p.chips & nodes[p.node].unhealthy)
-        layout = {p.member.rank: p.node for p in plan.placements if p.node not in faulty}
-        run.request = replace(request, layout=layout, avoid=faulty)
-        chips = {name: mask for name, mask in held_chips(plan).items() if name not in faulty}
-        if self._strategy.recovery_hold == "nodes":
-            chips = dict.fromkeys(held_chips(plan), ALL_CHIPS)
-        if self._strategy.recovery_hold != "none" and chips:
-            until = self._now + self._costs.hold_seconds
-            hold = Hold(request.job, "recovery", until, chips, request.priority, request.created)
-            self._cluster.hold(request.job, hold)
-            self._at(until, partial(self._expire, request.job, until))
+    def _repair(self, fault: Fault) -> None:
+        self._faults.remove(fault)
+        self._refresh(fault.node)
 
-    def _expire(self, job: str, until: float) -> None:
-        hold = self._cluster.holds.get(job)
-        if hold and hold.until == until:
-            self._cluster.hold(job, None)
+    def _refresh(self, index: int) -> Node:
+        node, broken = self._cluster.nodes[self._names[index]], 0
+        for fault in self._faults:
+            broken |= fault.chips if fault.node == index else 0
+        free = node.chips & ~broken & ~chips_of(node.tenants)
+        self._cluster.nodes[node.name] = node = replace(node, free=free, unhealthy=broken)
+        return node
+
+
+def _view(node: Node) -> NodeView:
+    faults = (
+        ChipFault(chip, "CardUnhealthy", "", *["SeparateNPU"] * 3)
+        for chip in ids_of(node.unhealthy)
+    )
+    devices = Devices(node.resource, node.free, node.unhealthy, faults=tuple(faults))
+    return NodeView(Health(devices=devices))

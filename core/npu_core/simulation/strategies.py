@@ -1,62 +1,106 @@
-"""The schedulers compared: ours, and two baselines that share none of its choices."""
+"""The schedulers compared. Each is a policy for the one cycle: ours, and two baselines."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from typing import Literal
 
 from npu_core.masks import ids_of, mask_of
 from npu_core.nodes import Node
+from npu_core.placement.hardware.chips import choose_chips, groups_of
+from npu_core.placement.hardware.profiles import HardwareProfile
+from npu_core.placement.hardware.selection import Build, build_of, own_kind
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import Policy
-from npu_core.plans import Placement, Plan, Request
+from npu_core.plans import Placement, Plan, Refusal, Request
+from npu_core.scheduling.admission import TOO_FEW
+from npu_core.scheduling.policy import SchedulingPolicy
+from npu_core.scheduling.queues import QueueTree
 
-RINGS = (0x0F, 0xF0)
-# The reference's order of preference: request -> free chips in the ring, best first.
-RING_ORDER = {1: (1, 3, 2, 4), 2: (2, 4, 3), 4: (4,), 8: (8,)}
+# Huawei's order of preference for rings of four: request -> free chips in the ring, best first.
+RING_ORDER = {1: (1, 3, 2, 4), 2: (2, 4, 3)}
 
-Place = Callable[[Request, Mapping[str, Node]], Plan | None]
-Preference = Callable[[Request, Node, int], tuple[int, ...]]
+Preference = Callable[[Request, Node, int], tuple[int, ...]]  # of a node and its gap; low is best
 
 
 @dataclass(frozen=True, slots=True)
 class Strategy:
     name: str
-    place: Place
-    recovery_hold: Literal["none", "chips", "nodes"] = "none"
-    accumulates: Policy | None = None  # None: nothing is held for a waiting job
+    policy: SchedulingPolicy
+    queues: QueueTree = field(default_factory=QueueTree)
+    recovery_hold: Literal["none", "chips", "nodes"] = "chips"
+    reads_labels: bool = True  # a job's time limit, and whether it is preemptible
 
 
-def ours(policy: Policy) -> Strategy:
-    def place(request: Request, nodes: Mapping[str, Node]) -> Plan | None:
-        result = plan(request, nodes, policy)
-        return result if isinstance(result, Plan) else None
-
-    return Strategy("npusched", place, "chips", policy)
+def ours(policy: SchedulingPolicy, queues: QueueTree | None = None) -> Strategy:
+    # A trace has no namespaces, so every job may use the queue that it names.
+    defined = queues.queues.values() if queues and queues.defined else ()
+    return Strategy("npusched", policy, QueueTree(replace(q, namespaces=()) for q in defined))
 
 
-def _reference(request: Request, node: Node, gap: int) -> tuple[int, ...]:
-    ring = RING_ORDER[request.members[0].shape.count].index(gap.bit_count())
+def first_fit(placement: Policy) -> Strategy:
+    return _baseline("first-fit", _indifferent, placement, "none")
+
+
+def reference(placement: Policy) -> Strategy:
+    return _baseline("reference", _huawei, placement, "nodes")
+
+
+def _baseline(
+    name: str, prefer: Preference, placement: Policy, hold: Literal["none", "nodes"]
+) -> Strategy:
+    """By priority, then age. Nothing is kept for a waiting job, and nothing is evicted."""
+    policy = SchedulingPolicy(
+        replace(placement, weighers=()),
+        preemption=False,
+        reserve_after=math.inf,
+        planner=partial(_by_preference, prefer),
+    )
+    return Strategy(name, policy, recovery_hold=hold, reads_labels=False)
+
+
+def _indifferent(request: Request, node: Node, gap: int) -> tuple[int, ...]:
+    return ()
+
+
+def _huawei(request: Request, node: Node, gap: int) -> tuple[int, ...]:
+    order, size = RING_ORDER.get(request.members[0].shape.count, ()), gap.bit_count()
+    ring = order.index(size) if size in order else size
     return node.name in request.avoid, node.unhealthy.bit_count(), ring, node.free.bit_count()
 
 
-def _by_preference(prefer: Preference, request: Request, nodes: Mapping[str, Node]) -> Plan | None:
-    count, options = request.members[0].shape.count, []
+def _by_preference(
+    prefer: Preference, request: Request, nodes: Mapping[str, Node], policy: Policy
+) -> Plan | Refusal:
+    if request.options.sp_block or request.options.schedule_policy:
+        return plan(request, nodes, policy)  # the first nodes that keep the job's rules
+    shape, options = request.members[0].shape, []
     for node in nodes.values():
-        if any(hold.job != request.job for hold in node.holds):
+        if node.free.bit_count() < shape.count or node.resource != shape.resource:
             continue
-        gaps = [node.free] if count > 4 else [node.free & ring for ring in RINGS]
-        usable = [gap for gap in gaps if gap.bit_count() >= count]
-        if usable:
-            best = min(usable, key=partial(prefer, request, node))
-            options.append((prefer(request, node, best), node.name, best))
+        if node.holds and any(hold.job != request.job for hold in node.holds):
+            continue
+        gaps = _gaps(build_of(node), node.free, shape.count, request.npu_pods > 1, policy.kinds)
+        options += sorted((prefer(request, node, gap), node.name, gap) for gap in gaps)[:1]
     if len(options) < len(request.members):
-        return None
+        return TOO_FEW
     pairs = zip(request.members, sorted(options), strict=False)
     return Plan(
-        tuple(Placement(m, name, mask_of(ids_of(gap)[:count])) for m, (_, name, gap) in pairs)
+        tuple(
+            Placement(m, name, mask_of(ids_of(gap)[: shape.count])) for m, (_, name, gap) in pairs
+        )
     )
 
 
-FIRST_FIT = Strategy("first-fit", partial(_by_preference, lambda request, node, gap: ()))
-REFERENCE = Strategy("reference", partial(_by_preference, _reference), "nodes")
+@lru_cache(maxsize=4096)
+def _gaps(
+    build: Build, free: int, count: int, distributed: bool, kinds: tuple[HardwareProfile, ...]
+) -> tuple[int, ...]:
+    """The sets of free chips of which a pod could take the first."""
+    kind = own_kind(build, kinds)
+    if not kind or count not in kind.valid_sizes(distributed):
+        return ()
+    if kind.layout == "ring" and count <= kind.group_size:
+        return tuple(free & ring for ring in groups_of(kind) if (free & ring).bit_count() >= count)
+    return tuple(filter(None, [choose_chips(kind, free, count, distributed)]))

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-NODE_CHIPS = 8
+from npu_core.placement.hardware.profiles import HardwareProfile
+from npu_core.simulation.hardware import Hardware, chips_on, cut
+
 # Mean demand as a share of the cluster, when its size is not given: enough for bursts to queue.
 DEFAULT_LOAD = 0.9
 
@@ -27,19 +29,6 @@ class TraceJob:
     queue: str = ""
     preemptible: bool = False
     resource: str = ""  # its kind of chip; empty for that of the cluster's first nodes
-
-    @property
-    def pods(self) -> int:
-        return math.ceil(self.npus / NODE_CHIPS)
-
-    @property
-    def pod_chips(self) -> int:
-        """Rounded up to what an eight-chip 910 server allows."""
-        return min(NODE_CHIPS, 1 << (self.npus - 1).bit_length())
-
-    @property
-    def chips(self) -> int:
-        return self.pods * self.pod_chips
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,13 +62,16 @@ def window(jobs: Sequence[TraceJob]) -> float:
     return max(max(job.submitted, job.duration) for job in jobs) or 1.0
 
 
-def nodes_for(jobs: Sequence[TraceJob]) -> int:
-    demand = sum(job.chips * job.duration for job in jobs) / window(jobs)
-    return max(math.ceil(demand / DEFAULT_LOAD / NODE_CHIPS), *(job.pods for job in jobs))
+def nodes_for(jobs: Sequence[TraceJob], kind: HardwareProfile) -> int:
+    """Enough for the largest job, and for the mean demand at the default load."""
+    cuts = {npus: cut(npus, kind, 1) for npus in {job.npus for job in jobs}}
+    work = sum(found.chips * job.duration for job in jobs if (found := cuts[job.npus]))
+    nodes = math.ceil(work / window(jobs) / DEFAULT_LOAD / chips_on(kind))
+    return max(1, nodes, *(found.pods for found in cuts.values() if found))
 
 
 def draw_faults(
-    outages: Sequence[Outage], fleet: int, nodes: int, seconds: float, seed: int
+    outages: Sequence[Outage], fleet: int, hardware: Hardware, seconds: float, seed: int
 ) -> list[Fault]:
     """Give each node the history of one server of the fleet, from one moment of the trace on.
 
@@ -95,12 +87,12 @@ def draw_faults(
     first, last = min(o.start for o in outages), max(o.start for o in outages)
     origin = first + chance.random() * max(0.0, last - first - seconds)
     faults = []
-    for node in range(nodes):
-        chip = 1 << chance.randrange(NODE_CHIPS)
+    for index, node in enumerate(hardware.nodes.values()):
+        chip = 1 << chance.randrange(node.chips.bit_length())
         for outage in outages:
-            if outage.server == servers[node % len(servers)] and outage.end >= origin:
-                chips = chip if outage.one_chip else (1 << NODE_CHIPS) - 1
+            if outage.server == servers[index % len(servers)] and outage.end >= origin:
+                chips = chip if outage.one_chip else node.chips
                 faults.append(
-                    Fault(node, chips, max(0, outage.start - origin), outage.end - origin)
+                    Fault(index, chips, max(0, outage.start - origin), outage.end - origin)
                 )
     return faults

@@ -152,10 +152,15 @@ def test_ascend_operator_counts_only_pods_of_the_current_version(site, controlle
     assert site.ends(job) == "failed"
 
 
-def test_an_ascend_job_needs_its_queue(site, controllers):
+@pytest.mark.parametrize(
+    "policy", [{"queue": "absent"}, {"minAvailable": 2}], ids=["absent", "unnamed"]
+)
+def test_an_ascend_job_needs_its_queue(site, controllers, real, policy):
+    if not real and "queue" not in policy:
+        pytest.skip("the stand-in takes the default Queue")
     controllers("ascend-operator")
     [job] = kinds.ascend_job(template(0))
-    job["spec"]["runPolicy"] = {"schedulingPolicy": {"minAvailable": 2}}
+    job["spec"]["runPolicy"] = {"schedulingPolicy": policy}
     assert site.ends(site.submit([job])) == "failed"
 
 

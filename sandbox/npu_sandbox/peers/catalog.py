@@ -8,6 +8,7 @@ from npu_sandbox.client import Json
 
 SCHEDULER = "volcano"
 HUAWEI_SCHEDULER = "volcano-scheduler"
+_WEBHOOK_CERTIFICATES = "tmp/k8s-webhook-server/serving-certs"
 _NO_ELECTION = {"leaderElection": {"leaderElect": False}}
 
 
@@ -25,6 +26,7 @@ class Peer:
     """What its own manifests would have created."""
     pod_label: str = ""
     """Its pod webhooks see only pods with this label, as when it is installed."""
+    certificate_folders: tuple[str, ...] = (_WEBHOOK_CERTIFICATES,)
     on_request: bool = False
     """It runs only when named."""
 
@@ -103,8 +105,10 @@ PEERS = {
         config=_config(
             "config.kueue.x-k8s.io/v1beta2",
             integrations={"frameworks": ["batch/job", "jobset.x-k8s.io/jobset"]},
+            featureGates={"VisibilityOnDemand": False},  # it needs an aggregated API server
             **_OUR_CERTIFICATE,
         ),
+        certificate_folders=(_WEBHOOK_CERTIFICATES, "etc/kueue/metrics/certs"),
     ),
     HUAWEI_SCHEDULER: Peer(
         "vc-scheduler",

@@ -18,7 +18,6 @@ from npu_sandbox.processes import Process, Processes, free_port
 
 _ENCLOSURE = Path(__file__).with_name("enclosure.py")
 _ACCOUNT = "var/run/secrets/kubernetes.io/serviceaccount"
-_CERTIFICATES = "tmp/k8s-webhook-server/serving-certs"
 
 
 class Peers:
@@ -98,10 +97,10 @@ class Peers:
             f"{_ACCOUNT}/token": self._api.endpoint.headers["Authorization"].split()[-1],
             f"{_ACCOUNT}/ca.crt": certificate,
             f"{_ACCOUNT}/namespace": "default",
-            f"{_CERTIFICATES}/tls.crt": certificate,
-            f"{_CERTIFICATES}/tls.key": plane.key.read_text(),
             "config": yaml.safe_dump(PEERS[name].config),
         }
+        for each in PEERS[name].certificate_folders:
+            files |= {f"{each}/tls.crt": certificate, f"{each}/tls.key": plane.key.read_text()}
         for relative, text in files.items():
             _write(self.root(name) / relative, text)
 

@@ -30,7 +30,9 @@ async def job(store: Store, job: Json) -> None:
         await store.converge(job, [pod for pod in pods if phase(pod) not in doomed])
         return
     policy = run.get("schedulingPolicy")
-    no_queue = policy is not None and not store.find(crds.QUEUE, None, policy.get("queue", ""))
+    no_queue = policy is not None and not store.find(
+        crds.QUEUE, None, policy.get("queue", "default")
+    )
     version, limit = _count_restarts(store, job)
     if no_queue or 0 < limit < version:
         await store.set_condition(job, "Failed", replicaStatuses={})

@@ -1,1 +1,1 @@
-"""Judges the five invariants from the API server's watch streams alone."""
+"""Judges the seven invariants from the API server's watch streams alone."""

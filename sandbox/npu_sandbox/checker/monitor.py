@@ -8,7 +8,8 @@ import uuid
 from collections.abc import Callable
 
 from npu_sandbox.aioclient import AsyncClient
-from npu_sandbox.checker.invariants import EXCUSE_SECONDS, Checker, Violation
+from npu_sandbox.checker.invariants import EXCUSE_SECONDS, Checker
+from npu_sandbox.checker.pods import Violation
 from npu_sandbox.client import Client, Json, path_of
 from npu_sandbox.errors import SandboxError
 from npu_sandbox.kubeconfig import Endpoint

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
 from enum import StrEnum
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from npu_cluster.settings import Settings
 
 T = TypeVar("T")
+_UID = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(?=$|:)")
 
 
 class Format(StrEnum):
@@ -111,9 +113,10 @@ def look(kubeconfig: str | None, settings: "Settings", view: Callable[["Mirror"]
 def job_names(known: Iterable[tuple[str, str]]) -> dict[str, str]:
     """How to show each job, from (id, name) pairs: as `namespace/name`.
 
-    Jobs that would look the same keep their ids. `find_job` accepts either form.
+    Jobs that would look the same keep their ids. `find_job` accepts either form. A name that is
+    not known may be left empty.
     """
-    names = {i: f"{i.partition('/')[0]}/{name}" if name else i for i, name in known}
+    names = {i: f"{i.partition('/')[0]}/{name}" if name else _UID.sub("", i) for i, name in known}
     uses = Counter(names.values())
     return {i: name if uses[name] == 1 else i for i, name in names.items()}
 

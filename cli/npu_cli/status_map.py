@@ -1,15 +1,15 @@
 """Draws the overview. Every state has a character of its own, so colour is only an extra."""
 
-import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from npu_cli.common import job_names
 from npu_cluster.kube.api import Json
-from npu_core.text import printable
+from npu_core.text import printable, utc
 
 MARKS = {
     "free": (".", "green"),
@@ -60,38 +60,39 @@ def _by_node(groups: dict[str, list[Json]]) -> Iterator[RenderableType]:
     width = max(map(len, groups))
     for title, nodes in groups.items():
         for start in range(0, len(nodes), NODES_IN_A_ROW):
-            states = [_summary(node) for node in nodes[start : start + NODES_IN_A_ROW]]
+            states = [node_summary(node) for node in nodes[start : start + NODES_IN_A_ROW]]
             free = f"{' ' * (NODES_IN_A_ROW - len(states))} {states.count('free'):>2} free"
             label = f"{'' if start else title:<{width}} "
             yield Text.assemble(label, *map(MARKS.__getitem__, states), free)
 
 
-def _summary(node: Json) -> str:
+def node_summary(node: Json) -> str:
     states = set(node["chips"].values())
     worst = next((state for state in ("faulty", "withheld", "held") if state in states), None)
     return worst or (states.pop() if len(states) == 1 else "partly used")
 
 
+def trouble(node: Json) -> str | None:
+    faulty = list(node["chips"].values()).count("faulty")
+    return str(node["withheld"]) or (f"{faulty} faulty" if faulty else None)
+
+
 def _lists(view: Json) -> Iterator[Text]:
+    entries = (*view["holds"], *view["incidents"], *view["waiting"])
+    names = job_names((entry["job"], entry.get("name", "")) for entry in entries)
+
     def name(entry: Json) -> str:
-        return f"{entry['job'].partition('/')[0]}/{entry['name']}"
-
-    def clock(when: float) -> str:
-        return time.strftime("%H:%M:%S UTC", time.gmtime(when))
-
-    def trouble(node: Json) -> str:
-        faulty = Counter(node["chips"].values())["faulty"]
-        return str(node["withheld"]) or (f"{faulty} faulty" if faulty else "")
+        return names[entry["job"]]
 
     sections = {
         "Nodes in trouble": [f"{n['name']}: {trouble(n)}" for n in view["nodes"] if trouble(n)],
         "Waiting jobs": [f"{name(job)}: {job['reason']}" for job in view["waiting"]],
         "Holds": [
-            f"{h['job']}: {h['reason']}, on {len(h['nodes'])} node(s), until {clock(h['until'])}"
+            f"{name(h)}: {h['reason']}, on {len(h['nodes'])} node(s), until {utc(h['until'])}"
             for h in view["holds"]
         ],
         "Open incidents": [
-            f"{name(each)}: {each['cause']} since {clock(each['detected'])}"
+            f"{name(each)}: {each['cause']} since {utc(each['detected'])}"
             for each in view["incidents"]
         ],
     }

@@ -98,9 +98,7 @@ def small_pages(monkeypatch):
 
 def sums(ledger, by, since=0):
     accounts = add_up(ledger, since, ledger.until, by).accounts
-    found = {where: astuple(amounts) for where, amounts in accounts.items()}
-    # Summaries by node leave out the waits, which belong to no node.
-    return {where: found[where] for where in found if where.node or "node" not in by}
+    return {where: astuple(amounts) for where, amounts in accounts.items()}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -145,7 +143,7 @@ def test_format_1_opens_and_is_written_the_same():
     assert Culprit(*interruption.culprits[0]).detail == "Ascend910-1"
     assert (total.namespace, failed.chip) == ("team", 1)
     amounts = add_up(Ledger([total], 0, DAY, DAY), 0, DAY, ()).total()
-    assert (amounts.used, amounts.lost, amounts.idle, amounts.longest_wait) == (2, 4, 5, 10)
+    assert (amounts.used, amounts.lost, amounts.idle, amounts.longest_wait) == (2, 4, 5, 11)
 
 
 @pytest.mark.parametrize(

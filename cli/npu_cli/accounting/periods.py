@@ -34,4 +34,4 @@ def length(seconds: float) -> str:
     """Such as `3.2 h`."""
     unit, size = next(((u, size) for u, size in _UNITS if seconds >= 1.5 * size), ("s", 1))
     amount = seconds / size
-    return f"{amount:.{1 if amount < 9.95 else 0}f} {unit}"
+    return f"{round(amount, 1 if amount < 10 else 0):g} {unit}"

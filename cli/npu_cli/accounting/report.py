@@ -76,6 +76,7 @@ def _figures(amounts: Amounts, free: float, waits: Sequence[float]) -> Json:
         "idleChipHours": hours(amounts.idle),
         "lostChipHours": hours(amounts.lost),
         "freeChipHours": hours(free),
+        "allocatedChipHours": hours(amounts.allocated),
         "starts": round(starts),
         "meanWaitSeconds": round(amounts.waited / starts, 1) if starts else None,
         "p95WaitSeconds": round(_p95(waits), 1) if waits else None,

@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass, field
 from typing import NamedTuple
 
 from npu_core.ledger.entries import (
+    NO_NODE,
     WHOLE_NODE,
     Entry,
     Failures,
@@ -34,13 +35,14 @@ class Account(NamedTuple):
 
 @dataclass(slots=True)
 class Amounts:
-    """The first five are chip-seconds. `used`, `lost`, `idle` and `free` add up to `capacity`."""
+    """The first six are chip-seconds. `used`, `lost`, `idle` and `free` add up to `capacity`."""
 
     capacity: float = 0.0
     used: float = 0.0
     borrowed: float = 0.0  # a part of `used`
     lost: float = 0.0
     idle: float = 0.0
+    allocated: float = 0.0  # to pods: all of `used`, and a part of `lost`
     starts: float = 0.0  # of gangs that had not run before
     waited: float = 0.0
     interruptions: float = 0.0
@@ -110,7 +112,8 @@ def add_up(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Sum
                 amounts.interruptions += begins
                 amounts.interrupted += seconds * entry.chips
         elif isinstance(entry, Total) and bool(entry.node) == only_nodes:
-            where = account(entry.queue, entry.namespace, entry.hardware, entry.node, True)
+            node = "" if entry.node == NO_NODE else entry.node
+            where = account(entry.queue, entry.namespace, entry.hardware, node, True)
             if share := _share(entry, since, until):
                 sums.accounts[where].add(Amounts(*entry.amounts), share)
     return sums
@@ -171,10 +174,9 @@ def summarise(ledger: Ledger, until: float) -> Iterator[Total | Failures]:
         day = ledger._replace(entries=entries)
         for by in (("queue", "namespace", "hardware"), ("node",)):
             for where, amounts in add_up(day, start, end, by).accounts.items():
-                if where.node or "node" not in by:
-                    rounded = tuple(round(amount, 1) for amount in astuple(amounts))
-                    owner = where.namespace, where.queue
-                    yield Total(start, end, where.node, *owner, where.hardware, rounded)
+                rounded = tuple(round(amount, 1) for amount in astuple(amounts))
+                node = (where.node or NO_NODE) if "node" in by else ""
+                yield Total(start, end, node, where.namespace, where.queue, where.hardware, rounded)
         yield from failures(day, start, end)
         start = end
 
@@ -218,6 +220,7 @@ def _add_spans(sums: Sums, pieces: Iterable[_Piece], account: Callable[..., Acco
         where = account(span.queue, span.gang, span.hardware, span.node)
         amounts = sums.accounts[where]
         setattr(amounts, part, getattr(amounts, part) + amount)
+        amounts.allocated += amount if span.use is Use.BOUND else 0.0
         if part == "used":
             uses[span.queue][where] += amount
     for queue, loan in loans.items():

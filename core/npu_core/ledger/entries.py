@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 Key = tuple[object, ...]
 WHOLE_NODE = -1
+NO_NODE = "-"  # among the totals by node, the one for waits
 
 
 class Use(StrEnum):

@@ -152,7 +152,7 @@ class Observer:
         return Stay(span, run, pod.phase.lower() if by_itself else "stopped")
 
     def _queue(self, gang: Gang) -> str:
-        return gang.queue or "default"
+        return self._mirror.queues.tree.charged(gang.queue, gang.namespace)
 
     def _queue_by_id(self, gang_id: str) -> str:
         gang = self._mirror.gangs.get(gang_id)

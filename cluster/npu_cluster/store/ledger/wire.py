@@ -25,7 +25,7 @@ _InterruptionV1 = tuple[
     str, str, str, str, str, bool, float, float, float, str, bool, bool, float, float, float, str,
     tuple[tuple[str, str, str, int, str], ...], int,
 ]  # fmt: skip
-_AmountsV1 = tuple[float, float, float, float, float, float, float, float, float, float]
+_AmountsV1 = tuple[float, float, float, float, float, float, float, float, float, float, float]
 _TotalV1 = tuple[float, float, str, str, str, str, _AmountsV1]
 _FailuresV1 = tuple[float, float, str, int, float, float]
 _ROWS_V1: dict[str, tuple[Any, TypeAdapter[Any]]] = {

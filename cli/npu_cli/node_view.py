@@ -111,7 +111,7 @@ def show(node: Json) -> None:
     where = "" if node["superPod"] is None else f", super-pod {node['superPod']}"
     chips = f"{len(node['chips'])} x {node['resource']}" if node["resource"] else "no NPUs"
     common.say(f"{node['name']}: {chips}{where}")
-    for line in _conditions(node):
+    for line in conditions(node):
         common.say(line)
     _table("chips", node["chips"], "id", "health", "use", "jobs")
     _table("jobs", node["jobs"], "name", "pod", "rank", "chips")
@@ -119,7 +119,7 @@ def show(node: Json) -> None:
     _table("incidents", node["incidents"], "detected", "name", "cause", "detail")
 
 
-def _conditions(node: Json) -> Iterator[str]:
+def conditions(node: Json) -> Iterator[str]:
     if node["withheld"]:
         yield f"It takes no new NPU pods: {node['withheld']}."
     if node["drain"]:

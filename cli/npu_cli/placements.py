@@ -67,7 +67,7 @@ def show_rows(rows: list[dict[str, Any]]) -> None:
         table.add_row(
             *("-" if row[key] is None else str(row[key]) for key in columns),
             *(row["domains"].get(name, "-") for name in levels),
-            f"{_spans(row['chips'])} {row['template']}".strip() or "-",
+            f"{spans(row['chips'])} {row['template']}".strip() or "-",
             *(f"{share:.2f}" for share in (*shares, sum(shares))),
         )
     common.console().print(table)
@@ -75,7 +75,7 @@ def show_rows(rows: list[dict[str, Any]]) -> None:
         common.console().print(f"and {len(rows) - ROWS} more; -o json lists them all")
 
 
-def _spans(chips: list[int]) -> str:
+def spans(chips: list[int]) -> str:
     starts = [chip for chip in chips if chip - 1 not in chips]
     ends = [chip for chip in chips if chip + 1 not in chips]
     return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))

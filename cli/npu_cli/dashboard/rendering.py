@@ -7,6 +7,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from npu_cli.accounting import formats, incidents
 from npu_cli.accounting.periods import length, rfc3339
+from npu_cli.placements import spans
 from npu_core.text import printable
 
 FOLDER = Path(__file__).parent
@@ -35,6 +36,8 @@ def _environment() -> Environment:
         "span": length,
         "clock": _clock,
         "number": "{:,}".format,
+        "chips": lambda chips: f"{round(chips, 2):,g}",
+        "ranges": spans,
         "percent": _percent,
         "stages": incidents.stages,
         "where": incidents.where,

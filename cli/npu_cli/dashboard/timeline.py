@@ -1,0 +1,100 @@
+"""Running jobs, reservations and estimated starts, laid out on one axis of time."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from npu_cli.accounting.periods import length
+from npu_cli.dashboard.cluster import Cluster, Job
+from npu_cluster.kube.api import Json
+
+ROWS = 25  # of each section
+TICKS = 8
+_STEPS = (15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 43200, 86400, 604800, 30 * 86400)
+
+
+class Row(NamedTuple):
+    name: str
+    chips: float
+    text: str
+    bars: list[tuple[str, float, float | None]]  # style, start, and end if it is known
+
+
+def timeline(cluster: Cluster, estimates: Mapping[str, float | None]) -> Json:
+    """Places are fractions of the width."""
+    now, jobs, inventory = cluster.now, cluster.jobs.values(), cluster.mirror.inventory
+    held = [
+        Row(
+            cluster.name(hold.job),
+            sum(mask.bit_count() for mask in hold.chips.values()),
+            f"{hold.reason}; lapses in {length(hold.until - now)}",
+            [("held", now, min(hold.until, estimates.get(hold.job) or hold.until))],
+        )
+        for hold in (*inventory.holds.values(), *inventory.reservations.values())
+        if hold.job
+    ]
+    in_line = (job for job in jobs if job.id in estimates)
+    sections = {
+        "Running": [_running(job, now) for job in jobs if job.state == "running"],
+        "Reserved": held,
+        "Waiting": [_waiting(job, estimates[job.id], now) for job in in_line],
+    }
+    # A reservation may stand for days, and must not squeeze everything else into a corner.
+    bars = [
+        bar
+        for title in ("Running", "Waiting")
+        for row in sections[title][:ROWS]
+        for bar in row.bars
+    ]
+    past = max([60, *(now - start for _, start, _ in bars)])
+    future = max([past / 3, *((end or start) - now for _, start, end in bars)]) * 1.08
+    past = min(max(past, future / 8), future * 3)
+
+    def place(when: float | None) -> float:
+        return 1.0 if when is None else min(max((when - now + past) / (past + future), 0.0), 1.0)
+
+    step = next((s for s in _STEPS if (past + future) / s <= TICKS), (past + future) / TICKS)
+    ticks = [tick * step for tick in range(-int(past / step), int(future / step) + 1)]
+    return {
+        "now": place(now),
+        "ticks": [(place(now + tick), _offset(tick)) for tick in ticks if place(now + tick) > 0.03],
+        "sections": [
+            {
+                "title": title,
+                "more": max(len(rows) - ROWS, 0),
+                "rows": [
+                    row._replace(bars=[(style, place(a), place(b)) for style, a, b in row.bars])
+                    for row in rows[:ROWS]
+                ],
+            }
+            for title, rows in sections.items()
+            if rows
+        ],
+    }
+
+
+def _running(job: Job, now: float) -> Row:
+    end = job.since + job.time_limit
+    if not job.time_limit:
+        return Row(
+            job.name, job.chips, "no time limit", [("used", job.since, now), ("open", now, None)]
+        )
+    text = (
+        f"ends within {length(end - now)}" if end > now else f"{length(now - end)} over its limit"
+    )
+    return Row(
+        job.name, job.chips, text, [("used", job.since, now), ("planned", now, max(end, now))]
+    )
+
+
+def _waiting(job: Job, start: float | None, now: float) -> Row:
+    if start is None:
+        return Row(job.name, job.chips, "start unknown", [("wait", job.since, now)])
+    start = max(start, now)
+    run = ("planned", start, start + job.time_limit) if job.time_limit else ("open", start, None)
+    text = f"starts in about {length(start - now)}" if start > now + 1 else "starts now"
+    return Row(job.name, job.chips, text, [("wait", job.since, start), run])
+
+
+def _offset(seconds: float) -> str:
+    text = length(abs(seconds))
+    return "now" if not seconds else f"+{text}" if seconds > 0 else f"\N{MINUS SIGN}{text}"

@@ -37,20 +37,21 @@ def saved(cluster):
 
 
 def test_a_deleted_job_keeps_its_hours_and_its_incidents(cluster, tmp_path):
+    cluster.configure({"queues": {"team": {"deserved": 4, "namespaces": [cluster.namespace]}}})
     nodes = cluster.add_nodes(3)
     job = cluster.job("train", 2, labels=FORCE, annotations={"npusched.io/time-limit": "2h"})
     before = cluster.running("train", 2)
     cluster.nodes.fault(before[0].node, "chip", 3)
     cluster.running("train", 2, replacing=before)
-    cluster.wait(lambda: counted(cluster, "npusched_chip_seconds_total", use="used"), "a count")
+    cluster.wait(lambda: counted(cluster, "npusched_borrowed_chip_seconds_total"), "a count")
     cluster.wait(lambda: cluster.state("train")["records"][0]["running"], "the record")
     cluster.delete(job)
     cluster.wait(lambda: not cluster.pods() and not cluster.state("train"), "the job to go")
     saved(cluster)
 
     row = jobs(cluster)["train"]
-    assert (row["queue"], row["starts"], row["interruptions"]) == ("default", 1, 1)
-    assert row["chipHours"] > 0 and row["lostChipHours"] > 0
+    assert (row["queue"], row["starts"], row["interruptions"]) == ("team", 1, 1)
+    assert row["chipHours"] >= row["borrowedChipHours"] > 0 and row["lostChipHours"] > 0
     assert counted(cluster, "npusched_interruptions_total", cause="CardUnhealthy") == 1
     assert counted(cluster, "npusched_starts_total") == 1
     by_node = {r["node"]: r for r in report(cluster, "--by", "node")["rows"]}

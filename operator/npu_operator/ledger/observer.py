@@ -6,12 +6,14 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.snapshots import queue_accounts
 from npu_core.ledger.book import Book, Stay
 from npu_core.ledger.entries import Key, Run, Span, Use
 from npu_core.ledger.levels import chips_held, hardware_of, levels
 from npu_core.masks import ids_of
 from npu_core.placement.policy import Policy
 from npu_core.recovery.state import Record
+from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Gang, Pod
 
 # A pod that is first seen finished this long after it was seen running ended unobserved.
@@ -77,6 +79,18 @@ class Observer:
                 spans = list(levels(node, self._mirror.health(name), hardware, self._queue_by_id))
             book.set_levels(name, spans, round(when, 2))
         self._sure = now
+
+    def update_loans(self, book: Book, now: float) -> None:
+        """It looks at every pod, so call it less often than `update`."""
+        spans = []
+        if (tree := self._mirror.queues.tree).defined:
+            accounts = queue_accounts(self._mirror)
+            # Shares of sliced chips are in cores, which are not the ledger's unit.
+            kinds = [accounts[kind] for kind in accounts.resources if kind != DYNAMIC_VNPU]
+            for queue in filter(tree.is_leaf, tree.queues):
+                if chips := round(sum(shares.borrowed(queue) for shares in kinds), 2):
+                    spans.append(Span(Use.BORROWED, 0.0, chips=chips, queue=queue))
+        book.set_levels("", spans, round(now, 2))
 
     def retire(self, book: Book) -> Container[Key]:
         """Returns the keys of the entries that may still change."""

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 BATCH_SECONDS = 1.0
 RETRY_SECONDS = 2.0
-# Counting reads the whole book, so on a large cluster it happens less often.
+# Counting reads the whole book and every pod, so on a large cluster it happens less often.
 COUNTING_REST_FACTOR = 500
 
 
@@ -104,6 +104,7 @@ class LedgerWriter:
         if now < self._next_count:
             return
         began, since = time.process_time(), self._counted
+        self._observer.update_loans(book, now)
         recent = [entry for entry in book.entries.values() if not 0 < entry.end < since]
         sums = add_up(Ledger(recent, since, since, now), since, now, ("queue", "namespace"))
         self._counters.count_time(sums)

@@ -47,3 +47,39 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A weigher fails and is skipped. The extender's log names it.
+      - alert: NpuschedWritesRefused
+        expr: max(npusched_failing_writes) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The operator's writes fail, so jobs are not recovered. Its /readyz says why.
+      - alert: NpuschedLedgerFailing
+        expr: max(npusched_ledger_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The ledger cannot be written, and a restart would lose what waits. The operator's log says why.
+      - alert: NpuschedKindUnreadable
+        expr: max by (source) (npusched_kind_unreadable) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "npusched may not list {{ $labels.source }}, so such jobs are not looked after. Run `npusched doctor`."
+      - alert: NpuschedObjectsSetAside
+        expr: max by (source) (npusched_objects_set_aside) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some {{ $labels.source }} cannot be read. The daemons' logs name them."
+      - alert: NpuschedChipsLostToFaults
+        expr: sum(rate(npusched_chip_seconds_total{use="lost"}[1h])) / sum(rate(npusched_chip_seconds_total[1h])) > 0.05
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of the chips are lost to faults. `npusched report --since 2h` names the nodes.
+      - alert: NpuschedChipsKeptIdle
+        expr: sum(rate(npusched_chip_seconds_total{use="idle"}[1h])) / sum(rate(npusched_chip_seconds_total[1h])) > 0.25
+        for: 2h
+        labels: {severity: info}
+        annotations:
+          summary: Over a quarter of the chips are kept idle. Time limits on jobs would let others use them meanwhile.

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+IN_CONFORMANCE = ["prefill-decode"]
 PODS_AND_CHIPS = {
     "super-pod": (4, 16),
     "ascend-job": (2, 8),
@@ -19,7 +20,7 @@ PODS_AND_CHIPS = {
 
 
 def test_every_example_runs(cluster):
-    assert {path.stem for path in EXAMPLES.glob("*.yaml")} == set(PODS_AND_CHIPS)
+    assert {path.stem for path in EXAMPLES.glob("*.yaml")} == {*PODS_AND_CHIPS, *IN_CONFORMANCE}
     cluster.standins()
     cluster.add_nodes(4, "a3", super_pod_size=2)
     cluster.add_nodes(18, "910b")

@@ -7,7 +7,6 @@ metadata:
     fault-scheduling: grace
 spec:
   replicas: 1
-  startupPolicy: LeaderCreated  # a gang needs all its pods at once
   leaderWorkerTemplate:
     size: 2
     workerTemplate:

@@ -184,7 +184,6 @@ class Gang:
     pod_group: str = ""
     options: Options = field(default_factory=Options)
     size: int = 1  # pods that must start together
-    gang: bool = True
     replicas: int = 1  # pods that it wants
     npu_pods: int = 1  # that work together; more than one makes it distributed
     seats: Sequence[Seat] = ()  # those that the controller means to fill now

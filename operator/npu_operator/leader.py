@@ -28,6 +28,7 @@ from npu_operator.publishing.switches import SwitchMap
 from npu_operator.recovery.maintenance import Maintenance
 from npu_operator.recovery.rebalancing import Rebalancer
 from npu_operator.recovery.reporting import DryRecorder
+from npu_operator.recovery.rollouts import Rollouts
 from npu_operator.recovery.store import Store
 from npu_operator.recovery.worker import Worker
 
@@ -105,6 +106,7 @@ class Replica:
         api, mirror, settings = self._api, self._mirror, self._settings
         # Budgets that we could not read must be neither refilled nor overwritten.
         legacy, onsets = await self._insist(partial(read_published, api))
+        await self._insist(partial(mirror.workloads.learn_release, api))
         await mirror.until_ready()
         rules = settings.recovery_rules(
             settings.rebalance.hold_timeout_seconds, settings.barrier.rollback_seconds
@@ -137,6 +139,7 @@ class Replica:
                         PodGroups(context),
                         Maintenance(context),
                         Rebalancer(context),
+                        Rollouts(context),
                         NodeEvents(context, fleet),
                         PressureLabels(context),
                         SwitchMap(context),

@@ -23,6 +23,12 @@ from npu_core.workloads import Gang, Pod, Ref
 UID_LENGTH = 36
 
 
+def _sorted_by(pod: Pod) -> tuple[object, ...]:
+    """All that decides where the index files a pod. Most changes of its status touch none of it."""
+    rank = pod.annotations.get(keys.RANK)
+    return pod.owner, pod.group, pod.node, pod.live, pod.gated, rank, pod.options, pod.labels
+
+
 class GangIndex(Mapping[str, Gang]):
     """Gangs by id, each built when it is first asked for after a change.
 
@@ -128,7 +134,10 @@ class GangIndex(Mapping[str, Gang]):
 
     def set_pod(self, uid: str, pod: Pod | None) -> None:
         before, home = self.pods.get(uid), self._home.get(uid)
-        if pod and before and home and before.owner and self.missing_owner(before):
+        if pod and before and _sorted_by(pod) == _sorted_by(before):
+            self.pods[uid] = pod
+            self._invalidate(self.job_of[uid])
+        elif pod and before and home and before.owner and self.missing_owner(before):
             # Pods outlive their owners briefly, and stay in their workload meanwhile.
             self._move(uid, pod, (home[0].blueprint.id, home[1]))
         else:
@@ -220,10 +229,11 @@ class GangIndex(Mapping[str, Gang]):
         """Naming another job's PodGroup or id does not give a pod its holds or its budget."""
         group, owner = self.groups.get(f"{namespace}/{name}"), self.owners.get(namespace, top)
         if group and (controller := group.controller):
-            if not adapter_for(controller.api_version, controller.kind):
-                return False  # it may be any ancestor, such as Infer Operator's InstanceSet
-            ancestors = (top, owner.parent if owner else None)
-            return self.owners.top(namespace, controller).uid not in {a.uid for a in ancestors if a}
+            ancestors = [ref for ref in (top, owner.parent if owner else None) if ref]
+            # Past a kind that we cannot read, such as an InstanceSet, anything may be an ancestor.
+            if not all(adapter_for(ref.api_version, ref.kind) for ref in (controller, *ancestors)):
+                return False
+            return self.owners.top(namespace, controller).uid not in {ref.uid for ref in ancestors}
         named = self.owners.by_uid.get(name[-UID_LENGTH:])
         return bool(named and named.namespace == namespace and named is not owner)
 
@@ -317,10 +327,10 @@ class GangIndex(Mapping[str, Gang]):
             for workload_id in self._anchored[ref.uid]:
                 self._unanchor(self._rosters[workload_id])
             return
-        for workload_id in self._led[ref.uid]:
-            if workload_id.startswith(f"{namespace}/"):
-                self._anchor_to(workload_id, owner)
-        if ref.uid not in self._anchored:
+        joined = [name for name in self._led[ref.uid] if name.startswith(f"{namespace}/")]
+        for workload_id in joined:
+            self._anchor_to(workload_id, owner)
+        if not joined and ref.uid not in self._anchored:
             grouped = names_its_workload(owner.pod_group, owner)
             name = owner.pod_group if grouped else f"{ref.name}-{ref.uid}"
             self._anchor_to(f"{namespace}/{name}", owner)
@@ -328,13 +338,15 @@ class GangIndex(Mapping[str, Gang]):
     def _anchor_to(self, workload_id: str, owner: Owner) -> None:
         """An owner keeps one workload alive without pods: the one that its pods last joined."""
         known, name = self._rosters.get(workload_id), workload_id.partition("/")[2]
-        if (known and known.anchor) or not owner.uses_npus or owner.set_name or owner.adapter.wraps:
+        if not owner.uses_npus or owner.set_name or owner.adapter.wraps:
             return
         if self._is_anothers(owner.namespace, name, owner.ref):
             return
         for other in [self._rosters[other] for other in self._anchored[owner.ref.uid]]:
-            if not other.places:
+            if other is not known and not other.places:
                 self._unanchor(other)
+        if known and known.anchor:
+            return
         roster = self._roster(workload_id)
         roster.anchor = owner.ref.uid
         self._anchored.add(owner.ref.uid, workload_id)

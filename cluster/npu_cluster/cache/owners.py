@@ -58,6 +58,13 @@ class Owners:
             ref = parent
         return ref
 
+    def updating_sets(self) -> Iterator[tuple[Owner, Owner]]:
+        """Each LeaderWorkerSet that is being updated, with the StatefulSet of its leaders."""
+        for owner in self._sets.values():
+            for uid in self._children[f"{owner.namespace}/{owner.ref.uid}"]:
+                if owner.outline.updating and self.by_uid[uid].ref.kind == "StatefulSet":
+                    yield owner, self.by_uid[uid]
+
     def wrapper(self, owner: Owner | None) -> Owner | None:
         parent = self.get(owner.namespace, owner.parent) if owner else None
         return parent if parent and parent.adapter.wraps else None

@@ -15,8 +15,10 @@ from npu_cluster.workloads import ADAPTERS, PRIORITY_CLASSES, adapter_for, kueue
 from npu_cluster.workloads.base import Adapter
 from npu_cluster.workloads.control import Control
 from npu_cluster.workloads.job import can_resume
+from npu_cluster.workloads.leader_worker_set import progress_of
 from npu_cluster.workloads.owner import Owner, schedulers_of
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS, PodGroup, read_pod_group
+from npu_core.recovery.rollouts import Update
 from npu_core.workloads import Gang, Pod
 
 
@@ -70,6 +72,14 @@ class Workloads:
         top = blueprint.top
         admission = self._gangs.admissions.of(top.namespace, top.ref.uid) if top else None
         return Control(gang, blueprint, admission, self._jobs_resume)
+
+    def updates(self) -> Iterator[Update]:
+        """The rolling updates of those LeaderWorkerSets that are ours."""
+        for owner, leaders in self._gangs.owners.updating_sets():
+            ids = self._gangs.of_workload(f"{owner.namespace}/{owner.ref.name}-{owner.ref.uid}")
+            gangs = [gang for gang in map(self._gangs.__getitem__, ids) if gang.part.isdigit()]
+            if gangs and self.ours(gangs[0]) and (progress := progress_of(leaders.item)):
+                yield Update({int(gang.part): gang for gang in gangs}, *progress)
 
     def seat_of(self, pod: Pod) -> str:
         return self._gangs.seat_of(pod)

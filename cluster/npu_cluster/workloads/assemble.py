@@ -71,6 +71,14 @@ def _identity(blueprint: Blueprint, members: Members, gangs: int) -> dict[str, A
     }
 
 
+def _beside(leader: Pod, shape: Shape, labels: Mapping[str, str]) -> tuple[Shape, dict[str, str]]:
+    """A worker as if it had its leader's affinity, which keeps the two in one domain."""
+    terms = leader.shape.pod_affinity
+    read = {requirement.key for term in terms for requirement in term.selector}
+    shared = {key: value for key, value in leader.labels.items() if key in read}
+    return replace(shape, pod_affinity=terms), {**labels, **shared}
+
+
 class _Assembly:
     def __init__(self, blueprint: Blueprint, members: Members, site: Site) -> None:
         self.blueprint, self.members, self.site = blueprint, members, site
@@ -175,7 +183,7 @@ class _Assembly:
             # Each Job of a staggered role has an affinity of its own, which its first pod shows.
             shape, labels = self._model(spec, () if spec.staggered else pods)
             if spec.follows and not pods and (leaders := by_role[spec.follows]):
-                shape = replace(shape, pod_affinity=leaders[-1].shape.pod_affinity)
+                shape, labels = _beside(leaders[-1], shape, labels)
             done = self._seat(spec, pods, first_rank)
             role = Role(
                 spec.name,

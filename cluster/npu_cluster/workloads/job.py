@@ -53,7 +53,7 @@ class Job(Adapter):
         return Place("", completion_index(pod))
 
     def is_delegated(self, item: Json) -> bool:
-        return item["spec"].get("managedBy") not in (None, "kubernetes.io/job-controller")
+        return dig(item, "spec", "managedBy") not in (None, "kubernetes.io/job-controller")
 
     def sized(self, item: Json, size: int) -> dict[str, int]:
         spec = item["spec"]

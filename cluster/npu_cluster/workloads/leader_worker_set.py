@@ -63,3 +63,11 @@ class LeaderWorkerSet(Adapter):
 
     def takes_others_along(self, pod: Pod) -> bool:
         return pod.labels.get(_PREFIX + "worker-index") == "0"
+
+
+def progress_of(leaders: Json) -> tuple[int, str] | None:
+    """The partition and the new revision of the leaders' StatefulSet, once its status has them."""
+    if dig(leaders, "status", "observedGeneration") != dig(leaders, "metadata", "generation"):
+        return None
+    partition = count(dig(leaders, "spec", "updateStrategy", "rollingUpdate", "partition"), 0)
+    return partition, dig(leaders, "status", "updateRevision") or ""

@@ -79,7 +79,6 @@ class Run:
             gang,
             pods=tuple(pods),
             owner=owner,
-            gang=True,
             seats=tuple(Seat(str(rank), rank, "", shape) for rank in ranks),
             seat_of={pod.uid: str(rank) for rank, pod in enumerate(pods)},
             ranks={pod.uid: rank for rank, pod in enumerate(pods)},

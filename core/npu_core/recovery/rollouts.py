@@ -1,0 +1,34 @@
+"""Which old group to replace when a rolling update has no room to go on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from npu_core.workloads import Gang, Obstruction, Pod
+
+PATIENCE_SECONDS = 3.0  # for room that is being made already
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """A LeaderWorkerSet in the middle of a rolling update."""
+
+    groups: Mapping[int, Gang]  # those that have pods, by index
+    partition: int  # its controller lets the groups from this index up be replaced
+    revision: str  # that new leaders have
+
+
+def group_to_replace(update: Update, now: float) -> tuple[Gang, Pod] | None:
+    """The highest old group that may go, and its leader, if a new group above it lacks room."""
+    if any(pod.terminating for gang in update.groups.values() for pod in gang.pods):
+        return None
+    stuck = False
+    for index, gang in sorted(update.groups.items(), reverse=True):
+        leader = next((pod for pod in gang.pods if gang.seat_of.get(pod.uid) == "leader/0"), None)
+        if not leader or index < update.partition:
+            return None
+        if leader.labels.get("controller-revision-hash") != update.revision:
+            return (gang, leader) if stuck else None
+        # Another old group's chips would not cure a bad label or a missing volume.
+        curable = not (gang.problem or leader.problem or leader.obstruction > Obstruction.NONE)
+        stuck |= curable and bool(leader.unschedulable) and now - leader.created > PATIENCE_SECONDS
+    return None

@@ -177,3 +177,18 @@ def test_unrelated_pods_start_while_everything_is_down(bare_cluster):
     [node] = bare_cluster.add_nodes(1, "cpu")
     bare_cluster.pod("web", chips=0, spec={"nodeName": node})
     bare_cluster.running("web")
+
+
+def test_refused_writes_show_in_readiness_a_metric_and_an_event(cluster):
+    proxy = cluster.proxy("operator")
+    cluster.add_nodes(2)
+    cluster.job("train", 1, labels=FORCE)
+    before = cluster.running("train")
+    refusal = proxy.refuse(403, path="/jobs/train", times=None)
+    cluster.nodes.fault(before[0].node, "node")
+    [event] = cluster.wait(lambda: cluster.events("train", "WriteRefused"))
+    assert "403" in event["message"]
+    assert (ready(cluster), cluster.metric("operator", "npusched_failing_writes")) == (False, 1)
+    refusal.release()
+    cluster.running("train", replacing=before)
+    cluster.wait(lambda: ready(cluster))

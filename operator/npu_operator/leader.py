@@ -24,6 +24,7 @@ from npu_operator.nodes.pressure import PressureLabels
 from npu_operator.nodes.quarantines import Quarantines
 from npu_operator.publishing.pod_groups import PodGroups
 from npu_operator.publishing.publisher import Publisher, read_published
+from npu_operator.publishing.queue_status import QueueStatus
 from npu_operator.publishing.switches import SwitchMap
 from npu_operator.recovery.maintenance import Maintenance
 from npu_operator.recovery.rebalancing import Rebalancer
@@ -137,6 +138,7 @@ class Replica:
                         *self.config_maps,
                         LedgerWriter(context),
                         PodGroups(context),
+                        QueueStatus(context),
                         Maintenance(context),
                         Rebalancer(context),
                         Rollouts(context),

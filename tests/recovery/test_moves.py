@@ -109,3 +109,8 @@ def test_an_elastic_job_grows_by_whole_blocks(sizes, want):
     gang, nodes = running(super_pods(*sizes), FOUR[:2])
     plan = largest_fit(replace(gang, replicas=2), nodes, DEFAULT, range(3, 7))
     assert (plan and len(plan.placements)) == want
+
+
+def test_ranks_never_just_swap_nodes():
+    gang, nodes = running(super_pods(2), FOUR[:2], Options())
+    assert mover(nodes).move(gang, None, gang.pods[1]).obstacle is Obstacle.NO_ROOM

@@ -118,13 +118,15 @@ class Mover:
 
     def _plan(self, gang: Gang, pods: tuple[Pod, ...], movers: list[Pod]) -> Plan | Refusal:
         uids, moving = {pod.uid for pod in pods}, {pod.uid for pod in movers}
-        barred = self._closed.union(pod.node for pod in movers)
-        request = restart_request(gang, pods)
+        leaving, request = {pod.node for pod in movers}, restart_request(gang, pods)
+        barred = self._closed | leaving
+        # Two ranks that swapped nodes would have moved, and yet have freed nothing.
+        beside = {pod.uid for pod in pods if pod.node in leaving} - moving
         request = replace(
             request,
             members=tuple(
-                replace(m, refused=barred if m.key in moving else self._closed)
-                for m in request.members
+                replace(member, refused=self._closed if member.key in beside else barred)
+                for member in request.members
             ),
             placed=tuple(placement_of(gang, pod) for pod in gang.bound if pod.uid not in uids),
             layout={gang.ranks.get(p.uid, -1): p.node for p in pods if p.uid not in moving},

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -50,18 +50,20 @@ class Store:
         async with self.lock(gang.id):
             await self.save(gang.id, note_refusal(self.current(gang), cause, outcome, time.time()))
 
-    async def divide(self, gang: Gang) -> None:
+    async def divide(self, gang: Gang) -> Mapping[str, JobState]:
         """Give each replica its share of what the first release stored for their whole service."""
         workload = gang.workload.id
         if not (state := self.get(workload)) or not is_for_whole_service(state, gang):
-            return
+            return {}
         async with self.lock(workload):
-            if (state := self.get(workload)) and is_for_whole_service(state, gang):
-                shares = split(state, list(self._mirror.gangs.replicas_of(gang)) or [gang])
-                # The whole is overwritten last, so a crash before that only repeats the division.
-                for gang_id in shares.keys() - self._mirror.states.by_job.keys():
-                    await self.save(gang_id, shares[gang_id])
-                await self.save(workload, shares.get(workload))
+            if not (state := self.get(workload)) or not is_for_whole_service(state, gang):
+                return {}
+            shares = split(state, list(self._mirror.gangs.replicas_of(gang)) or [gang])
+            # The whole is overwritten last, so a crash before that only repeats the division.
+            for gang_id in shares.keys() - self._mirror.states.by_job.keys():
+                await self.save(gang_id, shares[gang_id])
+            await self.save(workload, shares.get(workload))
+        return shares
 
     def lock(self, gang_id: str) -> asyncio.Lock:
         """Hold it from reading a state to writing the next."""

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
 from npu_cluster.cache.disruption import Budgets
 from npu_cluster.cache.maintenance import is_cordoned
+from npu_cluster.cache.snapshots import queue_accounts
 from npu_cluster.kube.api import ApiError
 from npu_cluster.store.job_state import StateError
 from npu_core.orders import EvictionOrder
@@ -98,7 +100,9 @@ class Worker:
         if self._mirror.problem():
             return time.time() + BLIND_SECONDS, 0.0
         if gang := self._mirror.gangs.get(gang_id):
-            await self._store.divide(gang)
+            # All shares are published at once, or the service's total would be wrong meanwhile.
+            for replica, share in (await self._store.divide(gang)).items():
+                self._publisher.note(replica, self._mirror.gangs.get(replica), share)
         async with self._store.lock(gang_id):
             started = time.monotonic()
             gang = self._mirror.gangs.get(gang_id)
@@ -162,9 +166,23 @@ class Worker:
         return {uid: order.cause for uid, order in orders if order and order.until > time.time()}
 
     def _largest_fit(self, gang: Gang, sizes: range) -> Plan | None:
-        if gang.bound and not Budgets(self._mirror).permit(gang.bound):
-            return None
+        if bound := gang.bound:  # it asks to grow, and nothing forces that
+            if not Budgets(self._mirror).permit(bound):
+                return None
+            sizes = self._within_share(gang, sizes)
         return largest_fit(gang, self._mirror.nodes(), self._context.policy, sizes)
+
+    def _within_share(self, gang: Gang, sizes: range) -> range:
+        if not self._mirror.queues.tree.defined:
+            return sizes
+        accounts, shape = queue_accounts(self._mirror), gang.seats[0].shape
+        queue = accounts.tree.charged(gang.queue, gang.namespace)
+
+        def is_too_large(size: int) -> bool:
+            more = (size - gang.replicas) * shape.count
+            return accounts[shape.resource].exceeded(queue, more) is not None
+
+        return sizes[: bisect_left(sizes, True, key=is_too_large)]
 
     async def _let_go(self, gang_id: str, gang: Gang | None) -> float | None:
         """The gang is gone, or is not ours to restart."""

@@ -57,3 +57,52 @@ def test_an_elastic_one_comes_back_smaller(cluster, kind):
     _, before = start(cluster, kind, 2, **{"elastic-scheduling": "on"})
     cluster.nodes.fault(before[1].node, "node")
     assert cluster.running("", 1, replacing=before)[0].node == before[0].node
+
+
+def test_a_failure_policy_can_tell_our_stop_from_a_failure(cluster):
+    cluster.add_nodes(3)
+    rules = [
+        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]},
+        {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0]}},
+    ]
+    slow = {"sandbox.npusched.io/terminate-seconds": "2"}
+    policy = {"podFailurePolicy": {"rules": rules}, "backoffLimit": 0}
+    cluster.job(
+        "train", 2, labels={"fault-scheduling": "grace"}, job_spec=policy, pod_annotations=slow
+    )
+    before = cluster.running("train", 2)
+    cluster.nodes.fault(before[1].node)
+
+    def leaving():
+        pods = [pod for pod in cluster.pods() if "deletionTimestamp" in pod["metadata"]]
+        return len(pods) == 2 and pods
+
+    for pod in cluster.wait(leaving, "both pods to be stopping"):
+        assert "DisruptionTarget" in {each["type"] for each in pod["status"]["conditions"]}
+    cluster.running("train", 2, replacing=before)
+
+
+def test_a_pod_group_of_an_unknown_owner_advances_and_says_why_it_waits(cluster):
+    cluster.add_nodes(1)
+    parent = cluster.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "top"}})
+    ref = {"apiVersion": "v1", "kind": "ConfigMap", "name": "top", "uid": parent["metadata"]["uid"]}
+    head = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup"}
+    meta = {"name": "group", "ownerReferences": [ref | {"controller": True}]}
+    group = cluster.create(head | {"metadata": meta, "spec": {"minMember": 2}})
+
+    def status():
+        found = cluster.get(group).get("status", {})
+        return found.get("phase"), [each.get("reason") for each in found.get("conditions") or ()]
+
+    def member(name, chips):
+        return cluster.pod(name, chips, annotations={"scheduling.k8s.io/group-name": "group"})
+
+    cluster.wait(lambda: status() == ("Inqueue", []), "it to be admitted")
+    member("a", 8)
+    wrong = member("b", 99)
+    cluster.wait(lambda: status() == ("Inqueue", ["JobValidateFailed"]), "the invalid size")
+    cluster.delete(wrong, force=True)
+    member("c", 8)
+    cluster.wait(lambda: status() == ("Inqueue", ["NodePredicateFailed"]), "the lack of room")
+    cluster.add_nodes(1)
+    cluster.wait(lambda: status() == ("Running", [None]), "it to run")

@@ -8,7 +8,7 @@ from npu_cluster.kube.api import POD_GROUPS, Resource
 from npu_cluster.workloads import kueue
 from npu_cluster.workloads.job import can_resume, fatal_rule
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS
-from npu_core.scheduling.requests import between_stages, due, later, request_for
+from npu_core.scheduling.requests import due, later, request_for
 from npu_core.spans import first, without
 from tests.cluster.objects import NPU, new_mirror, pod, template, uid_of, workload
 
@@ -301,9 +301,9 @@ def test_workers_are_planned_in_their_leaders_domain_and_are_due_once_it_is_boun
     gang = only(owner, pod("j-0", spec=spec, labels=labels, owner=owner))
     members = request_for(gang).members
     assert [m.shape.pod_affinity[0].topology_key for m in members] == ["rack"] * 3
-    assert not between_stages(gang)
+    assert due(gang) == 1
     gang = only(owner, pod("j-0", spec=spec | {"nodeName": "n"}, labels=labels, owner=owner))
-    assert (between_stages(gang), due(gang), later(gang)) == (True, 3, frozenset())
+    assert (due(gang), later(gang)) == (3, frozenset())
 
 
 def test_a_gang_that_starts_short_still_gives_each_role_its_minimum():

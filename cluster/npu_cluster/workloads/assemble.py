@@ -8,8 +8,7 @@ from typing import Any
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import dig, strings, whole_number
 from npu_cluster.decode.shapes import read_shape
-from npu_cluster.workloads.base import MALFORMED as MALFORMED
-from npu_cluster.workloads.base import Part, Place, RoleSpec, count, text
+from npu_cluster.workloads.base import MALFORMED, Part, Place, RoleSpec, count, text
 from npu_cluster.workloads.blueprint import Blueprint, Terms
 from npu_cluster.workloads.owner import malformed
 from npu_cluster.workloads.pod_group import PodGroup, is_automatic

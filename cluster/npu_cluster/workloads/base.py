@@ -134,6 +134,10 @@ class Adapter:
         """Whether it names another controller, which then has the say over `suspend`."""
         return False
 
+    def judges_stopped_pods(self, item: Json) -> bool:
+        """Whether even the pods that a suspension removes need the condition DisruptionTarget."""
+        return False
+
     def has_paused(self, item: Json) -> bool:
         """Whether its controller has acted on a suspension."""
         return holds_true(item, "Suspended")

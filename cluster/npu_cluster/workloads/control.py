@@ -1,5 +1,6 @@
 """Stops, restarts and resizes one gang, in the way that its kind's adapter prescribes."""
 
+import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -75,6 +76,8 @@ class Control:
 
     async def suspend(self, api: Api) -> None:
         top = self._top()
+        if top.adapter.judges_stopped_pods(top.item):
+            await asyncio.gather(*(self.mark(api, pod) for pod in self.gang.pods if pod.live))
         steps = _annotate(top, SUSPENDED, "true")
         parent = top.adapter.suspension.rpartition("/")[0]
         if dig(top.item, *parent.split("/")[1:]) is None:

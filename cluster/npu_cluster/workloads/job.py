@@ -55,6 +55,9 @@ class Job(Adapter):
     def is_delegated(self, item: Json) -> bool:
         return dig(item, "spec", "managedBy") not in (None, "kubernetes.io/job-controller")
 
+    def judges_stopped_pods(self, item: Json) -> bool:
+        return bool(dig(item, "spec", "podFailurePolicy"))
+
     def sized(self, item: Json, size: int) -> dict[str, int]:
         spec = item["spec"]
         elastic = spec.get("completions") == spec.get("parallelism")

@@ -40,7 +40,7 @@ def request_of(
     gang: Gang, pod: Pod, state: JobState | None, assumed: Mapping[str, Placement] | None = None
 ) -> Request:
     """Ask for the pod and those that must start with it, near where the gang ran before."""
-    request = request_for(gang, pod, None, assumed)
+    request = request_for(gang, pod, assumed)
     return replace(request, layout=state.layout, avoid=state.avoid) if state else request
 
 

@@ -33,16 +33,6 @@ def due(gang: Gang) -> int:
     return min(gang.size, len(gang.seats) - len(keys)) if (keys := later(gang)) else gang.size
 
 
-def between_stages(gang: Gang) -> bool:
-    """Whether its earlier stages are bound, and the next has no pod yet."""
-    if not any(role.stage or role.stagger > 1 for role in gang.roles) or missing(gang) <= 0:
-        return False
-    present = {gang.seat_of.get(pod.uid) for pod in gang.pods if pod.live}
-    first = min(role.stage for role in gang.roles)
-    complete = all(seat.key in present for seat in gang.seats if seat.stage == first)
-    return complete and bool(gang.bound) and not any(pod.waiting for pod in gang.pods)
-
-
 def seat_key(gang_id: str, seat: str) -> str:
     """The key of a member whose pod does not exist yet. A pod's member has its UID."""
     return f"{gang_id}#{seat}"
@@ -51,7 +41,6 @@ def seat_key(gang_id: str, seat: str) -> str:
 def request_for(
     gang: Gang,
     first: Pod | None = None,
-    hold: Hold | None = None,
     claimed: Mapping[str, Placement] | None = None,
 ) -> Request:
     """Ask for what must start together: `first`, other waiting pods, then those yet to come.
@@ -82,8 +71,6 @@ def request_for(
         options=gang.options,
         priority=gang.priority,
         created=gang.created,
-        layout=hold.layout if hold else {},
-        avoid=frozenset(hold.avoid if hold else ()),
     )
 
 

@@ -14,8 +14,9 @@ from npu_cluster.decode.objects import timestamp
 from npu_cluster.kube.api import POD_GROUPS, ApiError, Json
 from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.pod_group import GroupStatus, PodGroup, read_pod_group
+from npu_core.placement.filters.validity import invalid
 from npu_core.scheduling.eligibility import incomplete
-from npu_core.scheduling.requests import missing, obstacle
+from npu_core.scheduling.requests import missing, obstacle, request_for
 from npu_core.scheduling.wording import describe
 from npu_core.workloads import Gang, Pod
 from npu_operator.context import Context
@@ -27,28 +28,18 @@ RETRY_SECONDS = 2.0
 MAX_MESSAGE = 1000
 
 
-def status_of(pods: Sequence[Pod], minimum: int, gang: Gang | None) -> GroupStatus:
-    """`gang` is that of a pod which waits, if any does."""
+def phase_of(pods: Sequence[Pod], minimum: int, gang: Gang | None) -> str:
     placed = [pod for pod in pods if pod.node and not pod.terminating and not pod.backup]
     enough = len(placed) >= minimum
     if enough and all(pod.phase == "Succeeded" for pod in placed):
-        return GroupStatus("Completed")
+        return "Completed"
     # A controller's minimum may count pods that have come and gone, such as initializers.
-    if enough or (placed and gang and missing(gang) <= 0):
-        return GroupStatus("Running")
-    if gang and (problem := obstacle(gang, [pod for pod in pods if pod.waiting])):
-        return GroupStatus("Inqueue", "JobValidateFailed", problem[:MAX_MESSAGE])
-    refusal = next((pod.unschedulable for pod in pods if pod.waiting and pod.unschedulable), "")
-    if not (gang and refusal):
-        return GroupStatus("Inqueue")
-    if lack := incomplete(gang):
-        return GroupStatus("Inqueue", "JobEnqueueFailed", describe(lack))
-    return GroupStatus("Inqueue", "NodePredicateFailed", refusal[:MAX_MESSAGE])
+    return "Running" if enough or (placed and gang and missing(gang) <= 0) else "Inqueue"
 
 
 class PodGroups:
     def __init__(self, context: Context) -> None:
-        self._api, self._mirror = context.api, context.mirror
+        self._api, self._mirror, self._policy = context.api, context.mirror, context.policy
         self._dirty = set(self._mirror.gangs.groups)
         self._wakeup = asyncio.Event()
         self._wakeup.set()
@@ -83,17 +74,37 @@ class PodGroups:
             if not pods and self._awaits_owner(group):
                 self._dirty.add(key)
             return
-        # While all have nodes, the count decides, and a large gang need not be built.
-        unplaced = next((pod for pod in pods if pod.waiting), None)
-        short = not unplaced and 0 < len(pods) < group.minimum
-        gang = gangs.of(unplaced or pods[-1]) if unplaced or short else None
-        status = status_of(pods, max(group.minimum, 1), gang if pods else gangs.get(key))
+        # The count of pods usually settles it, and then a large gang need not be built.
+        minimum = max(group.minimum, 1)
+        status = GroupStatus(phase_of(pods, minimum, None))
+        if status.phase == "Inqueue":
+            waiting = [pod for pod in pods if pod.waiting]
+            gang = gangs.of((waiting or pods)[0]) if pods else gangs.get(key)
+            status = GroupStatus(phase_of(pods, minimum, gang))
+            if gang and status.phase == "Inqueue" and (why := self._why_waiting(gang, waiting)):
+                status = GroupStatus("Inqueue", why[0], why[1][:MAX_MESSAGE])
         if status != group.status:
             try:
                 await self._write(group, status)
             except ApiError as error:
                 log.warning("could not move PodGroup %s to %s: %s", key, status.phase, error)
                 self._dirty.add(key)
+
+    def _why_waiting(self, gang: Gang, waiting: Sequence[Pod]) -> tuple[str, str] | None:
+        """One of the reasons that ClusterD knows, and a message."""
+        if problem := obstacle(gang, waiting):
+            return "JobValidateFailed", problem
+        if not (refused := next((pod for pod in waiting if pod.unschedulable), None)):
+            return None
+        if refusal := invalid(request_for(gang, refused), self._mirror.nodes(), self._policy):
+            return "JobValidateFailed", refusal.reason
+        queues = self._mirror.queues.tree
+        queue = queues.resolve(gang.queue, gang.namespace)
+        if queues.defined and (refusal := queues.refusal(queue, gang.namespace)):
+            return "JobEnqueueFailed", refusal.reason
+        if lack := incomplete(gang):
+            return "JobEnqueueFailed", describe(lack)
+        return "NodePredicateFailed", refused.unschedulable
 
     def _awaits_owner(self, group: PodGroup) -> bool:
         """The watch of its owner, or of the JobSet of its TrainJob, may be behind."""

@@ -13,11 +13,13 @@ from npu_cluster.workloads import ADAPTERS, adapter_for
 from npu_cluster.workloads.base import MALFORMED
 from npu_cluster.workloads.owner import roles_in
 from npu_cluster.workloads.pod_group import read_pod_group
+from npu_core.options import quoted
 from npu_core.workloads import Gang
 
 # Younger than every job there is, as a new one would be.
 _NEVER = timestamp(2**32)
 MAX_REPLICAS = 20_000
+_KINDS = ", ".join(dict.fromkeys(adapter.kind for adapter in ADAPTERS))
 
 
 def read_workloads(path: Path, namespace: str) -> list[Json]:
@@ -32,9 +34,13 @@ def read_workloads(path: Path, namespace: str) -> list[Json]:
                 raise FileError(f"{path}: document {number} lacks apiVersion or kind. Add both.")
             if kind in ("Pod", "PodGroup") or adapter_for(version, kind):
                 found.append(_as_created(path, item, namespace))
+            elif _asks_for_npus(item.get("spec")):
+                raise FileError(
+                    f"{path}: document {number} asks for NPUs, but plan cannot tell which pods a "
+                    f"{quoted(kind)} of {quoted(version)} makes. Give a Pod or one of {_KINDS}."
+                )
     if not found:
-        kinds = ", ".join(dict.fromkeys(adapter.kind for adapter in ADAPTERS))
-        raise FileError(f"{path} holds no workload. It needs a Pod or one of {kinds}.")
+        raise FileError(f"{path} holds no workload. It needs a Pod or one of {_KINDS}.")
     return found
 
 
@@ -57,6 +63,12 @@ def imagine(mirror: Mirror, path: Path, workloads: list[Json]) -> list[Gang]:
     if not gangs:
         raise FileError(f"{path} asks for no NPUs. Add a limit such as huawei.com/Ascend910: 8.")
     return list(gangs.values())
+
+
+def _asks_for_npus(spec: object) -> bool:
+    """A quota names NPUs too, but has no containers."""
+    text = repr(spec)
+    return "'containers'" in text and ("huawei.com/Ascend" in text or "huawei.com/npu" in text)
 
 
 def _as_created(path: Path, item: Json, namespace: str) -> Json:

@@ -3,8 +3,11 @@
 from itertools import permutations
 
 import pytest
+import yaml
 
+from npu_cluster.files import FileError
 from npu_cluster.kube.api import POD_GROUPS, Resource
+from npu_cluster.manifests import read_workloads
 from npu_cluster.workloads import kueue
 from npu_cluster.workloads.job import can_resume, fatal_rule
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS
@@ -451,3 +454,10 @@ def test_spans():
     )
     assert kept == (range(1), range(2, 4), range(9, 11), range(12, 10**9))
     assert first(kept, 4) == (range(1), range(2, 4), range(9, 10))
+
+
+def test_plan_does_not_pass_over_a_workload_that_it_cannot_read(tmp_path):
+    path = tmp_path / "jobs.yaml"
+    path.write_text(yaml.safe_dump_all([job(), workload("apps/v1/deployment", "web", role(1))]))
+    with pytest.raises(FileError, match="document 2 asks for NPUs"):
+        read_workloads(path, "ml")

@@ -8,10 +8,14 @@ from bench.rows import Row
 
 
 def planning_rows() -> Iterator[Row]:
-    for name, case in planning.measure()["cases"].items():
+    found = planning.measure()
+    for name, case in found["cases"].items():
         compared = f"{case['large_ms']} / {case['small_ms']} ms"
         measure = f"planning at ten times the size: {name}"
         yield Row(measure, planning.LARGE[0], case["ratio"], planning.TARGET, compared, case)
+    levels, name = found["levels"], "planning over three levels, against one"
+    compared = f"{levels['large_ms']} / {levels['small_ms']} ms"
+    yield Row(name, planning.LARGE[0], levels["ratio"], planning.LEVELS_TARGET, compared, levels)
 
 
 def packing_rows() -> Iterator[Row]:

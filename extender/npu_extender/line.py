@@ -8,6 +8,7 @@ from npu_cluster.settings import Settings
 from npu_core.plans import Request
 from npu_core.scheduling import reasons
 from npu_core.scheduling.eligibility import (
+    may_pass,
     obstacle_to,
     obstructed,
     pods_of,
@@ -29,6 +30,7 @@ class Line:
         self._mirror, self._assumptions = mirror, assumptions
         self.snapshots = Snapshots(mirror, self._describe)
         self.backoff, self._offers = GangBackoff(), OfferMemory()
+        self._by_age = settings.queue.order == "age"
         self.schedulers = set(settings.scheduler_names)  # those known to call us
         self._refused: set[str] = set()  # by us, which their conditions may not show yet
         self._nudged: set[str] = set()  # woken, to learn whether their scheduler calls us
@@ -42,9 +44,16 @@ class Line:
         return bool(pod.unschedulable) or pod.uid in self._refused
 
     def needs_admission(self, pod: Pod) -> bool:
-        """With queues, free chips are not enough to start a newcomer: the cycle must admit it."""
+        """Whether the cycle must decide on a newcomer, because free chips alone do not."""
         mirror = self._mirror
-        return mirror.queues.tree.defined and mirror.workloads.ours(mirror.gangs.of(pod))
+        limited, reserved = mirror.queues.tree.defined, mirror.schedule.memory.reservations
+        returning = mirror.gangs.job_of[pod.uid] in mirror.inventory.holds
+        if returning or not (limited or reserved):  # a fault never waits for the queue
+            return False
+        gang, waiting = mirror.gangs.of(pod), self.snapshots.waiting
+        holders = (waiting[each].gang for each in reserved if each in waiting)
+        passes = any(may_pass(gang, holder, self._by_age) for holder in holders)
+        return (limited or passes) and mirror.workloads.ours(gang)
 
     def note_call(self, pod: Pod) -> None:
         if pod.scheduler not in self.schedulers:

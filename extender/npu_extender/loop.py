@@ -132,7 +132,8 @@ class Loop:
         if self._is_behind(now):
             return True
         memory = self._mirror.schedule.memory
-        matters = self._line.snapshots.waiting or memory.reservations or memory.orders
+        # A queue's use must be seen to fall even while nobody waits.
+        matters = self._line.snapshots.waiting or memory.reservations or memory.recent.current
         timely = self._line_changed or bool(matters and now >= self._due)
         return timely and now >= self._rested
 

@@ -83,7 +83,7 @@ class Snapshots:
         budgets = Budgets(self._mirror)
         eligible = any(not each.obstacle for each in self._waiting.values())
         return Snapshot(
-            dict(self._mirror.nodes()),
+            dict(sorted(self._mirror.nodes().items())),
             tuple(self._waiting.values()),
             self._running_now(budgets) if eligible else {},
             dict(self._mirror.inventory.holds),

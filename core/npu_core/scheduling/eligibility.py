@@ -44,6 +44,16 @@ def request_of(
     return replace(request, layout=state.layout, avoid=state.avoid) if state else request
 
 
+def may_pass(gang: Gang, holder: Gang, by_age: bool) -> bool:
+    """Whether the gang might be given chips that are reserved for `holder`, queues aside."""
+    earlier = (-gang.priority, gang.created, gang.id) < (
+        -holder.priority,
+        holder.created,
+        holder.id,
+    )
+    return earlier or not by_age or bool(gang.time_limit) or gang.preemptible
+
+
 def pods_of(gang: Gang, request: Request) -> list[Pod]:
     """The request's members that exist."""
     keys = {member.key for member in request.members}

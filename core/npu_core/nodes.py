@@ -117,13 +117,17 @@ def chips_of(tenants: Iterable[Tenant]) -> int:
     return chips
 
 
+def room_after(room: Mapping[str, int], tenants: Iterable[Tenant]) -> dict[str, int]:
+    left = dict(room)
+    for tenant in tenants:
+        for resource, amount in tenant.shape.requests:
+            left[resource] = left.get(resource, 0) - amount
+    return left
+
+
 def occupy(node: Node, tenants: Iterable[Tenant]) -> Node:
     added = tuple(tenants)
-    room, free = dict(node.room), node.free
-    for tenant in added:
-        free &= ~tenant.chips
-        for resource, amount in tenant.shape.requests:
-            room[resource] = room.get(resource, 0) - amount
+    free, room = node.free & ~chips_of(added), room_after(node.room, added)
     return replace(node, free=free, room=room, tenants=node.tenants + added)
 
 

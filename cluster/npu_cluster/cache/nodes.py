@@ -28,7 +28,7 @@ from npu_core.nodes import (
     Switch,
     Tenant,
     chips_of,
-    occupy,
+    room_after,
 )
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Pod
@@ -40,6 +40,8 @@ SWITCH_MAP = "basic-tor-node-cm"
 DRAIN_SECONDS = 60.0
 RESOURCE_SLICES = Resource("resource.k8s.io/v1", "resourceslices")
 DRA_DRIVER = "npu.huawei.com"
+
+_NOT_BARRED = Barred()
 
 T = TypeVar("T")
 
@@ -232,7 +234,7 @@ class NodeIndex:
         known = {t.key: t for t in self._views[name].tenants} if reusable else {}
         tenants = [self._tenant(pod, known.get(pod.uid)) for pod in pods]
         used = chips_of(tenants)
-        barred = self._barred.get(name) or Barred()
+        barred = self._barred.get(name) or _NOT_BARRED
         quarantined = mask_of(chip for chip, until in barred.chips_until.items() if until > now)
         unhealthy = devices.unhealthy | devices.recovering | quarantined
         draining, until = self._released.pop(name, (0, 0.0))
@@ -247,11 +249,12 @@ class NodeIndex:
         if unlinked is not None and barred.links_until > now:
             unlinked |= devices.link_down
         chips = _inventory(machine, devices, used | draining)
-        node = Node(
+        tenants += self._assumed_on.get(name, {}).values()
+        return Node(
             name=name,
             resource=machine.resource,
             chips=chips,
-            free=devices.free & ~unhealthy if machine.resource else 0,
+            free=devices.free & ~(unhealthy | chips_of(tenants)) if machine.resource else 0,
             unhealthy=unhealthy,
             network_unhealthy=unlinked,
             draining=draining,
@@ -260,17 +263,16 @@ class NodeIndex:
             ready=machine.ready,
             labels=machine.labels,
             taints=machine.taints,
-            room=machine.allocatable,
+            room=room_after(machine.allocatable, tenants) if tenants else machine.allocatable,
             super_pod=devices.super_pod,
             switch=self._switches.get(machine.address),
             load=self._loads.get(name),
+            tenants=tuple(tenants),
             holds=(*self._holds_on.get(name, {}).values(), *_drain(machine, chips)),
             rack=devices.rack,
             hyper_nodes=self._hyper_nodes.path(machine),
             undescribed=bool(machine.device_infos and chips & ~machine.chips),
         )
-        tenants += self._assumed_on.get(name, {}).values()
-        return occupy(node, tenants) if tenants else node
 
     def _doubt(self, machine: Machine, pods: list[Pod], barred: Barred, now: float) -> str | None:
         """Every namespace is shown this, so it names no pod."""
@@ -325,8 +327,8 @@ def _put(table: dict[str, dict[str, T]], node: str, key: str, value: T | None) -
 
 def _drain(machine: Machine, chips: int) -> tuple[Hold, ...]:
     """A planned drain keeps the node from gangs that may still be running by then."""
-    due = whole_number(machine.labels.get(DRAIN_LABEL), digits=12)
-    if due < 0:
+    text = machine.labels.get(DRAIN_LABEL)
+    if not text or (due := whole_number(text, digits=12)) < 0:
         return ()
     return (Hold("", "drain", math.inf, {machine.name: chips}, priority=2**31, needed=due),)
 

@@ -68,7 +68,7 @@ def read_shape(
 
 def resized(shape: Shape, pod: Json) -> Shape:
     """A bound pod's shape, with the requests that it has after any resize in place."""
-    if pod["metadata"].get("generation") == 1:
+    if pod["metadata"].get("generation", 1) == 1:  # a resize is a change of its spec
         return shape
     status = pod.get("status") or {}
     infeasible = dig(conditions(pod), "PodResizePending", "reason") == "Infeasible"

@@ -1,6 +1,7 @@
 """Members that are alike are judged once against each node."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 
 from npu_core.nodes import Hold, Node
 from npu_core.placement.filters.affinity import Repulsion, domain, fellows
@@ -203,7 +204,7 @@ class MemberClass:
 
 def follows_topology(shape: Shape, request: Request) -> bool:
     """Topology rules bind a job's NPU pods, or all its pods if it has none."""
-    everyone = (*request.members, *(placed.member for placed in request.placed))
+    everyone = chain(request.members, (placed.member for placed in request.placed))
     return bool(shape.resource) or not any(member.shape.resource for member in everyone)
 
 

@@ -94,16 +94,18 @@ class _Rotation:
 def greedy(seating: Seating, wants: Sequence[MemberCandidates]) -> list[MemberCandidates]:
     """Returns those left standing."""
     queues: dict[tuple[int, int], _Queue | _Rotation] = {}
-    standing = []
-    for want in _go_home(seating, wants):
-        key = id(want.nodes), want.row
-        if key not in queues:
-            queues[key] = (_Rotation if _is_social(want) else _Queue)(seating, want)
-        if not queues[key].seat(want):
-            standing.append(want)
-    # Later members may have opened a domain to earlier ones.
-    retry = len(standing) < len(wants) and any(map(_is_social, standing))
-    return greedy(seating, standing) if retry else standing
+    while True:
+        standing = []
+        for want in _go_home(seating, wants):
+            key = id(want.nodes), want.row
+            if key not in queues:
+                queues[key] = (_Rotation if _is_social(want) else _Queue)(seating, want)
+            if not queues[key].seat(want):
+                standing.append(want)
+        # Under pod affinity or spread, later members may have opened a domain to earlier ones.
+        if len(standing) == len(wants) or not any(map(_is_social, standing)):
+            return standing
+        wants = standing
 
 
 def _is_social(want: MemberCandidates) -> bool:

@@ -16,12 +16,6 @@ def nodes_of(seats):
     return [seat.node for _, seat in sorted(seats.items())]
 
 
-def apply_case(cluster, name):
-    """Ascend Operator fails a job whose scheduling policy names no queue."""
-    text = (CASES / f"{name}.yaml").read_text()
-    cluster.apply(text.replace("schedulingPolicy: {", "schedulingPolicy: {queue: default, "))
-
-
 def notes(pod):
     return pod["metadata"]["annotations"]
 
@@ -31,7 +25,7 @@ def test_a_rack_block_shares_a_rack_and_gets_both_chip_ids(cluster):
     cluster.standins()
     cluster.configure(scheduler_names=("volcano", "default-scheduler"))
     nodes = cluster.add_nodes(4, "950", super_pod_size=4, racks=[0, 1, 0, 1])
-    apply_case(cluster, "rack-block")
+    cluster.apply(CASES / "rack-block.yaml")
     assert nodes_of(cluster.running("rack", 2)) == [nodes[0], nodes[2]]
     (pod,) = (each for each in cluster.pods() if each["spec"]["nodeName"] == nodes[2])
     assert notes(pod)[NPU] == ",".join(f"npu-{chip}" for chip in range(8))
@@ -51,7 +45,7 @@ def test_a_super_pod_job_without_a_block_waits_for_one_super_pod(cluster):
     cluster.standins()
     cluster.configure(scheduler_names=("volcano", "default-scheduler"))
     _, second = cluster.add_nodes(2, "a3", super_pod_size=1)
-    apply_case(cluster, "super-pod-without-block")
+    cluster.apply(CASES / "super-pod-without-block.yaml")
     cluster.wait(lambda: "within one super-pod" in cluster.refusals("nosp"), "the reason")
     (third,) = cluster.add_nodes(1, "a3", super_pod=1)
     assert nodes_of(cluster.running("nosp", 2)) == [second, third]

@@ -25,13 +25,9 @@ class Hold:
     created: float = 0.0  # the job's creation, not the hold's
     layout: Mapping[int, str] = field(default_factory=dict)  # rank -> node to put it on
     avoid: tuple[str, ...] = ()  # nodes to choose last
-    victims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # job -> pod UIDs
+    victims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # no longer filled
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # node -> movers' groups
     needed: float = 0.0  # a gang that will have ended by then may borrow the chips
-
-    @property
-    def victim_pods(self) -> list[str]:
-        return [uid for uids in self.victims.values() for uid in uids]
 
     def bars(self, job: str, priority: int, created: float) -> bool:
         return job != self.job and (-priority, created) >= (-self.priority, self.created)

@@ -13,6 +13,7 @@ from npu_core.placement.topology.runs import runs_of
 from npu_core.plans import Member
 from npu_core.scheduling.reservations import accumulate
 from npu_core.scheduling.victims import Running, choose_victims
+from npu_core.shapes import PodTerm, Spread
 from tests.placement.builders import (
     ANY,
     DEFAULT,
@@ -228,6 +229,30 @@ def test_switch_rules_combine_with_blocks():
     assert sorted(hosts(request, nodes)) == ["d", "e"]
     del nodes["e"]
     assert not refused(request, nodes).permanent
+
+
+def test_switch_rows_and_spread_guide_the_choice_among_many_racks():
+    nodes = atlas(*[[8] * 8] * 4)
+    for at, (name, each) in enumerate(nodes.items()):
+        labels = each.labels | {"zone": str(each.super_pod)}
+        switch = Switch(f"t{at // 8}", at % 8, 8)
+        nodes[name] = replace(each, labels=labels, switch=switch, ready=at % 8 < 2 + at // 8 % 7)
+    rows = hosts(on_racks(32, sp_block=32, ra_block=16, tor_affinity="large-model-schema"), nodes)
+    assert len({(rank // 8, name[-1]) for rank, name in enumerate(rows)}) == 32
+    spread = Spread(PodTerm((), ("ns",), "zone"), max_skew=4)
+    options = on_racks(32, sp_block=32, ra_block=16).options
+    request = job(*[shape(8, ANY, spread=(spread,))] * 32, options=options)
+    assert set(Counter(name[1] for name in hosts(request, nodes)).values()) == {8}
+
+
+def test_a_small_leader_does_not_hide_where_its_workers_fit():
+    nodes = atlas(*[[8] * 16] * 4)
+    for at, (name, each) in enumerate(nodes.items()):
+        nodes[name] = replace(each, room={"cpu": 4 if at % 8 == 0 and at % 64 else 64})
+    pods = [shape(8, ANY), *[shape(8, ANY, cpu=16)] * 71]
+    options = on_racks(72, sp_block=64, ra_block=64).options
+    assert len(planned(job(*pods, options=options), nodes)) == 72
+    assert not refused(job(*pods, *pods[-8:], options=options), nodes).gave_up
 
 
 def tiers(*leaves, **fields):

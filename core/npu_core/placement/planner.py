@@ -12,6 +12,7 @@ from npu_core.placement.hardware import sharing, vnpu
 from npu_core.placement.hardware.selection import build_of, kind_on, named_kind
 from npu_core.placement.policy import Policy
 from npu_core.placement.reasons import NodeRejection, Why, gave_up_after
+from npu_core.placement.search.counting import too_few_domains
 from npu_core.placement.search.proposals import Proposals
 from npu_core.placement.search.seating import MemberCandidates, Seating
 from npu_core.placement.topology.levels import levels_needed
@@ -35,12 +36,14 @@ def plan(request: Request, nodes: Mapping[str, Node], policy: Policy) -> Plan | 
     if refusal := invalid(request, nodes, policy) or disagreement(request.members, nodes):
         return refusal
     seating = Seating(request, nodes, policy)
+    if refusal := too_few_domains(seating):
+        return refusals.by_rule(seating, refusal, Why.ANTI_AFFINITY.of())
     proposals = Proposals(seating)
     if (placements := proposals.first_that_works()) is not None:
         by_key = {placement.member.key: placement for placement in placements}
         ordered = tuple(by_key[member.key] for member in request.members)
         return Plan(ordered, tuple(seating.scorer.warnings))
-    gave_up = seating.steps <= 0
+    gave_up = seating.gave_up or seating.steps <= 0
     refusal = _explain(seating, proposals)
     if gave_up:
         reason = f"{refusal.reason} {gave_up_after(policy.search_steps)}"

@@ -183,6 +183,10 @@ class NotNow(Enum):
         "Members of group {!r} disagree: {:group} against {:group}. "
         "Give them all the same group-policy and max-per-node.",
     )
+    REPELLED = (
+        "anti-affinity",
+        "Pod anti-affinity needs a different {1!r} for each of {0:pod}; they fit in {2}.",
+    )
     POD_AFFINITY = (
         "pod-affinity",
         "Pod affinity needs room for {:pod} within one {!r}; the roomiest has room for {}.",
@@ -246,7 +250,7 @@ def blocked_by(causes: Sequence[tuple[NodeRejection, int]], some_room: bool) -> 
 
 
 def gave_up_after(steps: int) -> str:
-    return f"The search stopped after {steps} steps."
+    return f"The search stopped at its limit of {steps} steps."
 
 
 def counted(number: int, noun: str) -> str:

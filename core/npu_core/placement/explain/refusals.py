@@ -68,7 +68,7 @@ def crowded(seating: Seating) -> Refusal:
 
 
 def by_rule(seating: Seating, refusal: Refusal, otherwise: NodeRejection) -> Refusal:
-    """A topology rule's refusal, with what keeps the other nodes from being used."""
+    """A rule's refusal, with what keeps the other nodes from being used."""
     rejections = seating.classes[0].rejections
     nodes = {name: rejections.get(name, otherwise).text for name in seating.nodes}
     others = (each for name, each in rejections.items() if name not in seating.hosts)

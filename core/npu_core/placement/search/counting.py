@@ -6,8 +6,13 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from npu_core.placement.filters.affinity import HOSTNAME, domain
 from npu_core.placement.filters.company import Balance
 from npu_core.placement.filters.member_classes import MemberClass
+from npu_core.placement.reasons import NotNow
 from npu_core.placement.search.matching import match
 from npu_core.placement.search.seating import MemberCandidates, Seating
+from npu_core.plans import Refusal
+
+# Looking at this many nodes costs about as much as one step of backtracking.
+NODES_PER_STEP = 10
 
 
 def classes_in(wants: Iterable[MemberCandidates]) -> list[MemberClass]:
@@ -61,11 +66,8 @@ def cliques(
 
 def in_separate_domains(
     seating: Seating, wants: Sequence[MemberCandidates]
-) -> list[MemberCandidates] | None:
-    """Confine members that repel each other across a zone or the like to one domain each.
-
-    None if there are too few domains for that.
-    """
+) -> list[MemberCandidates] | Refusal:
+    """Confine members that repel each other across a zone or the like to one domain each."""
     confined, classes = list(wants), classes_in(wants)
     for key in sorted({key for each in classes for _, key in each.rivals} - {HOSTNAME}):
         groups: dict[Hashable, dict[str, list[str]]] = {}
@@ -82,10 +84,23 @@ def in_separate_domains(
                         domains.append(groups[sort])
             asks = [wants[i]._replace(nodes=list(d)) for i, d in zip(indexes, domains, strict=True)]
             if (matched := match(asks, {})) is None:
-                return None
+                usable = {value for each in domains for value in each}
+                return NotNow.REPELLED.of(len(asks), key, len(usable))
             for at, index in enumerate(indexes if len(indexes) > 1 else ()):
                 confined[index] = wants[index]._replace(nodes=domains[at][matched[at]], home="")
     return confined
+
+
+def too_few_domains(seating: Seating) -> Refusal | None:
+    """Asked before anything else, since it needs no ranking of the nodes."""
+    classes = seating.classes
+    wide = any(key != HOSTNAME for each in classes for _, key in each.rivals)
+    if not wide or any(len(each.fits) < len(each.members) for each in classes):
+        return None  # too few nodes is the better reason
+    lists = {each: list(each.fits) for each in seating.classes}
+    wants = [MemberCandidates(m, each, lists[each]) for each in lists for m in each.members]
+    found = in_separate_domains(seating, wants)
+    return found if isinstance(found, Refusal) else None
 
 
 def _by_domain(seating: Seating, want: MemberCandidates, key: str) -> dict[str, list[str]]:

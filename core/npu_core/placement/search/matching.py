@@ -15,6 +15,11 @@ def match(wants: Sequence[MemberCandidates], start: dict[int, str]) -> dict[int,
     return {index: name for name, index in owners.items()}
 
 
+def extend(wants: Sequence[MemberCandidates], owners: dict[str, int], first: int) -> int:
+    """Add the wants from `first` on to `owners` (node -> index), and count those that get one."""
+    return sum(_augment(wants, index, owners) for index in range(first, len(wants)))
+
+
 def _augment(wants: Sequence[MemberCandidates], first: int, owners: dict[str, int]) -> bool:
     reached_by: dict[str, int] = {}
     leaves: dict[int, str] = {}

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npu_core.placement.filters.company import Attraction
+from npu_core.placement.search.counting import NODES_PER_STEP
 from npu_core.placement.search.gathering import Gathering
 from npu_core.placement.search.seating import Seating
 from npu_core.placement.search.solver import hopeless, solve
-from npu_core.placement.topology.nested import NODES_PER_STEP, NestedRules, has_nested_rules
+from npu_core.placement.topology.nested import NestedRules, has_nested_rules
 from npu_core.placement.topology.nslb1 import Nslb1
 from npu_core.placement.topology.nslb2 import Nslb2
 from npu_core.placement.topology.switch_tree import Arrangement
@@ -31,11 +32,13 @@ class Proposals:
         seating = self._seating
         ruled = self.switches or self.nested or self.gathering
         for tried, arrangement in enumerate(self._arrangements()):
-            if solve(seating, arrangement.wants):
+            # Another arrangement may be far easier, so no one of them gets all the steps.
+            if solve(seating, arrangement.wants, seating.steps * 7 // 8 if ruled else 0):
                 return self._finished(arrangement)
             if ruled and not tried:
                 anywhere = [want for each in seating.classes for want in seating.anywhere(each)]
                 if hopeless(seating, anywhere):
+                    seating.gave_up = False
                     break  # no other arrangement can help
             if ruled:
                 widest = max(len(want.nodes) for want in arrangement.wants)

@@ -53,6 +53,7 @@ class Seating:
         """On nodes that kube-scheduler has `offered`, it has checked affinity and spread itself."""
         self.request, self.nodes, self.policy = request, nodes, policy
         self.steps = policy.search_steps
+        self.gave_up = False  # some arrangement was dropped before its search had ended
         self.apart = False  # set by topology rules that give every NPU pod its own node
         self.touched: dict[str, Node] = {}
         self.hosts = {placed.node for placed in request.placed if placed.member.shape.resource}

@@ -13,6 +13,7 @@ from npu_core.placement.hardware.fit import Fit
 from npu_core.placement.search import counting
 from npu_core.placement.search.matching import match
 from npu_core.placement.search.seating import MemberCandidates, Order, Seating
+from npu_core.plans import Refusal
 
 
 class _Queue:
@@ -123,7 +124,7 @@ def _go_home(seating: Seating, wants: Sequence[MemberCandidates]) -> list[Member
     return [want for want in wants if not (want.home and seating.seat(want, want.home))]
 
 
-def solve(seating: Seating, wants: Sequence[MemberCandidates]) -> bool:
+def solve(seating: Seating, wants: Sequence[MemberCandidates], steps_to_leave: int = 0) -> bool:
     """Seats them all, or leaves the seating empty."""
     wants = sorted(wants, key=_turn)
     if not greedy(seating, wants):
@@ -132,7 +133,9 @@ def solve(seating: Seating, wants: Sequence[MemberCandidates]) -> bool:
     seating.rewind()
     if hopeless(seating, wants):
         return False
-    separated = counting.in_separate_domains(seating, wants) or wants
+    separated = counting.in_separate_domains(seating, wants)
+    if isinstance(separated, Refusal):
+        return False
     if any(one is not other for one, other in zip(separated, wants, strict=True)):
         if not greedy(seating, separated):
             return True
@@ -148,10 +151,12 @@ def solve(seating: Seating, wants: Sequence[MemberCandidates]) -> bool:
         return True
     seating.rewind()
     away = _go_home(seating, wants)
-    if len(seating) and _backtrack(seating, away, seating.steps // 2):
+    if len(seating) and _backtrack(seating, away, (seating.steps + steps_to_leave) // 2):
         return True
     seating.rewind()
-    return _backtrack(seating, wants, 0)
+    found = _backtrack(seating, wants, steps_to_leave)
+    seating.gave_up |= not found and seating.steps <= steps_to_leave
+    return found
 
 
 def _capacity(seating: Seating, want: MemberCandidates, most: int) -> int:
@@ -176,11 +181,7 @@ def hopeless(seating: Seating, wants: Sequence[MemberCandidates]) -> bool:
             seating.rewind()
             if short:
                 return True
-    return (
-        counting.too_few_chips(seating, wants)
-        or counting.in_separate_domains(seating, wants) is None
-        or counting.too_skewed(seating, wants)
-    )
+    return counting.too_few_chips(seating, wants) or counting.too_skewed(seating, wants)
 
 
 def _loners(seating: Seating, wants: Sequence[MemberCandidates]) -> list[MemberClass]:

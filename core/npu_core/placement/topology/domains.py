@@ -18,7 +18,6 @@ class Domain:
     parent: "Domain | None" = None
     per_run: int = 1  # how many of those one whole run of this level takes
     children: dict[Key, "Domain"] = field(default_factory=dict)
-    names: list[str] = field(default_factory=list)  # the usable nodes of an innermost domain
     supply: list[int] = field(default_factory=lambda: [0] * len(GRADES))
     owed: int = 0
     room: list[int] = field(default_factory=lambda: [0] * len(GRADES))  # in whole runs

@@ -6,9 +6,10 @@ from dataclasses import replace
 from npu_core.placement.filters.member_classes import MemberClass, follows_topology
 from npu_core.placement.hardware.profiles import HardwareProfile
 from npu_core.placement.reasons import NodeRejection, NotNow, Why
+from npu_core.placement.search.counting import NODES_PER_STEP
 from npu_core.placement.search.seating import MemberCandidates, Seating
 from npu_core.placement.topology import levels, soft
-from npu_core.placement.topology.nesting import Nesting
+from npu_core.placement.topology.nesting import Nesting, SeatedNesting
 from npu_core.placement.topology.rules import (
     WHOLE_JOB,
     RuleSet,
@@ -17,9 +18,6 @@ from npu_core.placement.topology.rules import (
     seeks_company,
 )
 from npu_core.plans import Placement, Refusal
-
-# Looking at this many nodes costs about as much as one step of backtracking.
-NODES_PER_STEP = 10
 
 
 def _ruled(seating: Seating) -> list[MemberClass]:
@@ -116,13 +114,28 @@ class NestedRules:
             if not rule_set.rules:
                 yield wants
             elif (nesting := self._nesting(rule_set, wants)).clean:
-                yield from nesting.arrangements()
+                yield from self._search(nesting, rule_set, wants)
             else:
-                postponed.append(nesting)
-        for nesting in postponed:
-            yield from nesting.arrangements()
+                postponed.append((nesting, rule_set))
+        for nesting, rule_set in postponed:
+            yield from self._search(nesting, rule_set, wants)
         for rule_set in self._with_fragments(wants):
-            yield from self._nesting(rule_set, wants).arrangements()
+            yield from self._search(self._nesting(rule_set, wants), rule_set, wants)
+
+    def _search(
+        self, nesting: Nesting, rule_set: RuleSet, wants: list[MemberCandidates]
+    ) -> Iterator[list[MemberCandidates]]:
+        """If the best arrangement cannot be seated, some other rule is in the way."""
+        seating = self._seating
+        # A mere preference must leave steps for the rules that the job has to keep.
+        preferred = not all(rule.required for rule in rule_set.rules)
+        arrangements = nesting.arrangements(seating.steps * 3 // 4 if preferred else 0)
+        if best := next(arrangements, None):
+            yield best
+            guided = SeatedNesting(seating, rule_set, wants, self._placed, self._related)
+            if seated := guided.first():
+                yield seated
+            yield from arrangements
 
     def _nesting(self, rule_set: RuleSet, wants: list[MemberCandidates]) -> Nesting:
         self._seating.steps -= len(wants[0].nodes) // NODES_PER_STEP

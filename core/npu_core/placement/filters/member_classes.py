@@ -13,10 +13,10 @@ from npu_core.placement.filters.kubernetes import (
     taint_rejection,
 )
 from npu_core.placement.hardware import sharing, vnpu
-from npu_core.placement.hardware.chips import choose_chips, shortage, whole_groups
-from npu_core.placement.hardware.fit import Fit
+from npu_core.placement.hardware.fit import Fit, filled
 from npu_core.placement.hardware.profiles import HardwareProfile
-from npu_core.placement.hardware.selection import Build, build_of, kind_on, named_kind
+from npu_core.placement.hardware.selection import Build, build_of, named_kind
+from npu_core.placement.hardware.whole_chips import HELD, SUB_HEALTHY, Demand, fit_chips
 from npu_core.placement.policy import Policy
 from npu_core.placement.reasons import NodeRejection, PodSize, Why
 from npu_core.placement.topology.levels import levels_needed
@@ -25,7 +25,7 @@ from npu_core.placement.topology.runs import block_pods
 from npu_core.plans import Member, Request
 from npu_core.shapes import DYNAMIC_VNPU, Shape
 
-ANTI_AFFINITY, SUB_HEALTHY, HELD = Why.ANTI_AFFINITY.of(), Why.SUB_HEALTHY.of(), Why.HELD.of()
+ANTI_AFFINITY = Why.ANTI_AFFINITY.of()
 
 Verdict = Fit | NodeRejection
 
@@ -76,6 +76,9 @@ class MemberClass:
         if kind and kind.super_pod:
             self.block_pods = block_pods(options, kind, request.npu_pods)
             self.annotations = {SERVICE: options.service} if options.service else {}
+        pods, reserved = request.npu_pods, policy.reserved_npus
+        leaves_block = pods > max(1, self.block_pods)
+        self._demand = Demand(self.chips, kind, pods > 1, leaves_block, reserved, policy.kinds)
         levels = levels_needed(options, kind, policy)
         self._levels = levels if levels and follows_topology(shape, request) else []
 
@@ -100,7 +103,7 @@ class MemberClass:
             return mismatch(shape, node) or Why.WITHHELD.of(node.withheld)
         if rejection := mismatch(shape, node) or taint_rejection(shape, node):
             return rejection
-        verdict = self._npus(node) if shape.resource else Fit(filled=_filled(node.chips, node.free))
+        verdict = self._npus(node) if shape.resource else Fit(filled=filled(node.chips, node.free))
         if isinstance(verdict, NodeRejection):
             return verdict
         for level in self._levels:
@@ -138,7 +141,7 @@ class MemberClass:
             key = (build_of(node), node.chips, node.free, node.network_unhealthy, shunned, held)
             verdict = self._known.get(key)
             if verdict is None:
-                verdict = self._known[key] = self._whole_chips(*key)
+                verdict = self._known[key] = fit_chips(self._demand, *key)
         elif shunned:
             return SUB_HEALTHY
         else:
@@ -158,58 +161,11 @@ class MemberClass:
             return sharing.fit_share(self._share, node, held, self._policy.reserved_npus)
         return vnpu.fit_cores(self.shape, node, held, self._policy.reserved_npus)
 
-    def _whole_chips(
-        self, build: Build, chips: int, free: int, unlinked: int | None, shunned: bool, held: int
-    ) -> Verdict:
-        request, count, reserved = self._request, self.chips, self._policy.reserved_npus
-        kind = kind_on(build, self.named, self._policy.kinds)
-        if isinstance(kind, NodeRejection):
-            return kind
-        distributed = request.npu_pods > 1
-        if count not in kind.valid_sizes(distributed):
-            return Why.SIZE.of(kind.name, count)
-        if shunned and kind.minds_sub_health:
-            return SUB_HEALTHY
-        networked = self._uses_network(kind)
-        if networked and unlinked is None:
-            return Why.NO_NETWORK_LIST.of()
-        unlinked = (unlinked or 0) if kind.needs_network else 0
-        linked = free & ~unlinked if networked else free
-        if kind.multilevel and linked.bit_count() > count:
-            return Why.NOT_ALL_CHIPS.of(linked.bit_count())
-        taken = choose_chips(kind, linked & ~held, count, distributed, unlinked)
-        if not taken:
-            if choose_chips(kind, linked, count, distributed):
-                return HELD
-            if choose_chips(kind, free, count, distributed):
-                return Why.NO_NETWORK.of()
-            return shortage(kind, free, count)
-        left = free & ~held & ~taken
-        if left.bit_count() < reserved:
-            return Why.RESERVED.of(reserved)
-        broken = whole_groups(kind, free) - whole_groups(kind, free & ~taken)
-        tidy = broken * (kind.group_size or kind.chips) <= count
-        snug = (tidy + bool(taken & unlinked)) / 2
-        alone = distributed and kind.one_pod_per_node
-        return Fit(taken, "", kind.name, alone, _filled(chips, left), snug)
-
-    def _uses_network(self, kind: HardwareProfile) -> bool:
-        """Traffic inside a block stays on the super-pod's own fabric.
-
-        With racks that is true of the whole super-pod, so there the nested rules decide.
-        """
-        leaves_block = self._request.npu_pods > max(1, self.block_pods) and not kind.rack_nodes
-        return kind.needs_network and (leaves_block or kind.multilevel)
-
 
 def follows_topology(shape: Shape, request: Request) -> bool:
     """Topology rules bind a job's NPU pods, or all its pods if it has none."""
     everyone = chain(request.members, (placed.member for placed in request.placed))
     return bool(shape.resource) or not any(member.shape.resource for member in everyone)
-
-
-def _filled(chips: int, free: int) -> float:
-    return 1 - (free & chips).bit_count() / chips.bit_count() if chips else 1.0
 
 
 def classes_of(request: Request, policy: Policy, neighbours: Sequence[Node]) -> list[MemberClass]:

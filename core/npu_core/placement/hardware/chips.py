@@ -26,7 +26,6 @@ def whole_groups(kind: HardwareProfile, free: int) -> int:
     return sum((group & free).bit_count() >= size for group in groups_of(kind, free))
 
 
-@lru_cache(maxsize=1 << 16)
 def choose_chips(
     kind: HardwareProfile, free: int, count: int, distributed: bool, cheap: int = 0
 ) -> int:

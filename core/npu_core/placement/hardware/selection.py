@@ -43,25 +43,36 @@ def named_kind(
     options: Options, shape: Shape, kinds: Iterable[HardwareProfile]
 ) -> HardwareProfile | Refusal | None:
     """The kind that the job asks for, or None if it leaves that to each node."""
-    if options.schedule_policy:
-        by_policy = _by_policy(shape.resource, tuple(kinds))
-        return _pick("huawei.com/schedule_policy", options.schedule_policy, by_policy)
-    kinds = [kind for kind in kinds if kind.resource == shape.resource]
-    by_type = {k.accelerator_type: k for k in reversed(kinds) if k.accelerator_type}
     selected = dict(shape.selector).get(ACCELERATOR_TYPE, "")
-    if shape.resource == ANY_NPU and not by_type:
-        return Never.NEEDS_POLICY.of(ANY_NPU)
-    if options.sp_block:
-        ordered = sorted(kinds, key=lambda k: not selected or k.accelerator_type != selected)
-        return next((k for k in ordered if k.super_pod), None) or Never.NO_BLOCKS.of(shape.resource)
-    if selected and by_type:
-        return _pick(ACCELERATOR_TYPE, selected, by_type)
     duo = "duo-whole" if options.duo_distributed else f"duo-{options.strategy_310}"
     modes = (duo, options.strategy_310) if options.duo else (options.strategy_310,)
+    blocks = bool(options.sp_block)
+    return _named(shape.resource, options.schedule_policy, blocks, selected, modes, tuple(kinds))
+
+
+@lru_cache(maxsize=256)
+def _named(
+    resource: str,
+    policy: str,
+    blocks: bool,
+    selected: str,
+    modes: tuple[str, ...],
+    kinds: tuple[HardwareProfile, ...],
+) -> HardwareProfile | Refusal | None:
+    if policy:
+        return _pick("huawei.com/schedule_policy", policy, _by_policy(resource, kinds))
+    kinds = tuple(kind for kind in kinds if kind.resource == resource)
+    by_type = {k.accelerator_type: k for k in reversed(kinds) if k.accelerator_type}
+    if resource == ANY_NPU and not by_type:
+        return Never.NEEDS_POLICY.of(ANY_NPU)
+    if blocks:
+        ordered = sorted(kinds, key=lambda k: not selected or k.accelerator_type != selected)
+        return next((k for k in ordered if k.super_pod), None) or Never.NO_BLOCKS.of(resource)
+    if selected and by_type:
+        return _pick(ACCELERATOR_TYPE, selected, by_type)
     return next((kind for mode in modes for kind in kinds if kind.mode == mode), None)
 
 
-@lru_cache(maxsize=64)
 def _by_policy(resource: str, kinds: tuple[HardwareProfile, ...]) -> dict[str, HardwareProfile]:
     """One name can cover two products, and then the resource tells them apart."""
     found: dict[str, HardwareProfile] = {}

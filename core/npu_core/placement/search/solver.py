@@ -27,7 +27,7 @@ class _Queue:
         self._fresh = [name for name in reversed(want.nodes) if name not in seating.touched]
         self._used: list[Order] = []
         self._crowds = seating.crowds
-        self._weigh([name for name in want.nodes if name in seating.touched])
+        self._unweighed = [name for name in want.nodes if name in seating.touched]
 
     def _order(self, name: str) -> Order | None:
         seating, want = self._seating, self._want
@@ -58,12 +58,13 @@ class _Queue:
             names = [order[-1] for order in self._used]
             self._crowds, self._used = self._seating.crowds, []
             self._weigh(names)
+        self._weigh(self._unweighed)
         passed = []
         while (name := self._pop()) and not self._seating.seat(want, name):
             if name in want.member.refused:
                 passed.append(name)
         self._fresh += [each for each in reversed(passed) if each not in self._seating.touched]
-        self._weigh([each for each in (*passed, name) if each in self._seating.touched])
+        self._unweighed = [each for each in (*passed, name) if each in self._seating.touched]
         return bool(name)
 
 

@@ -174,7 +174,10 @@ class PlacementSettings(Section):
     @field_validator("topologies", mode="before")
     @classmethod
     def _huawei_writes_it_as_json(cls, given: Any) -> Any:
-        return json.loads(given) if isinstance(given, str) else given
+        try:
+            return json.loads(given.strip() or "{}") if isinstance(given, str) else given
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"it should be a mapping, or that as JSON text ({error})") from None
 
     @field_validator("topologies")
     @classmethod

@@ -76,6 +76,8 @@ class Why(Enum):
     RULE_UNMET = "topology", "the job's {} rule is not met"
     GANG_TOO_LARGE = "gang", "the rest of the gang does not fit"
 
+    __hash__ = object.__hash__  # Enum's own is slow, and a refusal counts one of these a node
+
     def of(self, *facts: object) -> "NodeRejection":
         return NodeRejection(self, facts)
 

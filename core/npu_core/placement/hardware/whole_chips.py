@@ -13,7 +13,7 @@ SUB_HEALTHY, HELD = Why.SUB_HEALTHY.of(), Why.HELD.of()
 
 
 class Demand(NamedTuple):
-    count: int
+    chips: int
     named: HardwareProfile | None  # the kind that the job asks for
     distributed: bool
     leaves_block: bool  # some of its traffic does not stay on a super-pod's own fabric
@@ -31,7 +31,7 @@ def fit_chips(
     shunned: bool,
     held: int,
 ) -> Fit | NodeRejection:
-    count, distributed = demand.count, demand.distributed
+    count, distributed = demand.chips, demand.distributed
     kind = kind_on(build, demand.named, demand.kinds)
     if isinstance(kind, NodeRejection):
         return kind

@@ -4,14 +4,12 @@ from dataclasses import replace
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
-from npu_cli.common import job_names
 from npu_cli.outlook import Outlook, why_waiting
 from npu_cli.placements import rows_of
 from npu_cli.queue_view import estimated_start
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.decode.annotations import SHARES
 from npu_cluster.kube.api import Json
-from npu_core.options import quoted
 from npu_core.placement.explain.advice import smallest_change
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Start, Wait
@@ -45,7 +43,7 @@ def explanation(mirror: Mirror, gang: Gang, outlook: Outlook) -> Json:
         "hold": held,
         "incident": stored.incident.cause if stored and stored.incident else "",
         "warnings": list(gang.options.warnings),
-        "placements": rows_of(placements, mirror.nodes()),
+        "placements": rows_of(placements, mirror.nodes(), outlook.policy.placement),
     }
 
 
@@ -58,12 +56,7 @@ def advice_for(decision: Start | Wait, outlook: Outlook) -> str:
     if decision.ahead:
         return f"Wait for its turn: {jobs_ahead(decision.ahead)}."
     nodes = outlook.nodes_after()
-    advice = smallest_change(decision.waiting.request, nodes, outlook.policy.placement)
-    # The planner knows gangs only by their ids.
-    gangs = (each.gang for each in outlook.snapshot.running.values() if each.gang)
-    for gang_id, name in job_names((gang.id, gang.name) for gang in gangs).items():
-        advice = advice.replace(quoted(gang_id), quoted(name))
-    return advice
+    return smallest_change(decision.waiting.request, nodes, outlook.policy.placement)
 
 
 def _standing(

@@ -7,12 +7,15 @@ from npu_cluster.cache.mirror import Mirror
 from npu_cluster.kube.api import Json
 from npu_core.masks import ids_of
 from npu_core.nodes import Node, chips_of
+from npu_core.placement.policy import Policy
+from npu_core.placement.topology.levels import domains_of
 
 CHIP_STATES = ("free", "used", "held", "faulty", "withheld")
 
 
 def overview(mirror: Mirror, outlook: Outlook) -> Json:
-    nodes = [_node(node) for _, node in sorted(mirror.nodes().items()) if node.chips]
+    policy = outlook.policy.placement
+    nodes = [_node(node, policy) for _, node in sorted(mirror.nodes().items()) if node.chips]
     chips = Counter(state for node in nodes for state in node["chips"].values())
     waiting = [
         {"job": gang.id, "name": gang.name, "priority": gang.priority, "reason": why_waiting(each)}
@@ -57,7 +60,7 @@ def _blind_spots(mirror: Mirror) -> list[str]:
     ]
 
 
-def _node(node: Node) -> Json:
+def _node(node: Node, policy: Policy) -> Json:
     held = 0
     for hold in node.holds:
         held |= hold.chips[node.name]
@@ -73,7 +76,7 @@ def _node(node: Node) -> Json:
         "name": node.name,
         "superPod": node.super_pod if node.super_pod >= 0 else None,
         "rack": node.rack if node.rack >= 0 else None,
-        "hyperNodes": [each.name for each in node.hyper_nodes],
+        "domains": domains_of(node, policy.topologies),
         "chips": {
             # A chip in no list is used by a process that Kubernetes does not know.
             str(chip): next((state for state, mask in masks.items() if mask >> chip & 1), "used")

@@ -99,11 +99,13 @@ class Transaction:
         found: set[str] = set()
         for node in list(self.nodes.values()) if pods else ():
             if here := {tenant.key for tenant in node.tenants if tenant.key in pods}:
+                found |= here
+                if all(t.terminating for t in node.tenants if t.key in here):
+                    continue
                 marked = (
                     replace(t, terminating=True) if t.key in here else t for t in node.tenants
                 )
                 self._put(replace(node, tenants=tuple(marked)))
-                found |= here
         return found
 
     def reserve(self, hold: Hold) -> None:

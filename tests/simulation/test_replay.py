@@ -133,7 +133,7 @@ def test_two_jobs_that_overrun_and_never_checkpoint_both_end():
     jobs = [TraceJob(0, 900, 8, time_limit=60), TraceJob(1, 900, 8, time_limit=60)]
     outcome = replay(jobs, [], nodes(1), OURS, COSTS)
     assert all(run.finished for run in outcome.runs)
-    assert 0 < outcome.evictions < 20  # each run is about twice as long as the last
+    assert 0 < outcome.evictions < 20  # each run is several times as long as the last
 
 
 def test_shortest_favours_short_jobs_but_starves_none():

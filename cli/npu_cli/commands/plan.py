@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from npu_core.workloads import Gang
 
 DOES_NOT_FIT = 3
+LEAST_TRIED = 2000  # replicas of one workload
 
 
 def plan(
@@ -64,14 +66,18 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
     from npu_core.scheduling.requests import obstacle, whole_job_requests
     from npu_core.snapshot import Waiting
 
-    now, imagined = time.time(), []
+    now = time.time()
+    # More replicas than there are free chips need not be tried, unless they share chips.
+    most = max(LEAST_TRIED, 1 + sum(node.free.bit_count() for node in mirror.nodes().values()))
+    imagined: list[Waiting] = []
     for gang in gangs:
         invalid = Invalid(problem) if (problem := obstacle(gang, gang.pods)) else None
-        imagined += [
+        line = (
             Waiting(each, request, request_signature(request), now, invalid, vetted=False)
             for each in ([gang] if invalid else mirror.gangs.replicas_of(gang))
             for request in whole_job_requests(each)
-        ]
+        )
+        imagined += islice(line, most)
     found = outlook(mirror, settings, now, imagined)
     by_gang: dict[str, list[Start | Wait]] = defaultdict(list)
     for decision in found.line:
@@ -82,9 +88,13 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
         placed = [p for each in decisions if isinstance(each, Start) for p in each.plan.placements]
         if wait := next((each for each in decisions if isinstance(each, Wait)), None):
             wanted = sum(len(each.waiting.request.members) for each in decisions)
+            if len(decisions) == most:
+                wanted = max(wanted, gang.workload.replicas * gang.replicas)
             some = f"Only {len(placed)} of its {wanted} pods would. " if placed else ""
             reason = some + why_waiting(wait)
             advice = "" if is_permanent(wait.reason) else advice_for(wait, found)
+        elif len(decisions) == most < max(gang.workload.replicas, gang.replicas):
+            common.fail(f"{most} replicas of {gang.workload.name} fit, and plan tries no more.")
         return {
             "namespace": gang.namespace,
             "name": gang.workload.name,
@@ -94,7 +104,7 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
             "estimate": found.estimate(wait),
             "estimatedStart": estimated_start(wait or decisions[0], found) if decisions else None,
             "warnings": list(gang.options.warnings),
-            "placements": rows_of(placed, mirror.nodes()),
+            "placements": rows_of(placed, mirror.nodes(), found.policy.placement),
         }
 
     return [answer(gang) for gang in gangs]

@@ -35,7 +35,7 @@ def rebalance(
                 "to": move.targets,
                 "gain": move.gain,
                 "parts": move.parts,
-                "placements": rows_of(move.plan.placements, mirror.nodes()),
+                "placements": rows_of(move.plan.placements, mirror.nodes(), settings.policy()),
             }
             for move in propose_moves(mirror, settings.policy(), rules, time.time())
         ]

@@ -42,14 +42,14 @@ def condemned_pods(mirror: Mirror) -> set[str]:
     return ordered.union(mirror.states.orders)
 
 
-def _undisturbed(mirror: Mirror, job_ids: Iterable[str]) -> Iterator[Gang]:
+def _undisturbed(mirror: Mirror, gang_ids: Iterable[str]) -> Iterator[Gang]:
     """Those of our jobs that nothing is stopping or bringing back already."""
     condemned = condemned_pods(mirror)
-    for job_id in job_ids:
-        job, state = mirror.gangs[job_id], mirror.states.by_job.get(job_id)
-        busy = (state and state.incident) or any(pod.uid in condemned for pod in job.pods)
-        if not busy and mirror.workloads.ours(job):
-            yield job
+    for gang_id in gang_ids:
+        gang, state = mirror.gangs[gang_id], mirror.states.by_job.get(gang_id)
+        busy = (state and state.incident) or any(pod.uid in condemned for pod in gang.pods)
+        if not busy and mirror.workloads.ours(gang):
+            yield gang
 
 
 def propose_moves(
@@ -61,11 +61,12 @@ def propose_moves(
         if hold.reason != "waiting":
             busy.update(hold.chips, hold.avoid)
     busy.update(pod.node for pod in map(mirror.gangs.pods.get, condemned_pods(mirror)) if pod)
+    rested = now - rules.cooldown_seconds
     movable = [
-        restart_request(job, job.bound)
-        for job in _undisturbed(mirror, mirror.gangs)
-        if job.options.movable and job.owner and not (job.suspended or job.finished)
-        if now - getattr(mirror.states.by_job.get(job.id), "last_move", 0) >= rules.cooldown_seconds
-        if missing(job) <= 0 and job.id not in mirror.inventory.holds
+        restart_request(gang, gang.bound)
+        for gang in _undisturbed(mirror, mirror.gangs)
+        if gang.options.movable and gang.owner and not (gang.suspended or gang.finished)
+        if getattr(mirror.states.by_job.get(gang.id), "last_move", 0) <= rested
+        if missing(gang) <= 0 and gang.id not in mirror.inventory.holds
     ]
     return propose(movable, mirror.nodes(), policy, rules, frozenset(busy))

@@ -29,7 +29,6 @@ class _ReservationV1(BaseModel):
     since: float
     busy: int
     needed: float = 0.0
-    borrowers: tuple[str, ...] = ()
 
 
 class _OrderV1(BaseModel):
@@ -61,6 +60,7 @@ class _ScheduleV1(BaseModel):
     paused: dict[str, float] = {}
     turns: dict[str, _TurnV1] = {}
     recent: _UseV1 = _UseV1()
+    loans: dict[str, str] = {}
 
 
 def read_schedule(config_map: Json) -> tuple[Memory, int]:
@@ -78,17 +78,15 @@ def read_schedule(config_map: Json) -> tuple[Memory, int]:
         ) from None
     reservations = {
         r.gang: Reservation(
-            Hold(r.gang, r.reason, r.until, r.chips, r.priority, needed=r.needed),
-            r.since,
-            r.busy,
-            r.borrowers,
+            Hold(r.gang, r.reason, r.until, r.chips, r.priority, needed=r.needed), r.since, r.busy
         )
         for r in stored.reservations
     }
     orders = (EvictionOrder(o.gang, o.pods, o.cause, o.until, o.beneficiary) for o in stored.orders)
     turns = {gang: Turn(each.served, each.ended) for gang, each in stored.turns.items()}
     recent = RecentUse(stored.recent.at, stored.recent.mean, stored.recent.current)
-    return Memory(reservations, tuple(orders), stored.paused, {}, turns, recent), stored.waiting
+    memory = Memory(reservations, tuple(orders), stored.paused, {}, turns, recent, stored.loans)
+    return memory, stored.waiting
 
 
 def schedule_data(memory: Memory, waiting: int) -> dict[str, str]:
@@ -105,6 +103,7 @@ def schedule_data(memory: Memory, waiting: int) -> dict[str, str]:
         paused=dict(sorted(memory.paused.items())),
         turns={g: _TurnV1(served=t.served, ended=t.ended) for g, t in sorted(memory.turns.items())},
         recent=_UseV1.model_validate(memory.recent, from_attributes=True),
+        loans=dict(sorted(memory.loans.items())),
     ).model_dump_json()
     if len(text) > _PACK_ABOVE:
         return {_PACKED_KEY: base64.b64encode(zlib.compress(text.encode())).decode()}
@@ -122,5 +121,4 @@ def _reservation(reservation: Reservation) -> _ReservationV1:
         since=reservation.since,
         busy=reservation.busy,
         needed=hold.needed,
-        borrowers=reservation.borrowers,
     )

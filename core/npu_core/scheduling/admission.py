@@ -9,7 +9,7 @@ from npu_core.scheduling.effort import Effort, quick
 from npu_core.scheduling.lanes import Ticket
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.room import Room
-from npu_core.snapshot import Snapshot, Transaction, Waiting
+from npu_core.snapshot import Snapshot, Waiting
 
 # How long a complete gang leaves chips to one whose pods may still be arriving.
 PATIENCE_SECONDS = 1.0
@@ -21,14 +21,13 @@ class Admission:
     def __init__(
         self,
         snapshot: Snapshot,
-        transaction: Transaction,
         room: Room,
         effort: Effort,
         policy: SchedulingPolicy,
         now: float,
     ) -> None:
         self._holds, self._tentative = snapshot.holds, set(snapshot.tentative)
-        self._transaction, self._room, self._effort = transaction, room, effort
+        self._transaction, self._room, self._effort = room.transaction, room, effort
         self._policy, self._now = policy, now
         # A weigher of the site's own may tell apart nodes that look alike to us.
         self._opaque = policy.placement.has_custom_weighers or policy.planner is not plan

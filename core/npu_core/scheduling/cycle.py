@@ -5,17 +5,16 @@ what a cluster would do.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from npu_core.plans import Plan
 from npu_core.scheduling import reasons, reservations
 from npu_core.scheduling.accounts import Accounts
 from npu_core.scheduling.admission import Admission
+from npu_core.scheduling.ceilings import Ceilings
 from npu_core.scheduling.decisions import Decisions, Start, Wait
 from npu_core.scheduling.effort import Effort
-from npu_core.scheduling.eligibility import too_early
+from npu_core.scheduling.eligibility import running_from, too_early
 from npu_core.scheduling.evictions import Evictions, what_if
 from npu_core.scheduling.lanes import Lane, Lanes, Ticket
 from npu_core.scheduling.memory import Memory, Reservation
@@ -23,8 +22,8 @@ from npu_core.scheduling.order import Order
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.pools import Pool, Pools, Positions
 from npu_core.scheduling.room import Room
-from npu_core.scheduling.shares import Ceiling, RecentUse
-from npu_core.snapshot import Snapshot, Transaction
+from npu_core.scheduling.shares import RecentUse
+from npu_core.snapshot import Running, Snapshot, Transaction
 
 Blocked = reasons.NoRoom | reasons.AtCeiling
 
@@ -71,35 +70,33 @@ class _Cycle:
         preempting = [g for g, r in self._earlier.items() if r.hold.reason == "preemption"]
         for gang in preempting:
             transaction.reserve(self._earlier[gang].hold)
-        orders = [o for o in memory.orders if o.until > now and o.beneficiary in preempting]
-        present = transaction.evict({uid for order in orders for uid in order.pods})
-        self._orders = [order for order in orders if not present.isdisjoint(order.pods)]
-        self._awaited = Counter(order.beneficiary for order in self._orders)
 
         self._recent = memory.recent.advanced(now, {}, policy.half_life_seconds)
         self._accounts = Accounts(snapshot, self._recent)
+        self._effort, self._room = Effort(memory.resting, now), Room(transaction, now)
+        self._evictions = Evictions(
+            snapshot, memory, self._room, self._accounts, self._effort, policy, now
+        )
+        self._evictions.resume(o for o in memory.orders if o.beneficiary in preempting)
         if snapshot.queues.defined:
             self._accounts.count(transaction.nodes.values(), lanes.lanes.values())
         # A queue's room under its ceiling is kept for a gang just as its chips are.
         self._charged = {gang for gang in (*preempting, *snapshot.holds) if gang in lanes.tickets}
         for gang in self._charged:
             self._accounts.charge(lanes.tickets[gang].lane)
-        apart = {*snapshot.holds, *self._earlier, *self._paused}
+        self._loans = reservations.standing_loans(memory.loans, snapshot, lanes.tickets)
+        apart = {*snapshot.holds, *self._earlier, *self._paused, *self._loans.values()}
         self._order = Order(lanes, self._accounts, snapshot.holds, apart, policy, now)
-        self._effort, self._room = Effort(memory.resting, now), Room(transaction, now)
-        self._admission = Admission(snapshot, transaction, self._room, self._effort, policy, now)
-        self._evictions = Evictions(snapshot, memory, self._room, self._accounts, policy, now)
+        self._admission = Admission(snapshot, self._room, self._effort, policy, now)
+        self._ceilings = Ceilings(self._accounts, policy, now)
 
         self._starts: list[Start] = []
         self._reservations: dict[str, Reservation] = {}
         self._reasons: dict[int, reasons.Reason] = {}  # by the ticket's serial
         self._passed_over: dict[Lane, reasons.Reason] = {}
         self._times: list[float] = []
-        # Each of these spares the gangs that follow a search with a known answer.
-        self._powerless: dict[object, tuple[str, ...]] = {}  # with the budgets that are to blame
-        self._too_big: set[int] = set()
+        self._too_big: set[int] = set()  # signatures of gangs that have nothing to gather
         self._contested: Pool = frozenset()  # nodes that an earlier gang is gathering from
-        self._closed: dict[tuple[str, str], Ceiling] = {}  # room that an earlier gang is saving up
 
     def in_order(self) -> Iterator[Ticket]:
         return self._order.tickets(self._passed_over.__contains__)
@@ -120,60 +117,35 @@ class _Cycle:
 
     def admit(self, ticket: Ticket) -> Blocked | None:
         """Start the gang if it fits, or say why it does not."""
-        if at_ceiling := self._ceiling(ticket):
+        # A gang that is coming back had its room already, even if the ceiling has since fallen.
+        returning = ticket.gang in self._snapshot.holds
+        if not returning and (at_ceiling := self._ceilings.blocking(ticket.lane)):
             return at_ceiling
-        answer = self._admission.attempt(
-            ticket,
-            ticket.gang in self._order.apart,
-            self._explaining,
-        )
+        answer = self._admission.attempt(ticket, ticket.gang in self._order.apart, self._explaining)
         if not isinstance(answer, Start):
             return reasons.NoRoom(answer)
         self._starts.append(answer)
         self._accounts.charge(ticket.lane)
-        self._note_borrower(ticket, answer.plan)
+        if ticket.waiting.gang.preemptible and (lender := self._room.lender(answer.plan)):
+            self._loans[ticket.gang] = lender
         return None
 
     def make_room(self, ticket: Ticket, blocked: Blocked) -> Blocked | reasons.Evicting:
         """Evict the least that would really start the gang, and keep the freed chips for it."""
-        lane, waiting, earlier = ticket.lane, ticket.waiting, self._earlier.get(ticket.gang)
-        under_way = earlier if earlier and earlier.hold.reason == "preemption" else None
-        if not waiting.vetted or not (under_way or self._may_evict(ticket, blocked)):
+        earlier = self._earlier.get(ticket.gang)
+        under_way = earlier is not None and earlier.hold.reason == "preemption"
+        if not ticket.waiting.vetted or not (under_way or self._may_evict(ticket, blocked)):
             return blocked
-        request = waiting.request
-        if under_way and reservations.will_do(
-            under_way, what_if(self._room.request(ticket)), self._room, self._policy
-        ):
-            return self._await_victims(ticket, under_way)
-        grounds = self._evictions.yielding.to(lane, earlier.borrowers if earlier else ())
-        queue = self._accounts.queue_of(lane)
-        key = ticket.gang if earlier else (waiting.signature, request.priority, queue, lane.served)
-        if not (grounds or under_way) or key in self._powerless:
-            return (
-                replace(blocked, budgets=names) if (names := self._powerless.get(key)) else blocked
-            )
-        self._powerless[key] = ()
-        if not self._effort.allows(ticket.gang):
-            return self._await_victims(ticket, under_way) if under_way else blocked
-        if (nodes := self._evictions.nodes_for(ticket, grounds)) is None:
-            return blocked
-        if not (found := self._evictions.search(ticket, nodes, grounds)):
-            self._effort.in_vain(ticket.gang)
-            if self._explaining:
-                self._powerless[key] = self._evictions.blocking_budgets(ticket, nodes, grounds)
-            return replace(blocked, budgets=self._powerless[key])
-        del self._powerless[key]
-        self._effort.succeeded()
-        orders = self._evictions.order(ticket, found.victims, grounds)
-        self._orders += orders
-        self._awaited[ticket.gang] += len(orders)
-        self._transaction.evict({uid for order in orders for uid in order.pods})
-        kept = None if found.victims else under_way
-        shared = self._accounts.tree.defined
-        return self._await_victims(
-            ticket,
-            reservations.for_preemption(request, found.plan, kept, shared, self._policy, self._now),
+        found = self._evictions.make_room(
+            ticket, earlier, self._borrowers(ticket.gang), self._explaining
         )
+        if not isinstance(found, Reservation):
+            return replace(blocked, budgets=found) if found else blocked
+        self._reservations[ticket.gang] = found
+        self._transaction.reserve(found.hold)
+        self._accounts.charge(ticket.lane)
+        self._charged.add(ticket.gang)
+        return reasons.Evicting(sum(o.beneficiary == ticket.gang for o in self._evictions.orders))
 
     def reserve(self, ticket: Ticket, blocked: Blocked) -> Blocked:
         """Keep chips for the gang as they come free, unless an earlier one is gathering them."""
@@ -181,7 +153,7 @@ class _Cycle:
         if ticket.lane.chips <= 1 or not waiting.vetted or self._policy.reserve_after == math.inf:
             return blocked
         if isinstance(blocked, reasons.AtCeiling):
-            self._save_up(ticket, blocked)
+            self._ceilings.save_up(ticket, blocked.ceiling)
             return blocked
         if blocked.refusal.permanent or waiting.signature in self._too_big:
             return blocked
@@ -197,7 +169,8 @@ class _Cycle:
                 what_if(waiting.request, self._contested),
                 self._transaction.nodes,
                 pool - self._contested if self._contested else pool,
-                self._snapshot.running,
+                self._running(),
+                self._borrowers(gang),
                 earlier,
                 self._policy,
                 self._now,
@@ -236,15 +209,18 @@ class _Cycle:
     def decisions(self, waits: list[Wait]) -> Decisions:
         kept = self._reservations
         preempting = {gang for gang, each in kept.items() if each.hold.reason == "preemption"}
-        orders = tuple(order for order in self._orders if order.beneficiary in preempting)
+        orders = tuple(order for order in self._evictions.orders if order.beneficiary in preempting)
         resting = self._effort.resting
-        memory = Memory(kept, orders, self._paused, resting, self._evictions.turns, self._use())
+        memory = Memory(
+            kept, orders, self._paused, resting, self._evictions.turns, self._use(), self._loans
+        )
         times = [
             *self._times,
             *(reservation.hold.until for reservation in kept.values()),
             *self._paused.values(),
             *resting.values(),
             self._admission.due,
+            self._ceilings.due,
             self._evictions.yielding.due,
         ]
         # Gangs that were taken earlier have not been tried on chips that were let go later.
@@ -256,35 +232,6 @@ class _Cycle:
         due = self._now if again else min(times)
         return Decisions(self._starts, waits, memory, None if due == math.inf else due)
 
-    def _ceiling(self, ticket: Ticket) -> reasons.AtCeiling | None:
-        """A gang that is coming back had its room already, even if the ceiling has since fallen."""
-        lane, accounts = ticket.lane, self._accounts
-        if not accounts.tree.defined or ticket.gang in self._snapshot.holds:
-            return None
-        queue, shares = accounts.queue_of(lane), accounts[lane.resource]
-        if ceiling := shares.exceeded(queue, lane.chips):
-            return reasons.AtCeiling(ceiling, lane.chips)
-        for name in accounts.tree.lineage[queue]:
-            if ceiling := self._closed.get((lane.resource, name)):
-                return reasons.AtCeiling(ceiling, lane.chips, behind=True)
-            if shares.used[name] + lane.chips <= shares.guarantee[name]:
-                break
-        return None
-
-    def _save_up(self, ticket: Ticket, blocked: reasons.AtCeiling) -> None:
-        """Once a gang has waited long under a ceiling, smaller ones stop taking the room."""
-        ceiling, key = blocked.ceiling, (ticket.lane.resource, blocked.ceiling.queue)
-        start = ticket.waiting.since + self._policy.hold_seconds
-        if key in self._closed or ticket.lane.chips > ceiling.chips:
-            return
-        if self._now < start:
-            self._times.append(start)
-        elif self._now < (end := start + self._policy.longest_reservation):
-            lasting = self._accounts.held_for_good(ceiling.queue, ticket.lane.resource)
-            if ticket.lane.chips <= ceiling.chips - lasting:
-                self._closed[key] = ceiling
-                self._times.append(end)
-
     def _may_evict(self, ticket: Ticket, blocked: Blocked) -> bool:
         if isinstance(blocked, reasons.AtCeiling):
             hopeless = blocked.behind or blocked.chips > blocked.ceiling.chips
@@ -295,17 +242,14 @@ class _Cycle:
         paused = ticket.gang in self._paused
         return ticket.waiting.may_preempt and not (hopeless or early or paused)
 
-    def _await_victims(self, ticket: Ticket, reservation: Reservation) -> reasons.Evicting:
-        self._reservations[ticket.gang] = reservation
-        self._transaction.reserve(reservation.hold)
-        self._accounts.charge(ticket.lane)
-        self._charged.add(ticket.gang)
-        return reasons.Evicting(self._awaited[ticket.gang])
+    def _borrowers(self, lender: str) -> set[str]:
+        return {borrower for borrower, to in self._loans.items() if to == lender}
 
-    def _note_borrower(self, ticket: Ticket, plan: Plan) -> None:
-        for lender in self._room.lenders(plan) if self._room.gathered else ():
-            known = self._reservations[lender]
-            self._reservations[lender] = replace(known, borrowers=(*known.borrowers, ticket.gang))
+    def _running(self) -> Mapping[str, Running]:
+        """With the gangs that this cycle has started so far."""
+        tickets = (self._lanes.tickets[start.waiting.gang.id] for start in self._starts)
+        started = {ticket.gang: running_from(ticket, self._now) for ticket in tickets}
+        return {**self._snapshot.running, **started} if started else self._snapshot.running
 
     def _contest(self, pool: Pool) -> None:
         self._contested = self._contested | pool if self._contested else pool

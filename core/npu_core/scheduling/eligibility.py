@@ -10,7 +10,7 @@ from npu_core.plans import Placement, Request
 from npu_core.recovery.notices import RETIRED
 from npu_core.recovery.state import JobState
 from npu_core.scheduling import reasons
-from npu_core.scheduling.lanes import chips_for
+from npu_core.scheduling.lanes import Ticket, chips_for
 from npu_core.scheduling.requests import being_stopped, due, obstacle, releasing, request_for
 from npu_core.snapshot import Lifetime, Running, Waiting
 from npu_core.workloads import Gang, Obstruction, Pod
@@ -128,6 +128,25 @@ def running_of(
             ends=started + gang.time_limit if gang.time_limit else math.inf,
             preemptible=gang.preemptible,
         )
+
+
+def running_from(ticket: Ticket, now: float) -> Running:
+    """A gang that is starting now."""
+    gang, request = ticket.waiting.gang, ticket.waiting.request
+    lifetime = _lifetime(gang.pods) if gang.pods else Lifetime.FINITE
+    return Running(
+        gang.id,
+        request.priority,
+        request.created,
+        gang=gang,
+        pods=tuple(member.key for member in request.members),
+        chips=ticket.lane.chips,
+        started=now,
+        lifetime=Lifetime.ENDLESS if gang.workload.endless else lifetime,
+        resource=ticket.lane.resource,
+        ends=now + gang.time_limit if gang.time_limit else math.inf,
+        preemptible=gang.preemptible,
+    )
 
 
 def _lifetime(pods: Sequence[Pod]) -> Lifetime:

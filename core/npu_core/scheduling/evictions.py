@@ -6,17 +6,21 @@ from dataclasses import replace
 
 from npu_core.nodes import Node, settled
 from npu_core.orders import EvictionOrder
+from npu_core.placement.filters.member_classes import held_from
 from npu_core.placement.planner import judged_by_signature, plan, stands_alone
 from npu_core.plans import Plan, Request
+from npu_core.scheduling import reservations
 from npu_core.scheduling.accounts import Accounts
-from npu_core.scheduling.effort import quick
+from npu_core.scheduling.effort import Effort, quick
 from npu_core.scheduling.lanes import Lane, Ticket
-from npu_core.scheduling.memory import Memory, Turn
+from npu_core.scheduling.memory import Memory, Reservation, Turn
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.room import Room
 from npu_core.scheduling.victims import Preemption, Terms, candidates, choose_victims
 from npu_core.scheduling.yielding import BORROWED, OVERRAN, RECLAIMED, YIELDED, Grounds, Yielding
 from npu_core.snapshot import Snapshot
+
+Budgets = tuple[str, ...]  # the disruption budgets that stand in the way, if any do
 
 
 class Evictions:
@@ -26,79 +30,78 @@ class Evictions:
         memory: Memory,
         room: Room,
         accounts: Accounts,
+        effort: Effort,
         policy: SchedulingPolicy,
         now: float,
     ) -> None:
         self._snapshot, self._room, self._accounts = snapshot, room, accounts
-        self._policy, self._now = policy, now
+        self._effort, self._policy, self._now = effort, policy, now
         self._budgets = snapshot.budgets
-        self.turns = memory.turns
+        self._in_vain: dict[object, Budgets] = {}  # spares like gangs the same search
+        self.orders: list[EvictionOrder] = []
+        self.turns = self._earlier_turns = memory.turns
         self.yielding = Yielding(snapshot, accounts, memory.turns, policy, now)
 
-    def nodes_for(self, ticket: Ticket, grounds: Mapping[str, Grounds]) -> dict[str, Node] | None:
-        """The nodes to search, once what is leaving has left. None if no search could succeed."""
-        names = self._room.if_stopped(ticket, grounds)
-        if names is None:
-            return None
-        # Under a ceiling, a victim can help from anywhere.
-        request = ticket.waiting.request
-        local = stands_alone(request) and judged_by_signature(request)
-        local = local and self._within(ticket.lane, ())
-        nodes = self._room.view(ticket, names if local else None)
-        return {name: settled(node) for name, node in nodes.items()}
+    def resume(self, orders: Iterable[EvictionOrder]) -> None:
+        """Keep the orders of earlier cycles that are still to be carried out."""
+        standing = [order for order in orders if order.until > self._now]
+        present = self._room.transaction.evict({uid for order in standing for uid in order.pods})
+        self.orders = [order for order in standing if not present.isdisjoint(order.pods)]
 
-    def search(
-        self,
-        ticket: Ticket,
-        nodes: Mapping[str, Node],
-        grounds: Mapping[str, Grounds],
-    ) -> Preemption | None:
-        """With no victims if what is already leaving makes room enough."""
-        return self._search(ticket, nodes, grounds, self._budgets)
-
-    def blocking_budgets(
-        self,
-        ticket: Ticket,
-        nodes: Mapping[str, Node],
-        grounds: Mapping[str, Grounds],
-    ) -> tuple[str, ...]:
-        """After a search in vain, the disruption budgets without which it would have succeeded."""
-        running = self._snapshot.running
-        names = {name for victim in grounds for name in running[victim].budgets}
-        if not names:
+    def make_room(
+        self, ticket: Ticket, earlier: Reservation | None, borrowers: Collection[str], explain: bool
+    ) -> Reservation | Budgets:
+        """The chips that will come free for the gang, once any victims are ordered out."""
+        lane, request = ticket.lane, ticket.waiting.request
+        under_way = earlier if earlier and earlier.hold.reason == "preemption" else None
+        if under_way and self._will_do(ticket, under_way):
+            return under_way
+        grounds = self.yielding.to(lane, borrowers)
+        if not (grounds or under_way):
             return ()
-        found = self._search(ticket, nodes, grounds, dict.fromkeys(names, 2**31))
-        spent: Counter[str] = Counter()
-        for victim in found.victims if found else ():
-            spent.update(running[victim].budgets)
-        return tuple(sorted(name for name in spent if spent[name] > self._budgets.get(name, 0)))
+        alike = (
+            ticket.waiting.signature,
+            request.priority,
+            self._accounts.queue_of(lane),
+            lane.served,
+        )
+        if (key := ticket.gang if earlier or borrowers else alike) in self._in_vain:
+            return self._in_vain[key]
+        if not self._effort.allows(ticket.gang):
+            return under_way or ()
+        if (nodes := self._nodes_for(ticket, grounds)) is None:
+            return self._in_vain.setdefault(key, ())
+        if not (found := self._search(ticket, nodes, grounds, self._budgets)):
+            self._effort.in_vain(ticket.gang)
+            budgets = self._blocking_budgets(ticket, nodes, grounds) if explain else ()
+            return self._in_vain.setdefault(key, budgets)
+        self._effort.succeeded()
+        self._order(ticket, found.victims, grounds)
+        kept, shared = None if found.victims else under_way, self._accounts.tree.defined
+        return reservations.for_preemption(
+            request, found.plan, kept, shared, self._policy, self._now
+        )
 
-    def order(
-        self, ticket: Ticket, victims: Iterable[str], grounds: Mapping[str, Grounds]
-    ) -> list[EvictionOrder]:
-        orders, until = [], self._now + self._policy.order_seconds
-        for victim in map(self._snapshot.running.__getitem__, victims):
-            assert victim.gang
-            cause = grounds[victim.id].cause
-            orders.append(EvictionOrder(victim.gang.id, victim.pods, cause, until, ticket.gang))
-            if victim.budgets:
-                self._budgets = Counter(self._budgets) - Counter(victim.budgets)
-            if self._accounts.tree.defined:
-                queue = self.yielding.queue_of(victim)
-                self._accounts[victim.resource].charge(queue, -victim.chips)
-            if cause in (YIELDED, OVERRAN) and grounds[victim.id] is not BORROWED:
-                self._end_turn(victim.id, Turn(self.yielding.served(victim), self._now))
-        return orders
+    def _will_do(self, ticket: Ticket, reservation: Reservation) -> bool:
+        """Whether the chips that are being freed for the gang will still start it."""
+        if not reservation.hold.chips.keys() <= self._room.nodes.keys():
+            return False
+        nodes = {name: settled(self._room.nodes[name]) for name in reservation.hold.chips}
+        request = what_if(self._room.request(ticket))
+        for name, chips in reservation.hold.chips.items():
+            if chips & (~nodes[name].free | held_from(request, nodes[name])):
+                return False
+        return isinstance(plan(request, nodes, quick(self._policy.placement)), Plan)
 
-    def _end_turn(self, gang: str, turn: Turn) -> None:
-        """Forget the gangs that are gone, allowing each the time to have its pods made again."""
-        waiting = {each.gang.id for each in self._snapshot.waiting}
-        recently = self._now - self._policy.order_seconds - self._policy.hold_seconds
-        self.turns = {
-            other: each
-            for other, each in self.turns.items()
-            if other in waiting or other in self._snapshot.running or each.ended > recently
-        } | {gang: turn}
+    def _nodes_for(self, ticket: Ticket, grounds: Mapping[str, Grounds]) -> dict[str, Node] | None:
+        """The nodes to search, once what is leaving has left. None if no search could succeed."""
+        if (names := self._room.if_stopped(ticket, grounds)) is None:
+            return None
+        request = ticket.waiting.request
+        # Under a ceiling, a victim can help from anywhere.
+        local = stands_alone(request) and judged_by_signature(request) and self._fits(ticket.lane)
+        nodes = self._room.view(ticket, names if local else None, borrowing=False)
+        return {name: settled(node) for name, node in nodes.items()}
 
     def _search(
         self,
@@ -107,31 +110,70 @@ class Evictions:
         grounds: Mapping[str, Grounds],
         budgets: Mapping[str, int],
     ) -> Preemption | None:
-        policy = quick(self._policy.placement)
+        """With no victims if what is already leaving makes room enough."""
         lane, request = ticket.lane, what_if(self._room.request(ticket))
-        if self._within(lane, ()) and isinstance(answer := plan(request, nodes, policy), Plan):
+        policy = quick(self._policy.placement)
+        if self._fits(lane) and isinstance(answer := plan(request, nodes, policy), Plan):
             return Preemption((), answer)
-        allowed = {victim: self._snapshot.running[victim] for victim in grounds}
         reclaimed = {victim for victim, each in grounds.items() if each.cause == RECLAIMED}
         terms = Terms(
             ranks={victim: each.rank for victim, each in grounds.items()},
             rationed=reclaimed,
-            permits=lambda victims: (
-                not reclaimed or self.yielding.may_reclaim(lane, reclaimed.intersection(victims))
-            ),
-            suffices=lambda victims: self._within(lane, victims),
+            permits=lambda some: self.yielding.may_reclaim(lane, reclaimed.intersection(some)),
+            suffices=lambda some: self._fits(lane, some),
             least_npus=int(lane.chips) if reclaimed else 0,
         )
-        running = candidates(request, nodes, allowed)
+        running = candidates(request, nodes, {g: self._snapshot.running[g] for g in grounds})
         return choose_victims(request, nodes, running, budgets, policy, terms)
 
-    def _within(self, lane: Lane, victims: Collection[str]) -> bool:
+    def _blocking_budgets(
+        self, ticket: Ticket, nodes: Mapping[str, Node], grounds: Mapping[str, Grounds]
+    ) -> Budgets:
+        running = self._snapshot.running
+        if not (names := {name for victim in grounds for name in running[victim].budgets}):
+            return ()
+        found = self._search(ticket, nodes, grounds, dict.fromkeys(names, 2**31))
+        spent: Counter[str] = Counter()
+        for victim in found.victims if found else ():
+            spent.update(running[victim].budgets)
+        return tuple(sorted(name for name in spent if spent[name] > self._budgets.get(name, 0)))
+
+    def _fits(self, lane: Lane, victims: Collection[str] = ()) -> bool:
         """Whether the gang is under its queue's ceilings once the victims have gone."""
         if not self._accounts.tree.defined:
             return True
         freed = self.yielding.chips_by_queue(lane, victims)
         queue = self._accounts.queue_of(lane)
         return not self._accounts[lane.resource].exceeded(queue, lane.chips, freed)
+
+    def _order(
+        self, ticket: Ticket, victims: Iterable[str], grounds: Mapping[str, Grounds]
+    ) -> None:
+        pods: set[str] = set()
+        until = self._now + self._policy.order_seconds
+        for victim in map(self._snapshot.running.__getitem__, victims):
+            assert victim.gang
+            cause = grounds[victim.id].cause
+            self.orders.append(
+                EvictionOrder(victim.gang.id, victim.pods, cause, until, ticket.gang)
+            )
+            pods.update(victim.pods)
+            if victim.budgets:
+                self._budgets = Counter(self._budgets) - Counter(victim.budgets)
+            if self._accounts.tree.defined:
+                queue = self.yielding.queue_of(victim)
+                self._accounts[victim.resource].charge(queue, -victim.chips)
+            if cause in (YIELDED, OVERRAN) and grounds[victim.id] is not BORROWED:
+                self._end_turn(victim.id, Turn(self.yielding.served(victim), self._now))
+        self._room.transaction.evict(pods)
+
+    def _end_turn(self, gang: str, turn: Turn) -> None:
+        """Forget the gangs that are gone, allowing each the time to have its pods made again."""
+        if self.turns is self._earlier_turns:
+            known = {*self._snapshot.running, *(each.gang.id for each in self._snapshot.waiting)}
+            recently = self._now - self._policy.order_seconds - self._policy.hold_seconds
+            self.turns = {g: t for g, t in self.turns.items() if g in known or t.ended > recently}
+        self.turns = {**self.turns, gang: turn}
 
 
 def what_if(request: Request, closed: frozenset[str] = frozenset()) -> Request:

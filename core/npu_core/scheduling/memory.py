@@ -15,7 +15,6 @@ class Reservation:
     hold: Hold
     since: float
     busy: int = 0  # of its chips, those still in use; a fall shows that it is making progress
-    borrowers: tuple[str, ...] = ()  # gangs that were let onto its chips
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +36,8 @@ class Memory:
     resting: Mapping[str, float] = field(default_factory=dict, compare=False)
     turns: Mapping[str, Turn] = field(default_factory=dict)
     recent: RecentUse = field(default_factory=RecentUse)
+    # A preemptible gang on reserved chips, and the waiting gang that they were reserved for.
+    loans: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def holds(self) -> dict[str, Hold]:

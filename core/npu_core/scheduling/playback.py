@@ -1,17 +1,17 @@
 """A cluster that does just what the cycle decides. Estimates and the simulator both drive one."""
 
-import math
 from collections.abc import Collection
 from dataclasses import replace
 
 from npu_core.nodes import Hold, occupy, vacate
 from npu_core.scheduling.cycle import cycle
 from npu_core.scheduling.decisions import Decisions, Start
+from npu_core.scheduling.eligibility import running_from
 from npu_core.scheduling.lanes import Lanes
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.pools import Pools
-from npu_core.snapshot import Running, Snapshot, Transaction, Waiting
+from npu_core.snapshot import Snapshot, Transaction, Waiting
 
 
 class Playback:
@@ -81,24 +81,12 @@ class Playback:
 
     def _start(self, start: Start, now: float) -> None:
         gang, request = start.waiting.gang, start.waiting.request
-        lane = self.line.tickets[gang.id].lane
+        self.running[gang.id] = running_from(self.line.tickets[gang.id], now)
         self.line.remove(gang.id)
         if gang.id in self._holds:
             self.hold(gang.id, None)
         for each in start.plan.placements:
             self.nodes[each.node] = occupy(self.nodes[each.node], [request.tenant(each)])
             self._homes.setdefault(gang.id, set()).add(each.node)
-        self.running[gang.id] = Running(
-            gang.id,
-            request.priority,
-            request.created,
-            gang=gang,
-            pods=tuple(member.key for member in request.members),
-            chips=lane.chips,
-            started=now,
-            resource=lane.resource,
-            ends=now + gang.time_limit if gang.time_limit else math.inf,
-            preemptible=gang.preemptible,
-        )
         if self.snapshot.queues.defined:
             self._charged[gang.id] = self.snapshot.queues.charged(gang.queue, gang.namespace)

@@ -15,8 +15,7 @@ from npu_core.plans import Plan, Refusal, Request
 from npu_core.scheduling.effort import quick
 from npu_core.scheduling.memory import Memory, Reservation
 from npu_core.scheduling.policy import SchedulingPolicy
-from npu_core.scheduling.room import Room
-from npu_core.snapshot import Lifetime, Running
+from npu_core.snapshot import Lifetime, Running, Snapshot
 
 # Chips already held count for a little less, so that a hold does not wander among equals.
 KEPT_DISCOUNT = 0.9
@@ -24,6 +23,8 @@ KEPT_DISCOUNT = 0.9
 CHIPLESS_COST = 0.1
 # A pod with a time limit costs its chips. One without may be the last to end, however small it is.
 UNLIMITED_COST = 16.0
+# Huawei's limit for a job with `huawei.com/schedule_enable_dequeue`.
+DEQUEUE_SECONDS = 300.0
 # Above every pod's priority. Whoever may pass a waiting gang is taken before it in the cycle.
 BARS_EVERYONE = 2**31
 
@@ -41,6 +42,18 @@ def still_standing(
     standing = {gang: each for gang, each in held.items() if each.hold.until > now}
     paused = {**memory.paused, **{g: now + policy.pause for g in held if g not in standing}}
     return standing, {gang: end for gang, end in paused.items() if end > now and gang in waiting}
+
+
+def standing_loans(
+    loans: Mapping[str, str], snapshot: Snapshot, waiting: Container[str]
+) -> dict[str, str]:
+    """A loan outlives its reservation, for as long as the lender waits and the borrower stays."""
+    standing = {borrower: lender for borrower, lender in loans.items() if lender in waiting}
+    if standing.keys() <= snapshot.running.keys():
+        return standing
+    # A gang that has been promised chips is on the nodes before it runs.
+    present = {tenant.job for node in snapshot.nodes.values() for tenant in node.tenants}
+    return {borrower: lender for borrower, lender in standing.items() if borrower in present}
 
 
 def for_preemption(
@@ -61,25 +74,12 @@ def for_preemption(
     return Reservation(hold, earlier.since if earlier else now)
 
 
-def will_do(
-    reservation: Reservation, request: Request, room: Room, policy: SchedulingPolicy
-) -> bool:
-    """Whether the chips that are being freed for the gang will still start it."""
-    nodes = {}
-    for name, chips in reservation.hold.chips.items():
-        if not (node := room.nodes.get(name)):
-            return False
-        nodes[name] = node = settled(node)
-        if chips & (~node.free | held_from(request, node)):
-            return False
-    return isinstance(plan(request, nodes, quick(policy.placement)), Plan)
-
-
 def for_waiting(
     request: Request,
     nodes: Mapping[str, Node],
     pool: Collection[str],
     running: Mapping[str, Running],
+    borrowers: Container[str],
     earlier: Reservation | None,
     policy: SchedulingPolicy,
     now: float,
@@ -88,7 +88,7 @@ def for_waiting(
 
     Behind a pod that may never end, it does so only while more chips keep coming free.
     """
-    ahead = _Ahead(nodes, running, earlier, now)
+    ahead = _Ahead(nodes, running, borrowers, earlier, now)
     chips = earlier.hold.chips if earlier and ahead.will_free(request, pool) else None
     if chips is None or ahead.has_emptier_node(pool):
         # Having let others borrow on the promise of a time, it moves only to be ready no later.
@@ -104,7 +104,7 @@ def for_waiting(
     if not chips:
         return None
     since = earlier.since if earlier else now
-    until = since + policy.longest_reservation
+    until = since + (DEQUEUE_SECONDS if request.options.dequeue else policy.longest_reservation)
     busy = sum((mask & ~nodes[name].free).bit_count() for name, mask in chips.items())
     in_the_way = ahead.in_the_way(chips)
     if not in_the_way or any(each.lifetime is Lifetime.UNKNOWN for each in in_the_way):
@@ -112,7 +112,7 @@ def for_waiting(
         until = min(until, stalled, now + policy.hold_seconds)
     needed = max((each.ends for each in in_the_way if each.ends < math.inf), default=0.0)
     hold = Hold(request.job, "waiting", until, chips, BARS_EVERYONE, needed=needed)
-    return Reservation(hold, since, busy, ahead.borrowers)
+    return Reservation(hold, since, busy)
 
 
 class _Ahead:
@@ -122,13 +122,13 @@ class _Ahead:
         self,
         nodes: Mapping[str, Node],
         running: Mapping[str, Running],
+        borrowers: Container[str],
         earlier: Reservation | None,
         now: float,
     ) -> None:
         self._nodes, self._running, self._now = nodes, running, now
         self.kept = earlier.hold.chips if earlier else {}
-        self.borrowers = tuple(g for g in earlier.borrowers if g in running) if earlier else ()
-        self._yielding = {gang for gang in self.borrowers if running[gang].preemptible}
+        self._yielding = borrowers
 
     def _of(self, tenant: Tenant) -> Running:
         return self._running.get(tenant.job) or self._running.get(tenant.key) or _UNKNOWN

@@ -20,7 +20,7 @@ class Room:
     """
 
     def __init__(self, transaction: Transaction, now: float) -> None:
-        self._transaction, self.nodes, self._now = transaction, transaction.nodes, now
+        self.transaction, self.nodes, self._now = transaction, transaction.nodes, now
         self._requests: dict[int, Request] = {}
         self.gathered: dict[str, Hold] = {}  # by node; no two gangs gather from one
         self._alike: dict[Hashable, dict[str, Node]] | None = None  # the nodes with a free chip
@@ -38,17 +38,20 @@ class Room:
         self.gathered |= dict.fromkeys(hold.chips, hold)
         self._index(hold.chips)
 
-    def lenders(self, plan: Plan) -> set[str]:
-        """The gangs whose gathered chips the plan borrows."""
+    def lender(self, plan: Plan) -> str | None:
+        """The gang whose gathered chips the plan borrows."""
         holds = ((each, self.gathered.get(each.node)) for each in plan.placements)
-        return {hold.job for each, hold in holds if hold and hold.chips[each.node] & each.chips}
+        return next((h.job for each, h in holds if h and h.chips[each.node] & each.chips), None)
 
-    def view(self, ticket: Ticket, names: Iterable[str] | None = None) -> dict[str, Node]:
+    def view(
+        self, ticket: Ticket, names: Iterable[str] | None = None, borrowing: bool = True
+    ) -> dict[str, Node]:
         """These nodes, or all, with the holds on them that the gang must respect."""
         nodes = dict(self.nodes) if names is None else {name: self.nodes[name] for name in names}
         for name, hold in self.gathered.items():
-            if name in nodes and self._bars(hold, ticket):
-                nodes[name] = replace(nodes[name], holds=(*nodes[name].holds, hold))
+            if name in nodes and (not borrowing or self._bars(hold, ticket)):
+                firm = hold if borrowing else replace(hold, needed=0.0)
+                nodes[name] = replace(nodes[name], holds=(*nodes[name].holds, firm))
         return nodes
 
     def may_fit(self, ticket: Ticket) -> bool:
@@ -84,13 +87,18 @@ class Room:
         return names
 
     def if_stopped(self, ticket: Ticket, gangs: Container[str]) -> list[str] | None:
-        """The nodes with chips enough for a pod once these gangs have left. None if too few."""
+        """The nodes with chips enough for a pod once these gangs have left. None if too few.
+
+        Nobody is evicted for the sake of a loan, so gathered chips do not count.
+        """
         lane, names, seats = ticket.lane, [], 0
         for node in self.nodes.values():
             free = node.free | node.draining
             for tenant in node.tenants:
                 if tenant.job in gangs or tenant.terminating:
                     free |= tenant.chips
+            if hold := self.gathered.get(node.name):
+                free &= ~hold.chips[node.name]
             if here := self._seats(ticket, node, free) if lane.smallest else 1:
                 names.append(node.name)
                 seats += here
@@ -115,9 +123,9 @@ class Room:
         if self._alike is None:
             self._alike = {}
             self._index([name for name, node in self.nodes.items() if node.free])
-        elif self._seen < len(self._transaction.touched):
-            self._index(self._transaction.touched[self._seen :])
-        self._seen = len(self._transaction.touched)
+        elif self._seen < len(self.transaction.touched):
+            self._index(self.transaction.touched[self._seen :])
+        self._seen = len(self.transaction.touched)
         return self._alike.values()
 
     def _index(self, names: Iterable[str]) -> None:

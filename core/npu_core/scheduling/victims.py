@@ -1,4 +1,4 @@
-"""Which running jobs to stop so that a more important one fits."""
+"""Which running gangs to stop so that a more important one fits."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
@@ -15,7 +15,7 @@ from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.snapshot import Running
 
 # With this few candidates every cheaper set is tried, while plans x nodes stays within the limit.
-EXACT_JOBS = 10
+EXACT_GANGS = 10
 EXACT_WORK = 100_000
 # Each check of a budget or a share costs as much as all the victims so far.
 MOST_CHECKS = 128
@@ -72,38 +72,38 @@ def choose_victims(
 ) -> Preemption | None:
     """None if no victim is needed, or none would help. A budget not in `allowed` allows nothing.
 
-    Cheapest means the lowest top rank, then the fewest NPUs, the fewest jobs, the youngest.
+    Cheapest means the lowest top rank, then the fewest NPUs, the fewest gangs, the youngest.
     Without `terms`, gangs of lower priority may be stopped, and are ranked by it.
     """
     given = terms or Terms(
         {r.id: (r.priority,) for r in running.values() if r.priority < request.priority}
     )
     lower = [
-        job
-        for job in running.values()
-        if job.id in given.ranks and job.id != request.job
-        if not job.budgets or _within([job], allowed)
+        gang
+        for gang in running.values()
+        if gang.id in given.ranks and gang.id != request.job
+        if not gang.budgets or _within([gang], allowed)
     ]
     if not lower:
         return None
     nodes = {name: settled(node) for name, node in nodes.items()}
     if not terms and isinstance(plan(request, nodes, policy), Plan):
         return None
-    ranks = sorted({given.ranks[job.id] for job in lower})
+    ranks = sorted({given.ranks[gang.id] for gang in lower})
 
     @cache
     def search(levels: int) -> Preemption | None:
-        jobs = {job.id: job for job in lower if given.ranks[job.id] <= ranks[levels - 1]}
-        return _Search(request, nodes, jobs, allowed, policy, given).cheapest()
+        gangs = {gang.id: gang for gang in lower if given.ranks[gang.id] <= ranks[levels - 1]}
+        return _Search(request, nodes, gangs, allowed, policy, given).cheapest()
 
     levels = fewest(len(ranks), lambda levels: search(levels) is not None)
     return None if levels is None else search(levels)
 
 
-def _within(jobs: Iterable[Running], allowed: Mapping[str, int]) -> bool:
+def _within(gangs: Iterable[Running], allowed: Mapping[str, int]) -> bool:
     spent: Counter[str] = Counter()
-    for job in jobs:
-        spent.update(job.budgets)
+    for gang in gangs:
+        spent.update(gang.budgets)
     return all(pods <= allowed.get(budget, 0) for budget, pods in spent.items())
 
 
@@ -112,22 +112,26 @@ class _Search:
         self,
         request: Request,
         nodes: Mapping[str, Node],
-        jobs: Mapping[str, Running],
+        gangs: Mapping[str, Running],
         allowed: Mapping[str, int],
         policy: Policy,
         terms: Terms,
     ) -> None:
         self._request, self._nodes, self._policy = request, nodes, policy
-        self._jobs, self._allowed, self._terms = jobs, allowed, terms
-        self._clearing = VictimSearch(request, nodes, policy, lambda tenant: _unit_of(tenant, jobs))
+        self._gangs, self._allowed, self._terms = gangs, allowed, terms
+        self._clearing = VictimSearch(
+            request, nodes, policy, lambda tenant: _unit_of(tenant, gangs)
+        )
         self._npus: Counter[str] = Counter()
-        self._chips: dict[str, dict[str, int]] = {}  # job -> node -> mask
+        self._chips: dict[str, dict[str, int]] = {}  # gang -> node -> mask
         for name, node in nodes.items():
             for tenant in node.tenants:
-                if unit := _unit_of(tenant, jobs):
+                if unit := _unit_of(tenant, gangs):
                     self._npus[unit] += tenant.chips.bit_count()
                     masks = self._chips.setdefault(unit, {})
                     masks[name] = masks.get(name, 0) | tenant.chips
+        for unit in self._npus:  # the nodes may be only some of a gang's
+            self._npus[unit] = max(self._npus[unit], int(gangs[unit].chips))
         self._sizes = [
             member.shape.count
             for member in request.members
@@ -147,30 +151,30 @@ class _Search:
         return Preemption(tuple(sorted(best)), result) if best and result else None
 
     def _cost(self, victims: Collection[str]) -> tuple[int, int, int, float, list[str]]:
-        age = -sum(self._jobs[job].created for job in sorted(victims))
-        npus = sum(self._npus[job] for job in victims)
+        age = -sum(self._gangs[gang].created for gang in sorted(victims))
+        npus = sum(self._npus[gang] for gang in victims)
         return sum(map(self._weight, victims)), npus, len(victims), age, sorted(victims)
 
-    def _weight(self, job: str) -> int:
-        return max(self._npus[job], self._terms.least_npus)
+    def _weight(self, gang: str) -> int:
+        return max(self._npus[gang], self._terms.least_npus)
 
     def _affordable(self, victims: Victims) -> bool:
-        jobs = (self._jobs[job] for job in victims)
-        return _within(jobs, self._allowed) and self._terms.permits(victims)
+        gangs = (self._gangs[gang] for gang in victims)
+        return _within(gangs, self._allowed) and self._terms.permits(victims)
 
     def _cost_per_node(self, width: int) -> Cost:
-        oldest_last = sorted(self._chips, key=lambda job: (-self._jobs[job].created, job))
+        oldest_last = sorted(self._chips, key=lambda gang: (-self._gangs[gang].created, gang))
         costs = {
-            job: (self._weight(job) + self._npus[job] / 100 + (1 + at / len(oldest_last)) / 1000)
-            / min(width, len(self._chips[job]))
-            for at, job in enumerate(oldest_last)
+            gang: (self._weight(gang) + self._npus[gang] / 100 + (1 + at / len(oldest_last)) / 1000)
+            / min(width, len(self._chips[gang]))
+            for at, gang in enumerate(oldest_last)
         }
         return costs.__getitem__
 
     def _plan(self, victims: Victims) -> Plan | None:
         if not self._terms.suffices(victims):
             return None
-        names = {name for job in victims for name in self._chips[job]}
+        names = {name for gang in victims for name in self._chips[gang]}
         cleared = {name: self._clearing.without(name, victims) for name in names}
         result = plan(self._request, {**self._nodes, **cleared}, self._policy)
         return result if isinstance(result, Plan) else None
@@ -181,7 +185,7 @@ class _Search:
         checks = MOST_CHECKS + 4 * len(self._sizes)
         for step in self._clearing.steps(cost):
             rationed = self._terms.rationed
-            more = {job for job in step.units if self._jobs[job].budgets or job in rationed}
+            more = {gang for gang in step.units if self._gangs[gang].budgets or gang in rationed}
             if more <= budgeted:
                 affordable.append(step.units)
             elif checks and self._affordable(budgeted | more):
@@ -198,25 +202,25 @@ class _Search:
     def _minimal(self, victims: Victims) -> Victims:
         result = self._plan(victims)
         used = {placement.node for placement in result.placements} if result else set()
-        in_the_way = frozenset(job for job in victims if not used.isdisjoint(self._chips[job]))
+        in_the_way = frozenset(gang for gang in victims if not used.isdisjoint(self._chips[gang]))
         if in_the_way != victims and self._plan(in_the_way):
             victims = in_the_way
         free = self._free(victims)
         seats = self._seats(free.values())
-        for job in sorted(victims, key=lambda job: self._cost([job]), reverse=True):
-            spared = {n: free[n] & ~chips for n, chips in self._chips[job].items() if n in free}
+        for gang in sorted(victims, key=lambda gang: self._cost([gang]), reverse=True):
+            spared = {n: free[n] & ~chips for n, chips in self._chips[gang].items() if n in free}
             left = seats - self._seats(map(free.__getitem__, spared)) + self._seats(spared.values())
-            if left >= len(self._sizes) and self._plan(victims - {job}):
-                victims, seats = victims - {job}, left
+            if left >= len(self._sizes) and self._plan(victims - {gang}):
+                victims, seats = victims - {gang}, left
                 free |= spared
         return victims
 
     def _exact(self, best: Victims | None) -> Victims | None:
-        jobs = [j for j in self._chips if not self._suitable.isdisjoint(self._chips[j])]
-        jobs = list(self._chips) if len(self._chips) <= EXACT_JOBS else jobs
-        if len(jobs) > EXACT_JOBS:
+        gangs = [j for j in self._chips if not self._suitable.isdisjoint(self._chips[j])]
+        gangs = list(self._chips) if len(self._chips) <= EXACT_GANGS else gangs
+        if len(gangs) > EXACT_GANGS:
             return best
-        sets = (frozenset(each) for n in range(len(jobs)) for each in combinations(jobs, n + 1))
+        sets = (frozenset(each) for n in range(len(gangs)) for each in combinations(gangs, n + 1))
         work = 0
         for victims in sorted(sets, key=self._cost):
             if work > EXACT_WORK or (best and self._cost(victims) >= self._cost(best)):
@@ -230,9 +234,9 @@ class _Search:
 
     def _free(self, victims: Victims) -> dict[str, int]:
         free = {name: self._nodes[name].free for name in self._suitable}
-        for job in victims:
-            for name in self._chips[job].keys() & self._suitable:
-                free[name] |= self._chips[job][name]
+        for gang in victims:
+            for name in self._chips[gang].keys() & self._suitable:
+                free[name] |= self._chips[gang][name]
         return free
 
     def _seats(self, masks: Iterable[int]) -> int:

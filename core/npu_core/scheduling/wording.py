@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from npu_core.options import quoted
-from npu_core.placement.filters.verdicts import counted
+from npu_core.placement.reasons import counted
 from npu_core.recovery.state import PREEMPTED
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Wait
@@ -86,7 +86,7 @@ def describe_estimate(forecast: Forecast, gang: str) -> str:
         return f"It should start by {utc(next_minute(start))}, unless more urgent jobs arrive."
     if not forecast.complete:
         return "Its start time is unknown: it is too far back in the line to work out."
-    return "Its start time is unknown: it waits for jobs that have no time limit or are past it."
+    return "Its start time is unknown: no time limits say when enough NPUs will be free."
 
 
 def next_minute(time: float) -> float:

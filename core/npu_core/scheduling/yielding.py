@@ -18,6 +18,8 @@ from npu_core.snapshot import Running, Snapshot
 OVERRAN = "Overran"  # it is past its time limit
 RECLAIMED = "Reclaimed"  # its queue borrowed the chips
 YIELDED = "Yielded"  # it is preemptible, and has had its turn or borrowed gathered chips
+# A gang that has had a turn takes another only from one that has run this many times as long.
+OUTRUN = 4
 
 
 class Grounds(NamedTuple):
@@ -50,11 +52,9 @@ class Yielding:
             self._known[key] |= self._overrunning(priority, lane.served)
         more = self._borrowing_queues(lane, queue) if self._accounts.tree.defined else {}
         for running in filter(None, map(self._running.get, borrowers)):
-            if running.evictable and running.preemptible:
+            if running.evictable:
                 more[running.id] = BORROWED
-            elif running.evictable and self._has_come(running.ends):
-                more[running.id] = Grounds((0,), OVERRAN)
-        return more | self._known[key] if more else self._known[key]
+        return self._known[key] | more if more else self._known[key]
 
     def served(self, running: Running) -> float:
         """How long it has run, over all its turns."""
@@ -73,6 +73,8 @@ class Yielding:
 
     def may_reclaim(self, lane: Lane, victims: Collection[str]) -> bool:
         """Whether each queue is still above its share before the last of these leaves it."""
+        if not victims:
+            return True
         shares, claimant = self._accounts[lane.resource], self._accounts.queue_of(lane)
         lost = self.chips_by_queue(lane, victims)
         largest: dict[str, float] = defaultdict(float)
@@ -110,9 +112,9 @@ class Yielding:
         }
 
     def _has_outrun(self, running: Running, served: float, earliest: float) -> bool:
-        """A gang yields only to one that has run less, so turns lengthen and all gangs end."""
+        """A gang yields only to one that has run far less, so turns lengthen and all gangs end."""
         return self._has_come(earliest) and self._has_come(
-            self._now + served - self.served(running)
+            self._now + OUTRUN * served - self.served(running)
         )
 
     def _borrowing_queues(self, lane: Lane, queue: str) -> dict[str, Grounds]:

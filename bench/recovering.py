@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 
@@ -11,9 +12,11 @@ from bench import bare_loop, workloads
 from bench.rig import Rig
 from bench.rows import Row, ratio_row
 from bench.workloads import BLOCK_NODES, NODE_CHIPS, OURS
+from npu_sandbox import manifests
 from npu_sandbox.client import Json
 
 FAULTS_PER_RUN = 5
+REPLICAS = 100
 
 
 class _Reports:
@@ -38,11 +41,12 @@ class _Reports:
 
 def measure(rig: Rig, runs: int) -> Iterator[Row]:
     rig.use(OURS)
+    reports = _Reports()
+    following = rig.timeline.follow(bare_loop.REPORTS, reports.changed)
+    yield _replica(rig, reports, runs)
     # StatefulSets, because their first restart action is a deletion, as the baseline's is.
     job = [workloads.gang(BLOCK_NODES, kind="StatefulSet")]
     jobs = [rig.submit(job) for _ in range(rig.nodes // BLOCK_NODES)]
-    reports = _Reports()
-    following = rig.timeline.follow(bare_loop.REPORTS, reports.changed)
     yield _reaction(rig, reports, jobs, runs)
     size = min(64, rig.nodes // 16 * BLOCK_NODES)
     for _ in range(size // BLOCK_NODES + 1):  # room for the job, and a spare block
@@ -52,6 +56,28 @@ def measure(rig: Rig, runs: int) -> Iterator[Row]:
     rig.use()
     for namespace in jobs:
         rig.clear(namespace)
+
+
+def _replica(rig: Rig, reports: _Reports, runs: int) -> Row:
+    """Against the first start of the median replica, from the service's first pod."""
+    meta = {"name": "serve", "labels": {"fault-scheduling": "force"}}
+    pod = manifests.template(NODE_CHIPS // 4, scheduler=OURS)
+
+    def run() -> tuple[float, float]:
+        started = rig.start([manifests.replicated("Deployment", meta, REPLICAS, pod)], REPLICAS)
+        pods = rig.pods(started.namespace)
+        first = median(pods.bound.values()) - min(pods.created.values())
+        [(full, _)] = Counter(pods.running.values()).most_common(1)
+        reports.forget()
+        rig.sandbox.nodes.fault(full)
+        rig.wait(lambda: full in reports.faulty and len(pods.bound) > REPLICAS, "a new replica")
+        again = max(pods.bound.values()) - reports.faulty[full]
+        rig.clear(started.namespace)
+        rig.sandbox.nodes.heal()
+        return again, first
+
+    again, first = zip(*(run() for _ in range(runs)), strict=True)
+    return ratio_row(f"fault to 1 of {REPLICAS} replicas bound again", rig.nodes, 2, again, first)
 
 
 def _all_running(rig: Rig, jobs: list[str]) -> None:

@@ -36,6 +36,9 @@ RETIRED = "this replica has spent its fault-retry-times: change its template to 
 LAST_LIFE = Notice(
     "EvictionRefused", "It is not evicted, because its controller would then fail it for good."
 )
+HOLD_EXPIRED = Notice(
+    "HoldExpired", "Its hold has run out. It still waits, with no chips kept for it."
+)
 BRAKED = Notice(
     "RestartPaused", "The restart is paused, because many nodes have just failed at once."
 )
@@ -109,11 +112,6 @@ def stuck(names: Sequence[str]) -> Notice:
 
 def shrunk(old: int, new: int) -> Notice:
     return Notice("Shrunk", f"{old} pods no longer fit, so the job restarts with {new}.")
-
-
-def hold_expired(reason: str) -> Notice:
-    text = f"The {reason} hold has run out. The job still waits, with no chips reserved."
-    return Notice("HoldExpired", text)
 
 
 def running(seconds: float) -> Notice:

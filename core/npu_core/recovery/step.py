@@ -7,8 +7,7 @@ lost in a crash is simply made again.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from npu_core.recovery import holds, incidents, incomplete, notices
-from npu_core.recovery.elastic import is_elastic
+from npu_core.recovery import elastic, holds, incidents, incomplete, notices
 from npu_core.recovery.judging import (
     HARDWARE,
     POD_STATUS,
@@ -35,7 +34,6 @@ from npu_core.recovery.state import GROWN, POD_FAILED, Incident, IncidentPod, Jo
 from npu_core.recovery.stopping import name_ranks, stop_actions
 
 BRAKE_POLL_SECONDS = 2.0
-GROWTH_POLL_SECONDS = 30.0
 
 
 def step(state: JobState | None, situation: Situation, now: float, rules: Rules) -> Decision:
@@ -267,26 +265,10 @@ class _Step:
                 self.state = replace(self.state, short_since=0.0)
 
     def _grow(self) -> None:
-        state, gang, full = self.state, self.gang, self.owner.full_size
-        if full <= gang.replicas or not is_elastic(gang, self.owner) or gang.last_life:
-            return
-        if holds.is_busy(state) or state.unfolding or not is_whole(gang):
-            return
-        last = max((max(r.detected, r.running) for r in state.records), default=0.0)
-        start = last + self.rules.grow_after
-        poll = self.now + min(self.rules.grow_after, GROWTH_POLL_SECONDS)
-        self.times.append(start if self.now < start else poll)
-        if self.now < start or not (
-            plan := self.situation.largest_fit(range(gang.replicas + 1, full + 1))
-        ):
-            return
-        order = holds.order_for(gang, (pod.uid for pod in gang.bound), GROWN, self.now, self.rules)
-        state = holds.with_order(state, order, holds.destination_hold(gang, plan))
-        state = incidents.open_eviction(
-            state, gang, dict.fromkeys(order.pods, GROWN), self.now, self.rules
-        )
-        assert state.incident
-        self._open(replace(state, incident=replace(state.incident, resized=len(plan.placements))))
+        grown, due = elastic.grow(self.state, self.situation, self.now, self.rules)
+        self.times.append(due)
+        if grown:
+            self._open(grown)
 
     def _stop(self) -> None:
         if incident := self.stopping:
@@ -353,23 +335,13 @@ class _Step:
             self.actions.append(Announce(tuple(pod.uid for pod in placed)))
 
     def _shrink(self) -> None:
-        incident, gang = self.state.incident, self.gang
-        if not (incident and incident.gone and incident.scope == "job"):
-            return
-        if not is_elastic(gang, self.owner):
-            return
-        start = max(incident.gone, incident.not_before) + self.rules.shrink_after
-        self.times.append(start if self.now < start else self.now + self.rules.shrink_after)
-        if self.now < start or gang.suspended or gang.bound:
-            return
-        if not incident.resized or incident.resized >= gang.size:
-            plan = self.situation.largest_fit(range(gang.options.min_replicas, gang.size + 1))
-            if not plan or len(plan.placements) == gang.size:
-                return
-            incident = replace(incident, resized=len(plan.placements))
-            self.state = replace(self.state, incident=incident)
-            self.notices.append(notices.shrunk(gang.size, incident.resized))
-        self.actions.append(Resize(incident.resized, self.owner.full_size or gang.replicas))
+        size, due = elastic.shrink(self.state, self.situation, self.now, self.rules)
+        self.times.append(due)
+        if size and (incident := self.state.incident):
+            if size != incident.resized:
+                self.state = replace(self.state, incident=replace(incident, resized=size))
+                self.notices.append(notices.shrunk(self.gang.size, size))
+            self.actions.append(Resize(size, self.owner.full_size or self.gang.replicas))
 
     def _end_hold(self) -> None:
         if orders := self.state.orders:
@@ -380,7 +352,7 @@ class _Step:
         if hold and (self.dormant or self.now >= hold.until):
             self.state = holds.released(self.state)
             if not self.dormant and hold.chips:
-                self.notices.append(notices.hold_expired(hold.reason))
+                self.notices.append(notices.HOLD_EXPIRED)
         elif hold:
             self.times.append(hold.until)
         if incident and incident.gone:

@@ -1,8 +1,10 @@
 """Events on nodes, for whatever keeps new pods off them."""
 
 import asyncio
+import time
 
 from npu_core.recovery.judging import describe_chips, unhealthy_chips
+from npu_core.text import utc
 from npu_operator.context import Context
 from npu_operator.nodes.fleet import Fleet
 
@@ -11,48 +13,47 @@ ROUND_SECONDS = 1.0
 
 
 class NodeEvents:
+    """Messages carry their time, or the recorder would take a relapse for a repeat."""
+
     def __init__(self, context: Context, fleet: Fleet) -> None:
         self._mirror, self._recorder, self._fleet = context.mirror, context.recorder, fleet
         self._dirty = set(self._mirror.inventory.machines)
-        self._seen: dict[str, str] = {}  # node -> why it was withheld in the last round
-        self._withheld: set[str] = set()  # those that have been told
-        self._broken: set[str] = set()
+        self._withheld: dict[str, tuple[str, float]] = {}  # node -> why, and since when
+        self._broken: dict[str, tuple[str, float]] = {}  # node -> which chips, and since when
         self._mirror.node_listeners.append(self._dirty.add)
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(ROUND_SECONDS)
             await self._mirror.until_ready()
-            names = {*self._dirty, *self._seen}
+            # Troubled nodes are looked at in every round, which also renews their Events.
+            names, now = {*self._dirty, *self._withheld, *self._broken}, time.time()
             self._dirty.clear()
             for name in names:
-                self._tell_withheld(name)
-                self._tell_chips(name)
+                self._tell_withheld(name, now)
+                self._tell_chips(name, now)
 
-    def _tell_withheld(self, name: str) -> None:
-        node, before = self._mirror.nodes().get(name), self._seen.pop(name, None)
+    def _tell_withheld(self, name: str, now: float) -> None:
+        node, (why, since) = self._mirror.nodes().get(name), self._withheld.pop(name, (None, now))
         if node and node.resource and node.withheld:
-            self._seen[name] = node.withheld
-            if node.withheld == before:
-                self._withheld.add(name)
-                message = f"It takes no new NPU pods: {node.withheld}."
+            self._withheld[name] = node.withheld, since
+            if node.withheld == why:
+                message = f"It takes no new NPU pods, since {utc(since)}: {why}."
                 self._recorder.emit_on_node(name, "Withheld", message)
-        elif name in self._withheld:
-            self._withheld.remove(name)
-            if node:
-                message = "It takes new NPU pods again."
-                self._recorder.emit_on_node(name, "Available", message, warning=False)
+        elif node and now - since >= 2 * ROUND_SECONDS:
+            message = f"It takes new NPU pods again, since {utc(now)}."
+            self._recorder.emit_on_node(name, "Available", message, warning=False)
 
-    def _tell_chips(self, name: str) -> None:
+    def _tell_chips(self, name: str, now: float) -> None:
         if name not in self._fleet.failing and name not in self._broken:
             return
-        view = self._fleet.view(name)
+        view, (known, since) = self._fleet.view(name), self._broken.get(name, (None, now))
         if chips := unhealthy_chips(view):
-            self._broken.add(name)
-            message = f"New pods are kept off {describe_chips(view, chips)}."
+            self._broken[name] = (described := describe_chips(view, chips)), since
+            message = f"New pods are kept off {described}, since {utc(since)}."
             self._recorder.emit_on_node(name, "ChipUnhealthy", message)
-        elif name in self._broken and not view.health.problem:
-            self._broken.remove(name)
+        elif known and not view.health.problem:
+            del self._broken[name]
             if view.health.exists:
-                message = "No chip is reported unhealthy."
+                message = f"No chip is reported unhealthy, since {utc(now)}."
                 self._recorder.emit_on_node(name, "ChipsHealthy", message, warning=False)

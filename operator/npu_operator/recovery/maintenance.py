@@ -45,7 +45,9 @@ class Maintenance:
             self._drains[node] = due
             self._wakeup.set()
         elif self._drains.pop(node, None) is not None and node in self._mirror.inventory.machines:
-            self._recorder.emit_on_node(node, "Undrained", "Its drain has ended.", warning=False)
+            self._recorder.emit_on_node(
+                node, "Undrained", f"Its drain ended at {utc(time.time())}.", warning=False
+            )
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
         if after and after.annotations.get(MOVE) == after.uid and after.node and after.live:
@@ -83,9 +85,9 @@ class Maintenance:
         if due > now:
             reason, message = "DrainPlanned", f"It takes only NPU jobs that end by {utc(due)}."
         elif gangs := gangs_on(self._mirror, [node]):
-            reason, message = "Draining", f"NPU jobs that have yet to leave: {len(gangs)}."
+            reason, message = "Draining", f"NPU jobs to leave since {utc(due)}: {len(gangs)}."
         else:
-            reason, message = "Drained", "No NPU job is left. `npusched undrain` gives it back."
+            reason, message = "Drained", f"No NPU job is left, as asked for {utc(due)}."
         self._recorder.emit_on_node(node, reason, message, warning=False)
 
     async def _move(self, pod: Pod) -> None:

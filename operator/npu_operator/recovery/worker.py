@@ -59,7 +59,12 @@ class Worker:
         mirror.pod_listeners.append(self._pod_changed)
         self._fleet.listeners.append(self._node_changed)
         try:
-            for gang_id in {*mirror.gangs, *mirror.states.by_job, *published}:
+            for gang_id in {
+                *mirror.gangs,
+                *mirror.states.by_job,
+                *mirror.schedule.orders,
+                *published,
+            }:
                 self._gang_changed(gang_id)
             for pod in mirror.gangs.pods.values():
                 self._pod_changed(None, pod)

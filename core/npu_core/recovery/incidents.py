@@ -33,8 +33,8 @@ def _was_rejected(member: IncidentPod) -> bool:
 
 
 def is_chargeable(state: JobState, gang: Gang, faulty: Collection[IncidentPod]) -> bool:
-    # When `kubectl drain` takes one rank away, the others crash through no fault of theirs.
-    drained = state.is_recovering and not state.incident
+    # While a drain or a move has taken a rank away, the others crash through no fault of theirs.
+    drained = state.hold and not state.incident
     crashed = all(member.reason == POD_FAILED for member in faulty)
     return crashed and not (drained or gang.options.external or all(map(_was_rejected, faulty)))
 

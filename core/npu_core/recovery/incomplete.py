@@ -56,7 +56,8 @@ def releases(state: JobState, gang: Gang, rules: Rules) -> list[Release]:
     options, waiting = gang.options, replacements(gang)
     if never_widens(options) or clusterd_recovers(options):
         return []
-    if options.fault_scheduling == "off" and not state.is_recovering:
+    watched = options.fault_scheduling != "off"
+    if not (state.is_recovering or (watched and _was_larger(gang))):
         return [(state.short_since + rules.release_after, dict.fromkeys(everyone, INCOMPLETE))]
     found, ranks = [], [gang.ranks.get(pod.uid, -1) for pod in waiting]
     for step in widenings(gang, rules):
@@ -76,13 +77,13 @@ def is_short(state: JobState, gang: Gang) -> bool:
         return False
     if any(pod.terminating and pod.node for pod in gang.pods):
         return False  # their chips may be just what the replacements wait for
+    staged = any(role.stage or role.stagger > 1 for role in gang.roles)
+    return staged or state.is_recovering or _was_larger(gang)
+
+
+def _was_larger(gang: Gang) -> bool:
     present = len(gang.bound) + sum(pod.phase == "Succeeded" for pod in gang.pods)
-    was_larger = any(size > present for _, size in _batches(gang))
-    return (
-        was_larger
-        or state.is_recovering
-        or any(role.stage or role.stagger > 1 for role in gang.roles)
-    )
+    return any(size > present for _, size in _batches(gang))
 
 
 def half_bound_since(gang: Gang) -> float | None:

@@ -15,6 +15,7 @@ from npu_core.huawei.records import MAX_BYTES, render_records
 from npu_core.huawei.wire import MAX_CONFIG_MAP_BYTES, compact, size_of
 from npu_core.recovery.situation import NodeView
 from npu_core.recovery.state import Culprit, JobState, Record
+from npu_core.workloads import Ref
 from tests.recovery.world import HEALTHY, NPU, START, World, broken, not_ready, sub_healthy
 
 RECORDS = (
@@ -214,3 +215,12 @@ def test_the_device_plugins_fault_ranks_are_never_overwritten():
     assert agent.with_fault_ranks(theirs, [11], START) == theirs
     ours = agent.with_fault_ranks({}, [3], START)
     assert '["11"]' in agent.with_fault_ranks(ours, [11], START)["fault-npus"]
+
+
+def test_a_budget_that_volcano_kept_under_an_automatic_pod_group_is_adopted_once():
+    world = World(fault_retry_times=3)
+    world.change(0, owner=Ref("apps/v1", "ReplicaSet", "bert-5d", "1f"))
+    first = replace(world.gang, pod_group="podgroup-1f")
+    legacy = read_legacy(json.dumps({"ml/podgroup-1f": {"UUID": "1f", "Times": 1}}), None)
+    assert adopt(first, legacy).remaining(3) == 1
+    assert adopt(replace(first, id="ml/bert:1"), legacy) is None

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from npu_core.recovery import situation as do
-from npu_core.recovery.migration import is_for_whole_service, split
+from npu_core.recovery.migration import heir_of, is_for_whole_service, split
 from npu_core.workloads import Workload
 from tests.recovery.world import POD_ONLY, World, broken, not_ready, sub_healthy
 
@@ -118,3 +118,20 @@ def test_the_state_of_a_whole_service_goes_to_the_replicas_that_it_concerns(stop
     held = {node for share in shares.values() if share.hold for node in share.hold.chips}
     assert (held == whole.hold.chips.keys()) == stopped
     assert not is_for_whole_service(shares["ml/bert"], replicas[0])
+
+
+# Name: the id that it was stored under, the second group's PodGroup, and its id from now on.
+FORMER_IDS = {
+    "an automatic PodGroup": ("ml/podgroup-1f", "podgroup-1f", "ml/bert"),
+    "the group's own": ("ml/bert-1-abc", "bert-1-abc", "ml/bert:1"),
+    "another group's": ("ml/bert-0-abc", "bert-1-abc", None),
+}
+
+
+@pytest.mark.parametrize(("old", "group", "want"), FORMER_IDS.values(), ids=list(FORMER_IDS))
+def test_state_that_was_stored_under_a_pod_groups_name_follows_its_gang(old, group, want):
+    world = World()
+    world.change(1, phase="Failed")
+    state = replace(world.decide().state, job_id=old, workload="")
+    heir = heir_of(state, replace(list(groups(world))[1], pod_group=group))
+    assert (heir and (heir.job_id, heir.hold.job, heir.charged)) == (want and (want, want, 1))

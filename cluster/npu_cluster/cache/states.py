@@ -24,6 +24,7 @@ class StateIndex:
         self.config_maps: dict[str, Json] = {}  # by name, also those that cannot be read
         self.unreadable: dict[str, str] = {}  # name -> why
         self.orders: dict[str, EvictionOrder] = {}  # the operator's own, by pod UID
+        self.unmigrated: dict[str, set[str]] = {}  # owner UID -> states of the first release
         self._quarantined: Mapping[str, Barred] = {}
         self._links_until: dict[str, float] = {}
         self._job_of: dict[str, str] = {}
@@ -57,6 +58,10 @@ class StateIndex:
 
     def _set(self, job_id: str, state: JobState | None) -> None:
         before = self.by_job.pop(job_id, None)
+        if before and not before.workload:
+            self.unmigrated.get(before.uid, set()).discard(job_id)
+        if state and state.uid and not state.workload:
+            self.unmigrated.setdefault(state.uid, set()).add(job_id)
         for order in before.orders if before else ():
             for uid in order.pods:
                 if self.orders.get(uid) is order:

@@ -7,6 +7,7 @@ from typing import Any
 
 from npu_core.huawei.faults import Budget
 from npu_core.huawei.wire import read_object
+from npu_core.recovery.migration import former_id
 from npu_core.recovery.state import (
     FAULTS,
     MAX_CULPRITS,
@@ -57,13 +58,17 @@ def read_onsets(fault_nodes: str | None) -> dict[str, float]:
 
 def adopt(gang: Gang, legacy: Legacy) -> JobState | None:
     """The state of a job that we have none for, if Volcano knew anything worth keeping."""
-    state, budget = JobState.of(gang), legacy.budgets.get(gang.id)
-    if budget and budget.uid != gang.uid:
+    known = gang.id in legacy.budgets or gang.id in legacy.histories
+    job_id = gang.id if known else former_id(gang) or gang.id
+    state, budget = JobState.of(gang), legacy.budgets.get(job_id)
+    # Volcano's UID is that of the PodGroup's owner, which may be a ReplicaSet or a leader pod.
+    owners = (uid for pod in gang.pods for uid in (pod.uid, pod.owner and pod.owner.uid))
+    if budget and budget.uid != gang.uid and budget.uid not in owners:
         return None  # an earlier job of the same name
     if budget and budget.times < gang.options.retry_times:
         label = gang.options.retry_times
         state = replace(state, budget=label, charged=label - budget.times)
-    if history := legacy.histories.get(gang.id):
+    if history := legacy.histories.get(job_id):
         state = replace(state, total=history.total, records=history.records)
     return state if state.charged or state.total else None
 

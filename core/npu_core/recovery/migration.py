@@ -1,4 +1,4 @@
-"""Dividing state that was stored for a whole service among its replicas."""
+"""State from the first release, which gave some gangs other ids and kept services whole."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +6,34 @@ from dataclasses import replace
 from npu_core.recovery.holds import keeping
 from npu_core.recovery.state import Incident, IncidentPod, JobState, Record
 from npu_core.workloads import Gang
+
+
+def former_id(gang: Gang) -> str | None:
+    """The id that Volcano and the first release took from its PodGroup, if that is not its id now.
+
+    The replicas of a service share one automatic PodGroup, whose state goes to the first of them.
+    """
+    former, first = f"{gang.namespace}/{gang.pod_group}", gang.id == gang.workload.id
+    if not gang.pod_group or former in (gang.id, gang.workload.id):
+        return None
+    return former if first or not _is_automatic(former) else None
+
+
+def heir_of(state: JobState, gang: Gang) -> JobState | None:
+    """State that is stored under another id, as it should be stored for the gang's workload."""
+    if _is_automatic(state.job_id):
+        gang_id, workload = gang.workload.id, ""  # it may still have to be divided
+    elif state.job_id == former_id(gang):
+        gang_id, workload = gang.id, gang.workload.id
+    else:
+        return None
+    hold = state.hold and replace(state.hold, job=gang_id)
+    orders = tuple(replace(o, beneficiary=o.beneficiary and gang_id) for o in state.orders)
+    return replace(state, job_id=gang_id, workload=workload, hold=hold, orders=orders)
+
+
+def _is_automatic(gang_id: str) -> bool:
+    return gang_id.partition("/")[2].startswith("podgroup-")
 
 
 def is_for_whole_service(state: JobState, gang: Gang) -> bool:

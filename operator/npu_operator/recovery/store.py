@@ -13,7 +13,7 @@ from npu_core.huawei.adoption import Legacy, adopt
 from npu_core.nodes import Hold
 from npu_core.recovery.holds import is_busy, order_for, with_order
 from npu_core.recovery.incidents import note_refusal
-from npu_core.recovery.migration import is_for_whole_service, split
+from npu_core.recovery.migration import heir_of, is_for_whole_service, split
 from npu_core.recovery.rules import Rules
 from npu_core.recovery.state import JobState
 from npu_core.workloads import Gang
@@ -28,6 +28,7 @@ class Store:
         self._api, self._mirror, self._namespace = api, mirror, namespace
         self._rules, self._legacy, self._dry_run = rules, legacy, dry_run
         self._settled: set[str] = set()  # jobs whose legacy has been adopted or has lapsed
+        self._adopting: set[str] = set()  # perhaps from an entry under another id
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def get(self, gang_id: str) -> JobState | None:
@@ -50,7 +51,30 @@ class Store:
         async with self.lock(gang.id):
             await self.save(gang.id, note_refusal(self.current(gang), cause, outcome, time.time()))
 
-    async def divide(self, gang: Gang) -> Mapping[str, JobState]:
+    async def migrate(self, gang: Gang) -> Mapping[str, JobState | None]:
+        """Bring what the first release stored for the gang's workload up to date, and return it."""
+        stored = self._mirror.states.unmigrated.get(gang.uid)
+        if not stored or self._dry_run:
+            return {}
+        changed: dict[str, JobState | None] = {}
+        for old_id in sorted(stored):
+            if old_id not in self._mirror.gangs and old_id.startswith(f"{gang.namespace}/"):
+                changed |= await self._rename(old_id, gang)
+        return {**changed, **await self._divide(gang)}
+
+    async def _rename(self, old_id: str, gang: Gang) -> Mapping[str, JobState | None]:
+        async with self.lock(old_id):
+            if not (old := self.get(old_id)) or not (heir := heir_of(old, gang)):
+                return {}
+            async with self.lock(heir.job_id):
+                if not self.get(heir.job_id):
+                    await self.save(heir.job_id, heir)
+                elif self.get(heir.job_id) != heir:
+                    return {}  # say of an earlier ReplicaSet: it stays, as history
+                await self.save(old_id, None)
+        return {old_id: None, heir.job_id: heir}
+
+    async def _divide(self, gang: Gang) -> Mapping[str, JobState]:
         """Give each replica its share of what the first release stored for their whole service."""
         workload = gang.workload.id
         if not (state := self.get(workload)) or not is_for_whole_service(state, gang):
@@ -79,7 +103,10 @@ class Store:
         self.check(gang.id)
         if state := self.get(gang.id):
             return state if state.uid == gang.uid else JobState.of(gang)
-        return (gang.id not in self._settled and adopt(gang, self._legacy)) or JobState.of(gang)
+        adopted = gang.id not in self._settled and adopt(gang, self._legacy)
+        if adopted:
+            self._adopting.add(gang.id)
+        return adopted or JobState.of(gang)
 
     async def save(self, gang_id: str, state: JobState | None) -> None:
         """A blank state is not stored, so a job that never needs one costs no write."""
@@ -87,7 +114,11 @@ class Store:
             state = None
         if state != self.get(gang_id) and not self._dry_run:
             await self._write(gang_id, state)
-        if gang_id in self._legacy.budgets or gang_id in self._legacy.histories:
+        if (
+            gang_id in self._adopting
+            or gang_id in self._legacy.budgets
+            or gang_id in self._legacy.histories
+        ):
             self._settled.add(gang_id)
 
     async def _write(self, gang_id: str, state: JobState | None) -> None:

@@ -106,7 +106,7 @@ class Worker:
             return time.time() + BLIND_SECONDS, 0.0
         if gang := self._mirror.gangs.get(gang_id):
             # All shares are published at once, or the service's total would be wrong meanwhile.
-            for replica, share in (await self._store.divide(gang)).items():
+            for replica, share in (await self._store.migrate(gang)).items():
                 self._publisher.note(replica, self._mirror.gangs.get(replica), share)
         async with self._store.lock(gang_id):
             started = time.monotonic()

@@ -98,6 +98,9 @@ def test_runs_are_counted_once_whatever_happens_while_no_operator_runs(cluster):
 
 
 def test_a_ledger_from_a_newer_release_is_left_alone_and_a_deleted_one_begins_again(cluster):
+    cluster.add_nodes(1)
+    cluster.job("stays")
+    cluster.running("stays")
     saved(cluster)
     cluster.api.patch(HEAD, {"data": {"head.json": '{"version": 2}'}})
     cluster.add_nodes(1)
@@ -109,4 +112,4 @@ def test_a_ledger_from_a_newer_release_is_left_alone_and_a_deleted_one_begins_ag
     cluster.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": stray}, "npusched")
     cluster.api.delete(HEAD)
     cluster.wait(lambda: not cluster.api.find(f"{HEAD}-stray"), "the stray page to be swept")
-    assert report(cluster)["seconds"] < 60
+    assert jobs(cluster)["stays"]["chipHours"] > 0

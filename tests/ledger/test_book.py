@@ -10,10 +10,9 @@ from npu_core.ledger.book import Book
 from npu_core.ledger.entries import Interruption, Run, Span, Use
 from npu_core.ledger.levels import chips_held, levels
 from npu_core.nodes import Hold, Node, Tenant
-from npu_core.options import Options, SoftShare
 from npu_core.recovery.state import CARD_UNHEALTHY, PREEMPTED, Record
 from npu_core.shapes import DYNAMIC_VNPU, Shape
-from npu_core.workloads import Gang, Pod
+from npu_core.workloads import Pod
 from tests.ledger.entries import ledger_of, level, of_kind, stay, total
 
 RUNS = {
@@ -146,9 +145,17 @@ def test_each_chip_has_one_use(node, health, want):
     assert found == [(Use.CAPACITY, 8), *want]
 
 
-def test_a_slice_counts_as_its_share_of_a_chip():
-    node = Node("n0", labels={"servertype": "Ascend310P-8"})
-    gang, pod = Gang("t/a", "t", "a", ""), Pod("p", "p", "t", Shape(DYNAMIC_VNPU, 2), chips=1)
-    assert chips_held(pod, gang, node) == 0.25
-    sharing = replace(gang, options=Options(soft_share=SoftShare(30, 1024, "elastic")))
-    assert chips_held(replace(pod, shape=Shape("huawei.com/Ascend910", 30)), sharing, node) == 0.3
+NPU = "huawei.com/Ascend910"
+SOFT = {"huawei.com/scheduler.chip1softsharedev.enable": "true"}
+HELD_CHIPS = {
+    "whole chips": (Shape(NPU, 2), NODE, 2),
+    "a slice": (Shape(DYNAMIC_VNPU, 2), replace(NODE, labels={"servertype": "Ascend310P-8"}), 0.25),
+    "a soft share": (Shape(NPU, 30), replace(NODE, labels=SOFT), 0.3),
+    "more than the node has": (Shape(NPU, 10**18), NODE, 8),
+    "on a node that does not exist": (Shape(NPU, 8), None, 0),
+}
+
+
+@pytest.mark.parametrize(("shape", "node", "want"), HELD_CHIPS.values(), ids=list(HELD_CHIPS))
+def test_chips_held(shape, node, want):
+    assert chips_held(Pod("p", "p", "team", shape), node) == want

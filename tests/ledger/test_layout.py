@@ -1,5 +1,6 @@
 """The stored ledger says the same however it is paged, interrupted or summarised."""
 
+import base64
 import json
 import random
 import zlib
@@ -159,3 +160,20 @@ def test_format_1_opens_and_is_written_the_same():
 def test_a_page_that_cannot_be_read_is_named(text):
     with pytest.raises(StateError, match="ConfigMap npusched-ledger-x"):
         wire.unpack("npusched-ledger-x", zlib.compress(text.encode()))
+
+
+def test_a_head_of_format_1_opens():
+    parts = {
+        "pages.json.zlib": '{"summaries": [], "archive": [["0a", 900, 5, 70]], "journal": []}',
+        "entries.json.zlib": '{"version": 1, "rows": []}',
+    }
+    fields = '{"version": 1, "writer": "w", "since": 1, "detailed_since": 2, "at": 80}'
+    binary = {key: base64.b64encode(zlib.compress(text.encode())) for key, text in parts.items()}
+    head, _ = wire.read_head({"data": {"head.json": fields}, "binaryData": binary})
+    [page] = head.pages
+    assert (head.detailed_since, page.name, page.size, page.last) == (
+        2,
+        "npusched-ledger-0a",
+        900,
+        70,
+    )

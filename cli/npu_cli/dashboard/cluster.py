@@ -9,6 +9,7 @@ from npu_cli.overview import overview
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.settings import Settings
 from npu_core.ledger.levels import chips_held
+from npu_core.scheduling.lanes import chips_for
 from npu_core.workloads import Gang
 
 STATES = ("restarting", "waiting", "running", "suspended", "finished")  # as they are listed
@@ -69,7 +70,7 @@ class Cluster:
         return {
             each.gang.id: (
                 reasons.get(each.gang.id, ""),
-                sum(member.shape.count for member in each.request.members),
+                sum(chips_for(m.shape, each.gang.options) for m in each.request.members),
                 each.since,
             )
             for each in self.outlook.snapshot.waiting
@@ -77,7 +78,7 @@ class Cluster:
 
     def _job(self, gang: Gang) -> Job:
         nodes, stored = self.mirror.nodes(), self.mirror.states.by_job.get(gang.id)
-        chips = sum(chips_held(pod, gang, nodes.get(pod.node)) for pod in gang.bound)
+        chips = sum(chips_held(pod, nodes.get(pod.node)) for pod in gang.bound)
         note, lacking, since = self._waiting.get(gang.id, ("", 0, gang.created))
         if stored and stored.incident:
             state, since = "restarting", stored.incident.detected

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from npu_core.health import Health
 from npu_core.ledger.entries import Span, Use
 from npu_core.masks import ids_of
-from npu_core.nodes import Node, chips_of
+from npu_core.nodes import UNITS_PER_SHARED_CHIP, Node, chips_of
 from npu_core.placement.filters.kubernetes import CORDON
 from npu_core.placement.hardware.selection import build_of, own_kind
 from npu_core.placement.hardware.vnpu import model_of
 from npu_core.placement.policy import Policy
 from npu_core.shapes import DYNAMIC_VNPU
-from npu_core.workloads import Gang, Pod
+from npu_core.workloads import Pod
 
 
 def hardware_of(node: Node, policy: Policy) -> str:
@@ -19,14 +19,20 @@ def hardware_of(node: Node, policy: Policy) -> str:
     return profile.name if profile else node.resource.rpartition("/")[2]
 
 
-def chips_held(pod: Pod, gang: Gang, node: Node | None) -> float:
-    """A slice counts as its share of the chip's cores."""
-    if share := gang.options.soft_share:
-        return share.cores / 100
+def chips_held(pod: Pod, node: Node | None) -> float:
+    """A slice counts as its share of the chip's cores.
+
+    A pod can name a node itself and ask for anything, so it is held to what the node has.
+    """
+    if not (node and pod.shape.resource):
+        return 0
+    chips: float = pod.shape.count
     if pod.shape.resource == DYNAMIC_VNPU:
-        model = model_of(node.labels) if node else None
-        return round(pod.shape.count / model.cores, 4) if model else pod.chips.bit_count()
-    return pod.chips.bit_count() or pod.shape.count
+        model = model_of(node.labels)
+        chips = chips / model.cores if model else pod.chips.bit_count()
+    elif node.soft_shared:
+        chips /= UNITS_PER_SHARED_CHIP
+    return round(min(chips, node.chips.bit_count()), 4)
 
 
 def levels(

@@ -41,7 +41,12 @@ class Observer:
         mirror.job_listeners.append(self._on_gang)
         mirror.node_listeners.append(self._on_node)
 
+    @property
+    def backlog(self) -> int:
+        return len(self._changed) + len(self._histories)
+
     def look_at_everything(self) -> None:
+        self._holding.clear()
         self._changed.clear()
         self._histories.clear()
         for pod in self._mirror.gangs.pods.values():
@@ -100,7 +105,7 @@ class Observer:
 
     def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
         pod = after or before
-        if not (pod and pod.node and (pod.chips or pod.shape.count)):
+        if not (pod and pod.node and pod.shape.resource):
             return
         seen = self._holding.get(pod.uid)
         if not seen and after and not (before and before.node):
@@ -143,7 +148,7 @@ class Observer:
             use=Use.BOUND,
             start=seen.start,
             end=round(end, 2),
-            chips=chips_held(pod, gang, node),
+            chips=chips_held(pod, node),
             node=pod.node,
             hardware=hardware_of(node, self._policy) if node else pod.hardware,
             gang=gang.id,

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 BATCH_SECONDS = 1.0
 RETRY_SECONDS = 2.0
+# Some five days at 10,000 jobs a day. Recovery needs the operator's memory more.
+MOST_UNSAVED = 250_000
 # Counting reads the whole book and every pod, so on a large cluster it happens less often.
 COUNTING_REST_FACTOR = 500
 
@@ -70,12 +72,21 @@ class LedgerWriter:
             await self._write(now)
         except Superseded:
             log.info("the ledger was deleted or has another writer; reading it again")
-            self._book = None
-            self._observer.look_at_everything()
+            self._start_over()
         except (ApiError, StateError) as error:
             if str(error) != self._complaint:
                 log.warning("cannot write the ledger, retrying: %s", error)
             self._complaint, self._next_write = str(error), time.time() + RETRY_SECONDS
+            if (
+                len(self._book.unsaved if self._book else ()) + self._observer.backlog
+                > MOST_UNSAVED
+            ):
+                log.warning("too much waits to be written to the ledger, and is dropped")
+                self._start_over()
+
+    def _start_over(self) -> None:
+        self._book = None
+        self._observer.look_at_everything()
 
     async def _write(self, now: float) -> None:
         if not self._book:

@@ -5,6 +5,7 @@ grown, a checkpoint moves what is final to the archive. When all of it outgrows 
 oldest of the archive is summarised. So a write is small, however long the ledger is.
 """
 
+import math
 import uuid
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from npu_core.ledger.entries import Entry, Key, Ledger, latest
 
 TAIL_BYTES = 4 * 1024
 PAGE_BYTES = 512 * 1024  # half of what a ConfigMap holds
-JOURNAL_PAGES = 48
+JOURNAL_PAGES = 64
 # Summarising frees this much more than it must, so that it is seldom needed.
 SLACK = 1 / 16
 
@@ -134,7 +135,7 @@ def _paged(entries: Sequence[Entry], packed: dict[str, bytes]) -> Iterator[Page]
         yield from _paged(entries[: len(entries) // 2], packed)
         yield from _paged(entries[len(entries) // 2 :], packed)
         return
-    first, last = min(e.start for e in entries), max(e.end for e in entries)
+    first, last = int(min(e.start for e in entries)), math.ceil(max(e.end for e in entries))
     page = Page(id=uuid.uuid4().hex[:10], size=len(data), first=first, last=last)
     packed[page.name] = data
     yield page

@@ -4,7 +4,7 @@ import base64
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import orjson
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
@@ -17,6 +17,9 @@ LABEL = "npusched.io/ledger"
 HEAD_NAME = "npusched-ledger"
 _HEAD_KEY = "head.json"
 _ROWS_KEY = "entries.json.zlib"
+# The head is written thousands of times a day, so its lists of pages are compressed too.
+_LISTS_KEY = "pages.json.zlib"
+_LISTS = {"summaries", "archive", "checkpoint", "journal"}
 
 # A row is its tag, then these columns, in the order of the entry's fields.
 _SpanV1 = tuple[Use, float, float, float, str, str, str, str, str, tuple[int, ...], bool]
@@ -38,13 +41,11 @@ _ROWS_V1: dict[str, tuple[Any, TypeAdapter[Any]]] = {
 _TAGS = {kind: tag for tag, (kind, _) in _ROWS_V1.items()}
 
 
-class Page(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Page(NamedTuple):
     id: str
     size: int
-    first: float  # the earliest start among its entries
-    last: float  # the latest end
+    first: int  # no entry starts earlier
+    last: int  # nor ends later
 
     @property
     def name(self) -> str:
@@ -95,21 +96,26 @@ def unpack(name: str, packed: bytes) -> list[Entry]:
 
 def config_map(name: str, packed: bytes, head: Head | None = None) -> Json:
     """The head's, or without one a page's. The label's value is a page's id."""
-    return {
-        "metadata": {"name": name, "labels": {LABEL: "head" if head else name.rpartition("-")[2]}},
-        "binaryData": {_ROWS_KEY: base64.b64encode(packed).decode()},
-        **({"data": {_HEAD_KEY: head.model_dump_json()}} if head else {"immutable": True}),
-    }
+    meta = {"name": name, "labels": {LABEL: "head" if head else name.rpartition("-")[2]}}
+    binary = {_ROWS_KEY: packed}
+    body: Json = {"immutable": True}
+    if head:
+        binary[_LISTS_KEY] = zlib.compress(head.model_dump_json(include=_LISTS).encode())
+        body = {"data": {_HEAD_KEY: head.model_dump_json(exclude=_LISTS)}}
+    encoded = {key: base64.b64encode(value).decode() for key, value in binary.items()}
+    return {"metadata": meta, "binaryData": encoded, **body}
 
 
-def packed_in(item: Json) -> bytes:
-    return base64.b64decode((item.get("binaryData") or {}).get(_ROWS_KEY, ""))
+def packed_in(item: Json, key: str = _ROWS_KEY) -> bytes:
+    return base64.b64decode((item.get("binaryData") or {}).get(key, ""))
 
 
 def read_head(item: Json) -> tuple[Head, list[Entry]]:
     try:
-        head = Head.model_validate_json((item.get("data") or {}).get(_HEAD_KEY, ""))
-    except ValidationError as error:
+        fields = Head.model_validate_json((item.get("data") or {}).get(_HEAD_KEY, "")).model_dump()
+        lists = orjson.loads(zlib.decompress(packed_in(item, _LISTS_KEY)))
+        head = Head.model_validate(fields | lists)
+    except (ValueError, TypeError, zlib.error) as error:
         raise _damaged(HEAD_NAME, error) from None
     return head, unpack(HEAD_NAME, packed_in(item))
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from bench import placing
-from bench.chaos.run import Chaos
+from bench.chaos.run import Chaos, Plan
 from bench.rig import Rig
 from bench.timeline import Timeline
 
@@ -18,9 +18,14 @@ def timeline(bare_cluster):
 
 
 def test_jobs_faults_and_crashes_break_no_invariant_and_strand_no_job(bare_cluster, timeline):
-    outcome = Chaos(bare_cluster.sandbox, timeline, bare_cluster.monitor, print).run(3, seconds=15)
+    chaos = Chaos(bare_cluster.sandbox, timeline, bare_cluster.monitor, print)
+    outcome = chaos.run(3, 15, Plan(probes=0, tenant_scale=0.05))
     assert not outcome.problems, "\n".join(outcome.problems)
     assert outcome.pods_bound
+    needless, over_budget, *chip_hours = outcome.targets
+    assert needless.met and over_budget.met, outcome.targets
+    # In so short a run, every second of an outage is several percent. `make chaos` asks for one.
+    assert all(row.figure < 10 for row in chip_hours), chip_hours
 
 
 def test_the_benchmark_runs_and_counts_our_writes(bare_cluster, timeline):

@@ -28,6 +28,9 @@ class Listing:
     def items(self, path, **_):
         return self._pods if path == "/api/v1/pods" else []
 
+    def find(self, path):
+        return None
+
 
 WAITING = {"metadata": {"namespace": "train"}, "spec": {}, "status": {"phase": "Pending"}}
 STRANDED = {

@@ -8,7 +8,8 @@ from npu_sandbox.client import Json
 from npu_sandbox.hardware import HARDWARE
 
 POOLS = {"a3": 16, "910b": 8, "910": 4}  # nodes, by hardware
-POOL_LABEL = "pool"
+POOL_LABEL, ZONE_LABEL = "pool", "topology.kubernetes.io/zone"
+SERVING_POOL, SERVING_NODES = "serving", 10  # of 910b
 SUPER_POD_NODES = 4
 PRIORITIES = {"chaos-low": 0, "chaos-high": 100}
 
@@ -71,10 +72,15 @@ def draw(name: str, dice: random.Random) -> Job:
     else:
         size, chips = dice.randint(1, POOLS[pool] // 2), HARDWARE[pool].chips
     recovery = "off" if kind == "Pod" else dice.choice(["force", "force", "grace", "grace", "off"])
-    # The checker cannot tell a preemption from fault handling, so jobs without it rank highest.
-    priority = "chaos-high" if recovery == "off" or dice.random() < 0.1 else "chaos-low"
+    priority = "chaos-high" if dice.random() < 0.25 else "chaos-low"
     single_pods = recovery != "off" and dice.random() < 0.25
     seconds, terminate = dice.randint(8, 45), dice.choice([0, 0, 1, 8])
     return Job(
         name, kind, pool, size, chips, block, recovery, single_pods, priority, seconds, terminate
     )
+
+
+def draw_urgent(name: str, dice: random.Random) -> Job:
+    """For the services' nodes. The largest would fit only by breaking a disruption budget."""
+    size, seconds = dice.choice([2, 2, 3, 4]), dice.randint(4, 10)
+    return Job(name, "Job", SERVING_POOL, size, 8, priority="chaos-high", seconds=seconds)

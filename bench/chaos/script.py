@@ -10,7 +10,7 @@ from bench.chaos import jobs
 DAEMONS = ("extender", "operator", "kube-scheduler")
 FAULTS = ("chip", "chip", "chip", "chip-network", "node", "switch", "not-ready", "dead")
 # Mean seconds between two of a kind.
-ARRIVALS, FAULT_GAP, KILL_GAP, OUTAGE_GAP = 2.0, 3.0, 10.0, 75.0
+ARRIVALS, URGENT_GAP, FAULT_GAP, KILL_GAP, OUTAGE_GAP = 2.0, 20.0, 3.0, 10.0, 75.0
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,10 @@ def script(seed: int, seconds: float, nodes: list[str]) -> list[Step]:
         yield Step(at + dice.uniform(0, 2), "start", target=name)
 
     steps: list[Step] = []
-    for number, at in enumerate(sorted([0.0] * 6 + times(ARRIVALS))):
-        job = jobs.draw(f"job-{number}", dice)
+    arrivals = enumerate(sorted([0.0] * 6 + times(ARRIVALS)))
+    drawn = [(at, jobs.draw(f"job-{number}", dice)) for number, at in arrivals]
+    drawn += [(at, jobs.draw_urgent(f"urgent-{n}", dice)) for n, at in enumerate(times(URGENT_GAP))]
+    for at, job in drawn:
         # A Job ends by itself. The owner deletes it later, finished or not.
         stay = job.seconds * (2 if job.kind == "Job" else 1)
         steps += (Step(at, "submit", job), Step(at + stay, "delete", job))

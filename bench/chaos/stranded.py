@@ -1,13 +1,13 @@
 """Finds jobs that fit a healthy cluster and yet do not run. It shares no code with the planner."""
 
-from collections import Counter
-from collections.abc import Mapping, Set
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import orjson
 
 from bench.chaos.jobs import SUPER_POD_NODES, Job
-from npu_sandbox.checker import facts
+from npu_sandbox.checker import facts, schedule
 from npu_sandbox.client import Client, Json
 from npu_sandbox.hardware import HARDWARE
 from npu_sandbox.layout import is_running
@@ -27,7 +27,7 @@ def census(api: Client, jobs: Mapping[str, Job], pools: Mapping[str, list[str]])
     everywhere = api.items("/api/v1/pods")
     free = {n: set(range(HARDWARE[pool].chips)) for pool, nodes in pools.items() for n in nodes}
     for pod in everywhere:
-        if (node := pod["spec"].get("nodeName")) and _is_live(pod):
+        if (node := pod["spec"].get("nodeName")) in free and _is_live(pod):
             free[node] -= facts.chips(pod).keys()
     found = Census([], [], [], [])
     lacking = {}
@@ -69,8 +69,14 @@ def _is_live(pod: Json) -> bool:
     return pod["status"]["phase"] not in ("Succeeded", "Failed")
 
 
-def _holds(api: Client) -> dict[str, Set[str]]:
+def _holds(api: Client) -> dict[str, set[str]]:
     """A waiting job may keep nodes from later ones. Whether it should be running is judged too."""
     path, label = "/api/v1/namespaces/npusched/configmaps", "npusched.io/job-state=true"
     states = (orjson.loads(m["data"]["state.json"]) for m in api.items(path, labelSelector=label))
-    return {s["job_id"].split("/")[0]: set(s["hold"]["chips"]) for s in states if s.get("hold")}
+    kept = [(state["job_id"], state["hold"]["chips"]) for state in states if state.get("hold")]
+    stored = schedule.read(api.find(f"{path}/{schedule.NAME}") or {})
+    kept += ((each["gang"], each["chips"]) for each in stored.get("reservations", ()))
+    holds: dict[str, set[str]] = defaultdict(set)
+    for gang, chips in kept:
+        holds[gang.partition("/")[0]].update(chips)
+    return holds

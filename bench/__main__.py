@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from bench import footprint, offline, placing, recovering, rivalry
+from bench import cycling, footprint, offline, placing, queueing, recovering, rivalry
 from bench.rig import Rig
 from bench.rows import Row
 from bench.session import limit_time, session
@@ -30,6 +30,8 @@ class Measure(StrEnum):
     VOLCANO = "volcano"
     PLANNING = "planning"
     PACKING = "packing"
+    QUEUEING = "queueing"
+    CYCLE = "cycle"
 
 
 # Without --nodes, each measure runs at the sizes that its targets name.
@@ -55,11 +57,16 @@ def _on_cluster(rig: Rig, measures: Sequence[str], runs: int) -> Iterator[Row]:
 def _rows(
     measures: Sequence[str], sizes: Sequence[int], runs: int, logs: Path | None
 ) -> Iterator[Row]:
-    if "planning" in measures:
-        yield from offline.planning_rows()
-    if "packing" in measures:
-        yield from offline.packing_rows()
-    live = [each for each in measures if each not in ("planning", "packing")]
+    offline_rows = {
+        "planning": offline.planning_rows,
+        "packing": offline.packing_rows,
+        "queueing": queueing.rows,
+        "cycle": lambda: cycling.rows(runs),
+    }
+    for name, rows in offline_rows.items():
+        if name in measures:
+            yield from rows()
+    live = [each for each in measures if each not in offline_rows]
     steps = dict.fromkeys(sorted(sizes), live) or {
         size: [each for each in live if each in usual] for size, usual in STEPS.items()
     }

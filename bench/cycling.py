@@ -1,5 +1,6 @@
 """The CPU time of a cycle as the cluster and its line grow, and of `npusched simulate`."""
 
+import gc
 import random
 import resource
 import subprocess
@@ -56,6 +57,7 @@ def snapshot(scale: float, busy: float, using: float) -> Snapshot:
 
 
 def _seconds(case: Snapshot) -> float:
+    gc.collect()  # or the garbage of the last run would be charged to this one
     started = time.process_time()
     cycle(case, Memory(), POLICY, 600)
     return time.process_time() - started

@@ -158,7 +158,7 @@ class _Cycle:
         if blocked.refusal.permanent or waiting.signature in self._too_big:
             return blocked
         pool, start = self._lanes.pool_of(ticket.lane), waiting.since + self._policy.reserve_after
-        if pool is self._contested or pool <= self._contested:
+        if pool <= self._contested:
             self._too_big.add(waiting.signature)
         elif gang in self._paused:
             self._contest(pool)  # the pause is for gangs that fit now, not for the next in line
@@ -195,7 +195,7 @@ class _Cycle:
         """Every gang that still waits, in the order in which they would go if all had room."""
         waits, positions = [], Positions()
         started = {id(start.waiting) for start in self._starts}
-        for ticket in self._order.tickets(lambda _: False):
+        for ticket in self._order.whole_line():
             waiting, lane, ahead = ticket.waiting, ticket.lane, 0
             if id(waiting) in started:
                 continue

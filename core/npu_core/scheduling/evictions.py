@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
+from heapq import nsmallest
 
-from npu_core.nodes import Node, settled
+from npu_core.nodes import settled
 from npu_core.orders import EvictionOrder
 from npu_core.placement.filters.member_classes import held_from
 from npu_core.placement.planner import judged_by_signature, plan, stands_alone
@@ -19,6 +21,8 @@ from npu_core.scheduling.room import Room
 from npu_core.scheduling.victims import Preemption, Terms, candidates, choose_victims
 from npu_core.scheduling.yielding import BORROWED, OVERRAN, RECLAIMED, YIELDED, Grounds, Yielding
 from npu_core.snapshot import Snapshot
+
+LIKELY_NODES = 12  # searched first, with two more for each pod
 
 Budgets = tuple[str, ...]  # the disruption budgets that stand in the way, if any do
 
@@ -69,11 +73,11 @@ class Evictions:
             return self._in_vain[key]
         if not self._effort.allows(ticket.gang):
             return under_way or ()
-        if (nodes := self._nodes_for(ticket, grounds)) is None:
+        if (names := self._room.if_stopped(ticket, grounds)) is None:
             return self._in_vain.setdefault(key, ())
-        if not (found := self._search(ticket, nodes, grounds, self._budgets)):
+        if not (found := self._search(ticket, names, grounds, self._budgets)):
             self._effort.in_vain(ticket.gang)
-            budgets = self._blocking_budgets(ticket, nodes, grounds) if explain else ()
+            budgets = self._blocking_budgets(ticket, names, grounds) if explain else ()
             return self._in_vain.setdefault(key, budgets)
         self._effort.succeeded()
         self._order(ticket, found.victims, grounds)
@@ -93,46 +97,84 @@ class Evictions:
                 return False
         return isinstance(plan(request, nodes, quick(self._policy.placement)), Plan)
 
-    def _nodes_for(self, ticket: Ticket, grounds: Mapping[str, Grounds]) -> dict[str, Node] | None:
-        """The nodes to search, once what is leaving has left. None if no search could succeed."""
-        if (names := self._room.if_stopped(ticket, grounds)) is None:
-            return None
-        request = ticket.waiting.request
-        # Under a ceiling, a victim can help from anywhere.
-        local = stands_alone(request) and judged_by_signature(request) and self._fits(ticket.lane)
-        nodes = self._room.view(ticket, names if local else None, borrowing=False)
-        return {name: settled(node) for name, node in nodes.items()}
-
     def _search(
         self,
         ticket: Ticket,
-        nodes: Mapping[str, Node],
+        roomy: list[str],
+        grounds: Mapping[str, Grounds],
+        budgets: Mapping[str, int],
+    ) -> Preemption | None:
+        """Try the likeliest of the `roomy` nodes first, unless other nodes bear on the answer."""
+        lane, request = ticket.lane, ticket.waiting.request
+        options = request.options
+        local = judged_by_signature(request) and not (options.tor_affinity or options.service)
+        # Under a ceiling, a victim can help from anywhere.
+        if not (local and lane.pods == len(request.members) and self._fits(lane)):
+            return self._search_among(ticket, None, grounds, budgets)
+        if len(roomy) > (enough := LIKELY_NODES + 2 * lane.pods):
+            likely = nsmallest(enough, roomy, key=partial(self._price, lane, grounds))
+            if found := self._search_among(ticket, likely, grounds, budgets):
+                return found
+        return self._search_among(
+            ticket, roomy if stands_alone(request) else None, grounds, budgets
+        )
+
+    def _price(
+        self, lane: Lane, grounds: Mapping[str, Grounds], name: str
+    ) -> tuple[tuple[int, ...], float, float]:
+        """Roughly what room for one pod costs there: the highest rank, the chips and the age."""
+        node, offers = self._room.nodes[name], []
+        missing = lane.smallest - (node.free | node.draining).bit_count()
+        for tenant in node.tenants:
+            if tenant.terminating:
+                missing -= tenant.chips.bit_count()
+            elif tenant.chips and (found := grounds.get(tenant.job)):
+                victim = self._snapshot.running[tenant.job]
+                chips = max(victim.chips, lane.chips if found.cause == RECLAIMED else 0)
+                cost = chips / min(lane.pods, len(victim.pods) or 1)
+                offers.append((found.rank, cost, -victim.created, tenant.chips.bit_count()))
+        rank: tuple[int, ...] = ()
+        total = age = 0.0
+        for offer in sorted(offers):
+            if missing > 0:
+                rank, total, age, missing = offer[0], total + offer[1], offer[2], missing - offer[3]
+        return rank, total, age
+
+    def _search_among(
+        self,
+        ticket: Ticket,
+        names: list[str] | None,
         grounds: Mapping[str, Grounds],
         budgets: Mapping[str, int],
     ) -> Preemption | None:
         """With no victims if what is already leaving makes room enough."""
         lane, request = ticket.lane, what_if(self._room.request(ticket))
-        policy = quick(self._policy.placement)
+        policy, view = (
+            quick(self._policy.placement),
+            self._room.view(ticket, names, borrowing=False),
+        )
+        nodes = {name: settled(node) for name, node in view.items()}
         if self._fits(lane) and isinstance(answer := plan(request, nodes, policy), Plan):
             return Preemption((), answer)
-        reclaimed = {victim for victim, each in grounds.items() if each.cause == RECLAIMED}
+        running = candidates(request, nodes, self._snapshot.running)
+        running = {victim: each for victim, each in running.items() if victim in grounds}
+        reclaimed = {victim for victim in running if grounds[victim].cause == RECLAIMED}
         terms = Terms(
-            ranks={victim: each.rank for victim, each in grounds.items()},
+            ranks={victim: grounds[victim].rank for victim in running},
             rationed=reclaimed,
             permits=lambda some: self.yielding.may_reclaim(lane, reclaimed.intersection(some)),
             suffices=lambda some: self._fits(lane, some),
             least_npus=int(lane.chips) if reclaimed else 0,
         )
-        running = candidates(request, nodes, {g: self._snapshot.running[g] for g in grounds})
         return choose_victims(request, nodes, running, budgets, policy, terms)
 
     def _blocking_budgets(
-        self, ticket: Ticket, nodes: Mapping[str, Node], grounds: Mapping[str, Grounds]
+        self, ticket: Ticket, roomy: list[str], grounds: Mapping[str, Grounds]
     ) -> Budgets:
         running = self._snapshot.running
         if not (names := {name for victim in grounds for name in running[victim].budgets}):
             return ()
-        found = self._search(ticket, nodes, grounds, dict.fromkeys(names, 2**31))
+        found = self._search(ticket, roomy, grounds, dict.fromkeys(names, 2**31))
         spent: Counter[str] = Counter()
         for victim in found.victims if found else ():
             spent.update(running[victim].budgets)

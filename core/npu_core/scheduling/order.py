@@ -55,6 +55,20 @@ class Order:
         streams = [(lane, places(lane)) for lane in self._lanes.lanes.values()]
         for ticket in map(self._lanes.tickets.__getitem__, self.apart):
             streams.append((ticket.lane, iter([self._place(ticket)])))
+        return self._merged(streams)
+
+    def whole_line(self) -> Iterator[Ticket]:
+        """The same order with no lane left out, for which sorting is quicker than merging."""
+        places: dict[tuple[str, str], tuple[Lane, list[Place]]] = {}
+        for lane in self._lanes.lanes.values():
+            key = (
+                lane.resource if self._accounts.tree.defined else "",
+                self._accounts.queue_of(lane),
+            )
+            places.setdefault(key, (lane, []))[1].extend(map(self._place, lane.tickets))
+        return self._merged([(lane, iter(sorted(each))) for lane, each in places.values()])
+
+    def _merged(self, streams: list[tuple[Lane, Iterator[Place]]]) -> Iterator[Ticket]:
         if not self._accounts.tree.defined:
             return (place[-1] for place in merge(*(stream for _, stream in streams)))
         return self._by_share(streams)
@@ -86,5 +100,7 @@ def _below(
     def ranked(child: str) -> Iterator[Place]:
         return ((shares.rank(child), place) for place in _below(child, streams, shares))
 
-    children = (place for _, place in merge(*map(ranked, shares.tree.children[queue])))
-    return merge(children, *streams.get(queue, ()))
+    own = streams.get(queue, [])
+    if names := shares.tree.children[queue]:
+        own = [*own, (place for _, place in merge(*map(ranked, names)))]
+    return own[0] if len(own) == 1 else merge(*own)

@@ -100,13 +100,9 @@ class Yielding:
         return found
 
     def _overrunning(self, priority: int, served: float) -> dict[str, Grounds]:
-        if not self._has_come(
-            min(map(attrgetter("ends"), self._running.values()), default=math.inf)
-        ):
-            return {}
         return {
             running.id: Grounds((0,), OVERRAN)
-            for running in self._running.values()
+            for running in self._past_their_limit
             if running.evictable and running.priority <= priority
             if self._has_outrun(running, served, running.ends)
         }
@@ -142,6 +138,13 @@ class Yielding:
             self.due = min(self.due, time)
             return False
         return True
+
+    @cached_property
+    def _past_their_limit(self) -> list[Running]:
+        every = self._running.values()
+        if not self._has_come(min(map(attrgetter("ends"), every), default=math.inf)):
+            return []
+        return [running for running in every if self._has_come(running.ends)]
 
     @cached_property
     def _by_queue(self) -> Mapping[str, Iterable[Running]]:

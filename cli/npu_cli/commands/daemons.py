@@ -4,6 +4,7 @@ import gc
 import ipaddress
 import re
 import socket
+from asyncio import sslproto
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,7 @@ import typer
 
 from npu_cli.common import Config, Kubeconfig, fail, run, settings_from
 from npu_cli.logs import log_as_json
+from npu_cluster.kube.credentials import defer_unused_clients
 
 
 class Level(StrEnum):
@@ -56,6 +58,7 @@ def extender(
     log_level: LogLevel = Level.INFO,
 ) -> None:
     """Answer kube-scheduler's filter, prioritize and bind calls."""
+    defer_unused_clients()
     from npu_extender import main
     from npu_extender.http.server import MutualTls
 
@@ -97,6 +100,7 @@ def operator(
 ) -> None:
     """Restart jobs after faults, carry out evictions and drains, and publish why."""
     address, settings = _address(listen), settings_from(config)
+    defer_unused_clients()
     from npu_operator import main
 
     _prepare(log_level)
@@ -162,6 +166,8 @@ def _prepare(level: Level) -> None:
     # The mirror is large, long-lived and nearly free of cycles: collecting often only adds pauses.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    # asyncio gives each TLS connection a buffer of 256 KiB, and every watch is a connection.
+    sslproto.SSLProtocol.max_size = 32 * 1024
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -1,19 +1,18 @@
 """Raw JSON requests to the API server, with credentials loaded by the official client."""
 
-import os
-import ssl
+import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 import orjson
-from kubernetes.aio import client, config
-from kubernetes.aio.client.rest import RESTClientObject
 
+from npu_cluster.kube import credentials
 from npu_cluster.kube.nesting import decode
 from npu_cluster.kube.retry import retry
 
@@ -62,6 +61,9 @@ class Api:
         self._session = session
         self.configuration = configuration
         self.host: str = configuration.host.rstrip("/")
+        self._served: set[str] = set()
+        self._discovered = -math.inf
+        self._discovering = asyncio.Lock()
 
     @asynccontextmanager
     async def open(
@@ -112,6 +114,15 @@ class Api:
             return error.status == 429 or (method == "GET" and unanswered)
 
         return await retry(once, ApiError, when=is_passing, attempts=attempts)
+
+    async def serves(self, resource: Resource, max_age: float) -> bool:
+        """Whether its API group and version exist. One request answers for all absent CRDs."""
+        async with self._discovering:
+            if time.monotonic() - self._discovered > max_age:
+                groups = (await self.request("GET", "/apis"))["groups"]
+                self._served = {v["groupVersion"] for group in groups for v in group["versions"]}
+                self._discovered = time.monotonic()
+        return resource.api_version in self._served
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
         try:
@@ -173,31 +184,13 @@ def _message(body: bytes) -> str:
     return body[:200].decode(errors="replace")
 
 
-async def _load(kubeconfig: str | None) -> tuple[Any, ssl.SSLContext]:
-    configuration = client.Configuration()
-    source = kubeconfig or os.environ.get("KUBECONFIG")
-    in_cluster = not source and "KUBERNETES_SERVICE_HOST" in os.environ
-    source = source or ("the pod's ServiceAccount" if in_cluster else "~/.kube/config")
-    try:
-        if in_cluster:
-            config.load_incluster_config(configuration)
-        elif any(Path(path).expanduser().is_file() for path in source.split(os.pathsep)):
-            await config.load_kube_config(source, None, configuration, persist_config=False)
-        else:
-            raise FileNotFoundError("no such file")
-        return configuration, RESTClientObject(configuration).ssl_context
-    except Exception as error:  # the loader passes on whatever a malformed file causes
-        raise ApiError(
-            0,
-            f"cannot load cluster credentials from {source}: {error}. "
-            "Pass --kubeconfig FILE or set KUBECONFIG.",
-        ) from error
-
-
 @asynccontextmanager
 async def connect(kubeconfig: str | None) -> AsyncIterator[Api]:
     """Use `kubeconfig`, else KUBECONFIG, in-cluster credentials or ~/.kube/config."""
-    configuration, context = await _load(kubeconfig)
+    try:
+        configuration, context = await credentials.load(kubeconfig)
+    except credentials.CredentialsError as error:
+        raise ApiError(0, str(error)) from error
     connector = aiohttp.TCPConnector(ssl=context, limit=256)
     async with aiohttp.ClientSession(connector=connector, read_bufsize=2**20) as session:
         yield Api(session, configuration)

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 Handler = Callable[[Json], str | None]
 
 ABSENT_RETRY_SECONDS = 5.0
+DISCOVERY_SECONDS = 1.0
 SILENCE_MARGIN_SECONDS = 3
 
 
@@ -83,9 +84,17 @@ class Watch:
         if self._version or await self.relist():
             await self._follow()
         else:
-            self._look_again.clear()
+            await self._until_worth_listing()
+
+    async def _until_worth_listing(self) -> None:
+        """A site lacks most of the kinds that we know, and asking for each in turn adds up."""
+        self._look_again.clear()
+        while not self._look_again.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._look_again.wait(), ABSENT_RETRY_SECONDS)
+            if self.unreadable or await self._api.serves(self._resource, DISCOVERY_SECONDS):
+                return
+            self.heard = time.monotonic()
 
     def _failed(self, error: ApiError) -> None:
         if error.status in (404, 410, 504):  # CRD removed; history expired; server behind

@@ -55,7 +55,7 @@ e2e-kind: $(READY)
 docs: $(READY)
 	$(BIN)/python -m npu_cluster.settings.reference > docs/settings.md
 
-.PHONY: bench chaos
+.PHONY: bench chaos fuzz
 
 # Options go in ARGS, as in: make bench ARGS="--measure gang --nodes 256"
 bench: $(READY)
@@ -70,3 +70,7 @@ chaos: $(READY)
 conformance: $(READY)
 	$(if $(NPUSCHED_PEER_DIR),,$(error set NPUSCHED_PEER_DIR: see docs/compatibility.md))
 	$(BIN)/pytest e2e/conformance -k 'not stand-in' $(ARGS)
+
+fuzz: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	nice -n 19 $(BIN)/python -m bench.fuzz -max_total_time=600 -artifact_prefix=.venv/ $(ARGS)

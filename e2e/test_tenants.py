@@ -1,0 +1,83 @@
+"""What one namespace does, another does not feel."""
+
+import json
+
+import pytest
+
+from npu_sandbox import manifests
+from npu_sandbox.client import path_of
+
+RESTARTED = {"fault-scheduling": "force", "fault-retry-times": "1"}
+GATED = {"schedulingGates": [{"name": "example.com/never"}]}
+
+
+@pytest.fixture
+def create_next_door(cluster):
+    namespace = f"{cluster.namespace}-next-door"
+    cluster.api.ensure_namespace(namespace)
+    return lambda manifest: cluster.api.create(manifest, namespace)
+
+
+def test_a_forged_owner_reference_stops_and_shows_nothing_next_door(cluster, create_next_door):
+    cluster.add_nodes(2)
+    meta = {"name": "secret-service", "labels": RESTARTED}
+    theirs = create_next_door(manifests.replicated("Deployment", meta, 1, manifests.template(8)))
+    their_pods = path_of("v1", "Pod", theirs["metadata"]["namespace"])
+
+    def running_next_door():
+        pods = cluster.api.items(their_pods)
+        return [pod["metadata"]["uid"] for pod in pods if pod["status"]["phase"] == "Running"]
+
+    before = cluster.wait(running_next_door, "their pod")
+    # The garbage collector would delete a pod whose only owner is not in its namespace.
+    anchor = cluster.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}})
+    forged = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "guess", "controller": True}
+    owners = [
+        forged | {"uid": theirs["metadata"]["uid"]},
+        {"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "uid": anchor["metadata"]["uid"]},
+    ]
+    for name in ("forger-0", "forger-1", "forger-2"):
+        meta = {"name": name, "labels": RESTARTED, "ownerReferences": owners}
+        cluster.create(manifests.bare_pod(meta, manifests.template(1)))
+    cluster.wait(lambda: len(cluster.layout("forger")) or cluster.refusals("forger"), "a verdict")
+    for seat in cluster.layout("forger").values():
+        cluster.finish(seat.pod)
+
+    cluster.stays(lambda: running_next_door() == before, 1)
+    assert cluster.get(theirs)["spec"]["replicas"] == 1
+    said = cluster.refusals() + json.dumps([event["message"] for event in cluster.events()])
+    assert "secret-service" not in said and "next-door" not in said
+
+
+def test_long_group_names_crowd_no_budget_out(cluster, create_next_door):
+    cluster.add_nodes(2)
+    for number in range(15):
+        notes = {"scheduling.k8s.io/group-name": f"{number}-{'a' * 250_000}"}
+        meta = {"name": f"gated-{number}", "labels": RESTARTED, "annotations": notes}
+        create_next_door(manifests.bare_pod(meta, manifests.template(1, spec=GATED)))
+    cluster.job("train", labels=RESTARTED)
+    before = cluster.running("train")
+    cluster.nodes.fault(before[0].node, "chip", 3)
+    cluster.wait(lambda: cluster.budget("train") and cluster.fault_nodes(), "both entries")
+    published = cluster.api.get(path_of("v1", "ConfigMap", "volcano-system", "vcjob-fault-npu-cm"))
+    assert len(json.dumps(published["data"])) < 50_000
+
+
+def test_room_that_a_resize_frees_is_used(cluster):
+    if int(cluster.api.get("/version")["minor"].rstrip("+")) < 33:
+        pytest.skip("needs resizing in place")
+
+    def pod(name, chips, cpus):
+        template = manifests.template(chips)
+        template["spec"]["containers"][0]["resources"]["requests"] = {"cpu": cpus}
+        return manifests.bare_pod({"name": name}, template)
+
+    cluster.add_nodes(1)
+    large = cluster.create(pod("large", 1, "150"))
+    cluster.running("large")
+    cluster.create(pod("next", 1, "100"))
+    cluster.wait(lambda: cluster.refusals("next"), "the refusal")
+    container = cluster.get(large)["spec"]["containers"][0]
+    container["resources"]["requests"]["cpu"] = "20"
+    cluster.api.patch(f"{cluster.path(large)}/resize", {"spec": {"containers": [container]}})
+    cluster.running("next")

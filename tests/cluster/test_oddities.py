@@ -1,0 +1,99 @@
+"""No object that the API server accepts may break a decoder or a decision, or make one slow."""
+
+import sys
+from contextlib import contextmanager
+
+from hypothesis import HealthCheck, given, settings
+
+from npu_cli.outlook import outlook, why_waiting
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.settings import Settings
+from npu_sandbox.client import path_of
+from tests.cluster import oddities
+
+NOW = 1_800_000_000
+SETTINGS = Settings()
+# Calls are counted, since a clock would make this depend on the machine. These take some 20 ms.
+MAX_CALLS = 50_000
+
+seeded = settings(
+    derandomize=True,
+    max_examples=120,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+
+
+class Feed(Mirror):
+    """Hands objects straight to the handlers that their watches would call."""
+
+    def __init__(self):
+        self.handlers = []
+        super().__init__(None, SETTINGS)
+
+    def watch(self, resource, changed, removed=None, **how):
+        self.handlers.append((resource.path(), how, changed, removed or changed))
+        return super().watch(resource, changed, removed, **how)
+
+    def send(self, item, deleted=False):
+        meta = item["metadata"]
+        for path, how, changed, removed in self.handlers:
+            only = how.get("fieldSelector", "").partition("metadata.name=")[2]
+            if (
+                path == path_of(item["apiVersion"], item["kind"])
+                and how.get("namespace", meta["namespace"]) == meta["namespace"]
+                and only in ("", meta["name"])
+            ):
+                stub = {"metadata": {key: meta[key] for key in ("namespace", "name", "uid")}}
+                removed(stub) if deleted else changed(item)
+
+
+@contextmanager
+def limited_effort():
+    calls = 0
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += event in ("call", "c_call")
+        assert calls < MAX_CALLS, "the cost follows a number in the object, not its size"
+
+    sys.setprofile(count)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+def live_through(items):
+    mirror = Feed()
+    for item in items:
+        with limited_effort():
+            mirror.send(item)
+            dict(mirror.gangs), mirror.nodes()
+    with limited_effort():
+        line = outlook(mirror, SETTINGS, NOW).line
+    assert all(0 < len(why_waiting(decision)) < 5000 for decision in line)
+    for item in items:
+        mirror.send(item, deleted=True)
+    assert not (mirror.gangs.pods or mirror.gangs.job_of or mirror.nodes())
+    return line
+
+
+def test_the_plain_objects_that_the_others_vary_do_start():
+    pod = oddities.stored(("v1", "Pod"), "p", oddities.kinds.template())
+    [start] = live_through([*oddities.node("n0"), pod])
+    assert start.plan
+
+
+@seeded
+@given(oddities.tenants())
+def test_whatever_a_tenant_writes(items):
+    live_through([*oddities.node("n0"), *oddities.node("n1"), *items])
+
+
+@seeded
+@given(oddities.sites())
+def test_whatever_nodes_and_their_components_write(items):
+    pod = oddities.stored(("v1", "Pod"), "p", oddities.kinds.template())
+    live_through([*oddities.node("n1"), *items, pod])

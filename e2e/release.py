@@ -1,7 +1,11 @@
 """Installs the chart with Helm, and plays the kubelet for the pods that it describes."""
 
+import os
 import re
+import signal
 import ssl
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -49,10 +53,30 @@ class Release:
             process.wait_ready(30)
         return started
 
+    def stop(self, program):
+        """SIGTERM, as from the kubelet: to the daemon itself, not to what runs its container."""
+        pid = program.pid
+        while children := _children(pid):
+            pid = children[0]
+        os.kill(pid, signal.SIGTERM)
+        deadline = time.monotonic() + 15
+        while program.running and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return program.stop()
+
     def _helm(self, verb, values, *options):
         file = self._folder / "values.yaml"
         file.write_text(yaml.safe_dump(values or {}))
         self._cluster.tool("helm", verb, NAME, CHART, "-n", NAMESPACE, "-f", file, *options)
+
+
+def _children(pid):
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):  # it has just ended
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
+                found.append(int(stat.parent.name))
+    return found
 
 
 class _Pod:
@@ -117,7 +141,8 @@ class _Pod:
             (self._folder / each["name"], each["mountPath"], each.get("readOnly"))
             for each in container["volumeMounts"]
         ]
-        mounts.append((secret, "/var/run/secrets/kubernetes.io/serviceaccount", True))
+        # Images link /var/run to /run, and buildah does not follow that link.
+        mounts.append((secret, "/run/secrets/kubernetes.io/serviceaccount", True))
         variables = {each["name"]: each["value"] for each in container.get("env", ())}
         variables |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": plane.port}
         security = self._spec["securityContext"] | container["securityContext"]

@@ -82,7 +82,7 @@ def live_a_life(cluster, folder, image=None):
         programs = release.run(image)
         place_recover_and_preempt(cluster)
         running, history = cluster.layout("ascend-job"), cluster.state("train")
-        assert [program.stop() for program in programs if "kube" not in program.name] == [0, 0]
+        assert [release.stop(each) for each in programs if "kube" not in each.name] == [0, 0]
         logs = "".join(cluster.log(program.name) for program in programs)
         assert not re.findall(r".*(?:is forbidden|: 403 ).*", logs)
         assert denials(cluster) == denied

@@ -13,9 +13,10 @@ import yaml
 from e2e.test_chart import ROOT, live_a_life
 
 BASE = os.environ.get("NPUSCHED_BASE_IMAGE")
+BUILT = os.environ.get("NPUSCHED_IMAGE")  # test this one instead of building another
 
 pytestmark = [
-    pytest.mark.skipif(not BASE, reason="slow: run `make test-image`"),
+    pytest.mark.skipif(not (BASE or BUILT), reason="slow: run `make test-image`"),
     pytest.mark.skipif(
         not (shutil.which("buildah") and os.geteuid() == 0),
         reason="needs buildah and root",
@@ -40,12 +41,12 @@ class Image:
         (self.root / "run/secrets/kubernetes.io/serviceaccount").mkdir(parents=True)
         for folder in ("etc/npusched", "opt/weighers"):
             (self.root / folder).mkdir()
-        for file in ("etc/hosts", "etc/hostname", "etc/resolv.conf", "run/.containerenv"):
-            (self.root / file).touch()
 
     def command(self, arguments, variables, mounts, security):
         """The container shares our network, so that it reaches the sandbox on loopback."""
         assert security["readOnlyRootFilesystem"] and not security["allowPrivilegeEscalation"]
+        for file in ("etc/hosts", "etc/hostname", "etc/resolv.conf", "run/.containerenv"):
+            (self.root / file).touch()  # mount points too, which buildah removes after a run
         # buildah has no --read-only, so each folder of the root is mounted on itself instead.
         taken = {"/dev", "/proc", "/sys", *(target for _, target, _ in mounts)}
         folders = (p for p in self.root.iterdir() if p.is_dir() and not p.is_symlink())
@@ -62,13 +63,15 @@ class Image:
 
 @pytest.fixture(scope="module")
 def image():
-    name = f"localhost/npusched-test:{uuid.uuid4().hex}"
+    name = BUILT or f"localhost/npusched-test:{uuid.uuid4().hex}"
     options = [f"--build-arg=PYTHON_IMAGE={BASE}", "--file=deploy/Dockerfile", f"--tag={name}"]
-    output("env", "-C", ROOT, "buildah", "build", "--isolation=chroot", *options, ".")
+    if not BUILT:
+        output("env", "-C", ROOT, "buildah", "build", "--isolation=chroot", *options, ".")
     built = Image(name)
     yield built
     output("buildah", "rm", built.container)
-    output("buildah", "rmi", name)
+    if not BUILT:
+        output("buildah", "rmi", name)
 
 
 def test_the_image_holds_the_locked_packages_and_no_installer(image):

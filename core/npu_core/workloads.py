@@ -169,6 +169,7 @@ class Workload:
     replicas: int = 1  # the gangs that it wants
     endless: bool = False  # its pods are replaced for as long as it exists
     created: float = 0.0  # 0 if we cannot see its owner
+    updating: bool = False  # its controller is replacing its replicas, one after another
 
 
 @dataclass(frozen=True, slots=True)

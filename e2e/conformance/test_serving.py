@@ -53,8 +53,12 @@ def back(cluster, before):
     return replaced(cluster, before)
 
 
-def groups(cluster, replicas, size=2, annotations=None, **spec):
-    spec["leaderWorkerTemplate"] = {"size": size, "workerTemplate": template(restart="Always")}
+def groups(cluster, replicas, size=2, annotations=None, subgroup=0, **spec):
+    pod = template(restart="Always")
+    pod["metadata"]["annotations"] = {"sandbox.npusched.io/terminate-seconds": "2"}
+    spec["leaderWorkerTemplate"] = {"size": size, "workerTemplate": pod}
+    if subgroup:
+        spec["leaderWorkerTemplate"]["subGroupPolicy"] = {"subGroupSize": subgroup}
     item = resource(crds.LEADER_WORKER_SET, {"replicas": replicas, **spec}, "serve")
     item["metadata"]["annotations"] = annotations or {}
     return cluster.create(item)
@@ -135,20 +139,20 @@ def test_a_minimum_starts_whole_or_not_at_all_and_a_job_without_npus_gets_its_po
 def test_a_rolling_update_gets_through_a_full_cluster(cluster, real, surge):
     if surge and not real:
         pytest.skip("the stand-in makes no surge")
-    cluster.add_nodes(6)
+    cluster.add_nodes(4)
     rolling = {"maxUnavailable": 1, "maxSurge": surge}
     strategy = {"type": "RollingUpdate", "rollingUpdateConfiguration": rolling}
-    service = groups(cluster, 3, rolloutStrategy=strategy)
-    before = serving(cluster, 6)
-    cluster.job("next", 2, scheduler=SCHEDULER)
+    service = groups(cluster, 2, rolloutStrategy=strategy)
+    before = serving(cluster, 4)
+    cluster.job("next", 1, scheduler=SCHEDULER)
     cluster.wait(lambda: cluster.refusals("next"), "the job to wait")
     change = {"workerTemplate": {"metadata": {"labels": {"release": "2"}}}}
     cluster.patch(service, {"spec": {"leaderWorkerTemplate": change}})
 
     def updated():
         pods = [pod for pod in cluster.pods("serve") if is_running(pod)]
-        assert len(pods) >= 4, "two groups were down at once"
-        return len(pods) == 6 and all("release" in pod["metadata"]["labels"] for pod in pods)
+        assert len(pods) >= 2, "two groups were down at once"
+        return len(pods) == 4 and all("release" in pod["metadata"]["labels"] for pod in pods)
 
     cluster.wait(updated, "the update", timeout=90)
     assert replaced(cluster, before) == set(before) and not cluster.bound("next")
@@ -164,13 +168,35 @@ def test_a_leader_starts_only_where_its_workers_can_follow(cluster):
     serving(cluster, 4)
 
 
-def test_an_exclusive_group_goes_to_a_rack_that_holds_it(cluster, real):
+def racks(cluster, real):
+    """Only racks `b` and `c` hold two pods. Returns each node's rack."""
     if not real:
-        pytest.skip("the stand-in has no exclusive topology")
+        pytest.skip("the stand-ins have no exclusive topology")
     sizes = {"a": 1, "b": 2, "c": 3, "d": 1}
-    racks = {rack: cluster.add_nodes(size, labels={"rack": rack}) for rack, size in sizes.items()}
+    return {n: r for r, size in sizes.items() for n in cluster.add_nodes(size, labels={"rack": r})}
+
+
+def test_an_exclusive_group_goes_to_a_rack_that_holds_it(cluster, real):
+    rack_of = racks(cluster, real)
     groups(cluster, 1, 3, {LWS + "exclusive-topology": "rack"})
-    assert set(map(node, serving(cluster, 3).values())) == set(racks["c"])
+    assert {rack_of[node(pod)] for pod in serving(cluster, 3).values()} == {"c"}
+
+
+def test_exclusive_subgroups_get_a_rack_each(cluster, real):
+    rack_of = racks(cluster, real)
+    groups(cluster, 1, 4, {LWS + "subgroup-exclusive-topology": "rack"}, subgroup=2)
+    found = [rack_of[node(pod)] for _, pod in sorted(serving(cluster, 4).items())]
+    assert "".join(found) in ("bbcc", "ccbb")
+
+
+def test_exclusive_jobs_get_a_rack_each(cluster, real):
+    rack_of = racks(cluster, real)
+    [item] = kinds.job_set(template())
+    item["metadata"]["annotations"] = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
+    item["spec"]["replicatedJobs"][0]["template"]["spec"] |= {"parallelism": 2, "completions": 2}
+    cluster.create(item)
+    found = [rack_of[seat.node] for seat in cluster.running("", 4, timeout=60).values()]
+    assert "".join(found) in ("bbcc", "ccbb")
 
 
 def test_jobs_that_depend_on_each_other_start_only_if_all_fit(cluster):

@@ -11,6 +11,8 @@ from npu_cluster.manifests import read_workloads
 from npu_cluster.workloads import kueue
 from npu_cluster.workloads.job import can_resume, fatal_rule
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS
+from npu_core.scheduling.eligibility import obstacle_to
+from npu_core.scheduling.reasons import Incomplete
 from npu_core.scheduling.requests import due, later, request_for
 from npu_core.spans import first, without
 from tests.cluster.objects import NPU, new_mirror, pod, template, uid_of, workload
@@ -461,3 +463,10 @@ def test_plan_does_not_pass_over_a_workload_that_it_cannot_read(tmp_path):
     path.write_text(yaml.safe_dump_all([job(), workload("apps/v1/deployment", "web", role(1))]))
     with pytest.raises(FileError, match="document 2 asks for NPUs"):
         read_workloads(path, "ml")
+
+
+def test_a_huge_gang_with_one_pod_is_incomplete_and_asks_for_no_more():
+    owner = job(20000)
+    gang = only(owner, pod("p", owner=owner))
+    assert len(request_for(gang).members) == 1
+    assert obstacle_to(gang, gang.pods, None) == Incomplete(1, 20000)

@@ -1,10 +1,15 @@
 """Which old group gives way to a rolling update that has no room."""
 
+from dataclasses import replace
+
 import pytest
 
 from npu_core.recovery.rollouts import Update, group_to_replace
+from npu_core.recovery.rules import Rules
+from npu_core.recovery.situation import NodeView, Situation
+from npu_core.recovery.step import step
 from npu_core.shapes import Shape
-from npu_core.workloads import Gang, Obstruction, Pod
+from npu_core.workloads import Gang, Obstruction, Pod, Workload
 
 OLD = {"revision": "old", "node": "n"}
 NEW = {"revision": "new", "node": "n"}
@@ -37,3 +42,14 @@ def test_group_to_replace(leaders, partition, want):
     groups = {index: group(index, **each) for index, each in enumerate(leaders)}
     found = group_to_replace(Update(groups, partition, "new"), now=100)
     assert (int(found[0].part) if found else None) == want
+
+
+@pytest.mark.parametrize("updating", [True, False])
+def test_an_update_keeps_a_leaving_groups_chips_from_younger_jobs_only(updating):
+    leaving = group(1, "old", node="n", chips=0xFF, terminating=True)
+    gang = replace(leaving, workload=Workload("ml/s", "s", 2, created=50, updating=updating))
+    hold = step(None, Situation(gang, {"n": NodeView()}), 100, Rules()).state.hold
+    assert bool(hold) == updating
+    if hold:
+        assert hold.chips == {"n": 0xFF}
+        assert hold.bars("ml/job", 0, 60) and not hold.bars("ml/s:2", 0, 49.99)

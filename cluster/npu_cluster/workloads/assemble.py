@@ -52,7 +52,7 @@ def assemble(blueprint: Blueprint, members: Members, site: Site) -> Gang:
 
 def _identity(blueprint: Blueprint, members: Members, gangs: int) -> dict[str, Any]:
     namespace, _, name = blueprint.id.partition("/")
-    ref, group, part = blueprint.ref, blueprint.group, members.part
+    ref, group, part, outline = blueprint.ref, blueprint.group, members.part, blueprint.outline
     name = ref.name if ref else name
     lasting = blueprint.instance_of or ref or (group.ref if group else None)
     born = blueprint.top.created if blueprint.top else 0.0
@@ -65,7 +65,7 @@ def _identity(blueprint: Blueprint, members: Members, gangs: int) -> dict[str, A
         "pods": tuple(members.pods),
         "owner": blueprint.wrapper.ref if blueprint.wrapper else ref,
         "pod_group": members.group.ref.name if members.group else "",
-        "workload": Workload(blueprint.id, name, gangs, blueprint.outline.endless, born),
+        "workload": Workload(blueprint.id, name, gangs, outline.endless, born, outline.updating),
         "part": str(part) if part else "",
     }
 
@@ -266,7 +266,7 @@ class _Assembly:
         if self.outline.updating:
             # What an update frees must go back to it, and first to the highest numbers: the
             # controller goes on to the next group only once all those above it are ready.
-            return born - self.part.number * _TICK
+            return born - (self.part.number + 1) * _TICK
         own = min((pod.created for pod in self.pods if pod.live), default=newest or born)
         return own + (self.part.number * _TICK if self.series else 0)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from npu_core.nodes import Hold
 from npu_core.orders import EvictionOrder
 from npu_core.plans import Plan
+from npu_core.recovery.judging import is_whole, member_of
 from npu_core.recovery.rules import GIVE_UP_SECONDS, Rules
 from npu_core.recovery.state import Incident, IncidentPod, JobState
 from npu_core.scheduling.reservations import held_chips
@@ -29,6 +30,19 @@ def keeping(gang: Gang, members: Collection[IncidentPod], bad: Iterable[str], un
 def recovery_hold(gang: Gang, incident: Incident, rules: Rules) -> Hold:
     bad = (member.node for member in incident.faulty)
     return keeping(gang, incident.members, bad, hold_end(incident, rules))
+
+
+def update_hold(gang: Gang, until: float) -> Hold | None:
+    """Keep the chips of a replica that a rolling update is removing, for the pods that follow.
+
+    It bars only younger gangs, so a surge replica of the same workload may take them.
+    """
+    if not (gang.workload.updating and gang.part) or is_whole(gang):
+        return None
+    if not any(pod.terminating and pod.chips for pod in gang.pods):
+        return None
+    members = [member_of(pod, gang) for pod in gang.pods if pod.terminating or pod.live]
+    return replace(keeping(gang, members, (), until), layout={})
 
 
 def destination_hold(gang: Gang, plan: Plan, leaving: Iterable[str] = ()) -> Hold:

@@ -80,6 +80,7 @@ class _Step:
             self._fall_back()
             self._release_if_short()
             self._grow()
+            self._keep_through_update()
         self._stop()
         self._clear_failed_slices()
         self._halt()
@@ -307,6 +308,11 @@ class _Step:
         ready = self.owner.stopped and self.now >= self.state.not_before
         if ready or self.gang.finished or not self.owner.paused:
             self.actions.append(Resume())
+
+    def _keep_through_update(self) -> None:
+        if not (holds.is_busy(self.state) or self.state.handled or self.state.retired):
+            hold = holds.update_hold(self.gang, self.now + self.rules.hold_seconds)
+            self.state = replace(self.state, hold=hold) if hold else self.state
 
     def _come_back(self) -> None:
         gang, options, state = self.gang, self.gang.options, self.state

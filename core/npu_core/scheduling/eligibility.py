@@ -11,7 +11,14 @@ from npu_core.recovery.notices import RETIRED
 from npu_core.recovery.state import JobState
 from npu_core.scheduling import reasons
 from npu_core.scheduling.lanes import Ticket, chips_for
-from npu_core.scheduling.requests import being_stopped, due, obstacle, releasing, request_for
+from npu_core.scheduling.requests import (
+    being_stopped,
+    due,
+    is_sparse,
+    obstacle,
+    releasing,
+    request_for,
+)
 from npu_core.snapshot import Lifetime, Running, Waiting
 from npu_core.workloads import Gang, Obstruction, Pod
 
@@ -77,6 +84,8 @@ def obstacle_to(gang: Gang, pods: Sequence[Pod], state: JobState | None) -> reas
         return reasons.Invalid(RETIRED)
     if being_stopped(gang, state):
         return reasons.Restarting()
+    if is_sparse(gang):
+        return reasons.Incomplete(len(gang.pods), gang.size)
     return None
 
 

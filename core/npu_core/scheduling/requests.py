@@ -10,6 +10,8 @@ from npu_core.plans import Member, Placement, Request
 from npu_core.recovery.state import JobState
 from npu_core.workloads import Gang, Pod, Seat
 
+LARGE_GANG = 2048
+
 
 def missing(gang: Gang) -> int:
     """How many more pods must be bound, all at once, for the gang to be whole."""
@@ -31,6 +33,11 @@ def later(gang: Gang) -> frozenset[str]:
 def due(gang: Gang) -> int:
     """How many of its pods can exist by now, of those that it needs."""
     return min(gang.size, len(gang.seats) - len(keys)) if (keys := later(gang)) else gang.size
+
+
+def is_sparse(gang: Gang) -> bool:
+    """Whether a huge gang has so few of its pods that planning the rest would be a waste."""
+    return gang.size > LARGE_GANG and 0 < len(gang.pods) < due(gang) // 16
 
 
 def seat_key(gang_id: str, seat: str) -> str:
@@ -101,6 +108,8 @@ def _vacant_seats(
     gang: Gang, first: Pod | None, claimed: Mapping[str, Placement], owed: Counter[str]
 ) -> list[Seat]:
     """The seats that no bound, claimed or waiting pod has; first those that roles are owed."""
+    if is_sparse(gang):
+        return []
     pods = (*_bound_beside(gang, first), *(pod for pod in gang.pods if pod.waiting))
     taken = {gang.seat_of.get(uid) for uid in (*(pod.uid for pod in pods), *claimed)}
     ranks = {placement.member.rank for placement in claimed.values()} - {-1}

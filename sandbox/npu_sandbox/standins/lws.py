@@ -38,8 +38,12 @@ async def leader_worker_set(store: Store, owner: Json) -> None:
     # Groups roll from the highest index down, each once the one above it is ready.
     behind = [index for index in range(replicas) if not _up_to_date(store, owner, index)]
     strategy = {"type": "RollingUpdate", "rollingUpdate": {"partition": max(behind, default=0)}}
+    if not behind:
+        await store.set_condition(owner, "Available")
     for found in store.children(owner, STATEFUL_SET):
         stale = label(found["spec"]["template"], _REVISION) != revision
+        if stale:
+            await store.set_condition(owner, "UpdateInProgress")
         if stale or found["spec"]["updateStrategy"] != strategy:
             await store.patch(found, {"spec": {"template": template, "updateStrategy": strategy}})
     await store.converge(owner, [leaders])

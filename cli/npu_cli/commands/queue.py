@@ -40,9 +40,14 @@ def queue(
             "waiting": [each for each in found["waiting"] if each["queue"] == name],
         }
     if output is Format.JSON:
-        return common.print_json(found)
-    _show_queues(found["queues"])
-    return _show_jobs(found["waiting"])
+        common.print_json(found)
+    else:
+        show(found)
+
+
+def show(view: dict[str, Any]) -> None:
+    _show_queues(view["queues"])
+    _show_jobs(view["waiting"])
 
 
 def _show_queues(queues: list[dict[str, Any]]) -> None:

@@ -60,9 +60,6 @@ class Evictions:
         under_way = earlier if earlier and earlier.hold.reason == "preemption" else None
         if under_way and self._will_do(ticket, under_way):
             return under_way
-        grounds = self.yielding.to(lane, borrowers)
-        if not (grounds or under_way):
-            return ()
         alike = (
             ticket.waiting.signature,
             request.priority,
@@ -73,7 +70,12 @@ class Evictions:
             return self._in_vain[key]
         if not self._effort.allows(ticket.gang):
             return under_way or ()
+        grounds = self.yielding.to(lane, borrowers)
+        if not (grounds or under_way):
+            return self._in_vain.setdefault(key, ())
         if (names := self._room.if_stopped(ticket, grounds)) is None:
+            if any(each.cause == RECLAIMED for each in grounds.values()):
+                self._effort.in_vain(ticket.gang)  # every queue may ask, and each has to count anew
             return self._in_vain.setdefault(key, ())
         if not (found := self._search(ticket, names, grounds, self._budgets)):
             self._effort.in_vain(ticket.gang)

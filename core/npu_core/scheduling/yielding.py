@@ -42,6 +42,7 @@ class Yielding:
         self._running, self._charged = snapshot.running, snapshot.charged
         self._accounts, self._turns, self._policy, self._now = accounts, turns, policy, now
         self._known: dict[tuple[str, int, float], dict[str, Grounds]] = {}
+        self._settled: dict[str, list[Running]] = {}
         self.due = math.inf  # when a gang that cannot be made to yield now, can
 
     def to(self, lane: Lane, borrowers: Iterable[str] = ()) -> Mapping[str, Grounds]:
@@ -118,20 +119,29 @@ class Yielding:
         if not shares.has_claim(queue, lane.chips):
             return {}
         found, priority = {}, lane.sample.request.priority
-        for lender, members in self._by_queue.items():
+        for lender in self._by_queue:
             if not shares.may_claim(queue, lane.chips, lender, by_weight=True):
                 continue
             if not shares.may_lose(lender, queue, 0):
                 continue
             owed = shares.may_claim(queue, lane.chips, lender, policy.reclaim)
             rank = 1, shares.distance(queue, lender), shares.tree.queues[lender].priority
-            for running in members:
-                # A share by weight alone is reason enough to evict what has a lower priority.
-                due = owed or (policy.preemption and running.priority < priority)
-                liable = due and running.evictable and running.resource == lane.resource
-                if liable and self._has_come(running.started + policy.min_run_seconds):
+            # A share by weight alone is reason enough to evict what has a lower priority.
+            for running in self._settled_in(lender) if owed or policy.preemption else ():
+                if not owed and running.priority >= priority:
+                    break
+                if running.resource == lane.resource:
                     found[running.id] = Grounds((*rank, running.priority), RECLAIMED)
         return found
+
+    def _settled_in(self, queue: str) -> list[Running]:
+        """The queue's gangs that have had their minimum run time, lowest priority first."""
+        if queue not in self._settled:
+            least = self._policy.min_run_seconds
+            evictable = (each for each in self._by_queue[queue] if each.evictable)
+            settled = (each for each in evictable if self._has_come(each.started + least))
+            self._settled[queue] = sorted(settled, key=attrgetter("priority"))
+        return self._settled[queue]
 
     def _has_come(self, time: float) -> bool:
         if time > self._now + 1e-3:

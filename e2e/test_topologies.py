@@ -144,3 +144,42 @@ def test_nodes_that_cannot_be_trusted_are_withheld(cluster):
     assert "ClusterD marks it" in cluster.refusals("train")
     cluster.delete(published)
     assert cluster.running("train")[0].node == both
+
+
+def test_a_pod_with_a_resource_claim_is_left_to_kube_scheduler(cluster):
+    _, node = cluster.add_nodes(2, "cpu")
+    api = {"apiVersion": "resource.k8s.io/v1"}
+    cluster.api.create(
+        api | {"kind": "DeviceClass", "metadata": {"name": cluster.prefix}, "spec": {}}
+    )
+    pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+    offer = {
+        "driver": "npu.huawei.com",
+        "nodeName": node,
+        "pool": pool,
+        "devices": [{"name": "npu-0"}],
+    }
+    cluster.api.create(api | {"kind": "ResourceSlice", "metadata": {"name": node}, "spec": offer})
+    asks = {
+        "devices": {"requests": [{"name": "npu", "exactly": {"deviceClassName": cluster.prefix}}]}
+    }
+    cluster.create(api | {"kind": "ResourceClaim", "metadata": {"name": "chip"}, "spec": asks})
+    cluster.pod("dra", 0, spec={"resourceClaims": [{"name": "npu", "resourceClaimName": "chip"}]})
+    (pod,) = cluster.wait(lambda: cluster.bound("dra"), "the pod to be bound")
+    assert pod["spec"]["nodeName"] == node
+
+
+def test_room_that_a_resize_frees_is_used(cluster):
+    def asking(cpu, **limits):
+        resources = {"requests": {"cpu": cpu}, "limits": limits}
+        return {"containers": [{"name": "ascend", "image": "trainer", "resources": resources}]}
+
+    cluster.add_nodes(2)
+    for name in ("a", "b"):
+        cluster.pod(name, 0, spec=asking("150"))
+    cluster.wait(lambda: len(cluster.bound()) == 2, "the large pods")
+    cluster.job("train", 2, spec=asking("100", **{"huawei.com/Ascend910": "8"}))
+    cluster.wait(lambda: cluster.refusals("train"), "the gang to wait")
+    for pod in cluster.bound():
+        cluster.api.patch(f"{cluster.path(pod)}/resize", {"spec": asking("20")})
+    cluster.running("train", 2)

@@ -29,9 +29,14 @@ class HyperNodeIndex:
                 self._specs[name] = read_hyper_node(item)
         finally:  # one that cannot be read holds no nodes
             if self._specs.get(name) != before:
-                self._of_node.clear()
-                self._upwards.clear()
-                self._changed()
+                self._forget_paths()
+
+    def _forget_paths(self) -> None:
+        """A listing brings hundreds of HyperNodes at once, and only the first need be told of."""
+        self._upwards.clear()
+        if self._of_node:
+            self._of_node.clear()
+            self._changed()
 
     def forget_node(self, name: str) -> None:
         self._of_node.pop(name, None)

@@ -73,13 +73,13 @@ class NodeIndex:
     def __init__(
         self,
         health: HealthIndex,
-        jobs: GangIndex,
+        gangs: GangIndex,
         changed: Callable[[str], None],
         machine_changed: Callable[[str], None],
     ) -> None:
         self._machine_changed = machine_changed
         self.switch_problem = ""
-        self._health, self._jobs, self._changed = health, jobs, changed
+        self._health, self._gangs, self._changed = health, gangs, changed
         self.machines: dict[str, Machine] = {}
         self.holds: dict[str, Hold] = {}  # the operator's, by gang
         self.reservations: Mapping[str, Hold] = {}  # the scheduling cycle's, by gang
@@ -115,7 +115,7 @@ class NodeIndex:
 
     def learn_node(self, item: Json) -> None:
         name = item["metadata"]["name"]
-        machine = read_machine(item, self._jobs.npu_resources) if "status" in item else None
+        machine = read_machine(item, self._gangs.npu_resources) if "status" in item else None
         if machine != self.machines.get(name):
             self.set_machine(name, machine)
             self._machine_changed(name)
@@ -228,7 +228,7 @@ class NodeIndex:
     def _build(self, machine: Machine, now: float) -> Node:
         name, health = machine.name, self.health(machine.name)
         devices = health.devices or Devices()
-        pods = [pod for pod in self._jobs.pods_on(name) if not pod.finished]
+        pods = [pod for pod in self._gangs.pods_on(name) if not pod.finished]
         # A tenant's chips also depend on the node's logical ids, which can change.
         reusable = name in self._views and machine.logical_ids is None
         known = {t.key: t for t in self._views[name].tenants} if reusable else {}
@@ -298,7 +298,7 @@ class NodeIndex:
         return machine.physical(pod.chips)
 
     def _tenant(self, pod: Pod, known: Tenant | None) -> Tenant:
-        job = self._jobs.job_of[pod.uid]
+        job = self._gangs.job_of[pod.uid]
         # Each version of a pod has annotations of its own.
         if known and known.annotations is pod.annotations and known.job == job:
             return known

@@ -183,3 +183,17 @@ def test_room_that_a_resize_frees_is_used(cluster):
     for pod in cluster.bound():
         cluster.api.patch(f"{cluster.path(pod)}/resize", {"spec": asking("20")})
     cluster.running("train", 2)
+
+
+def test_a_hot_switch_backup_joins_the_old_pods_super_pod(cluster):
+    cluster.waived.add(2)  # for a while, two pods have one rank
+    nodes = cluster.add_nodes(3, "a3", super_pod=0)
+    labels, blocks = {"subHealthyStrategy": "hotSwitch"}, {"sp-block": "16"}
+    cluster.gang("train", 2, 16, labels, blocks)
+    assert nodes_of(cluster.running("train", 2)) == nodes[:2]
+    cluster.add_nodes(4, "a3", super_pod=1)
+    marks = blocks | {"podType": "backup", "backupSourcePodName": "train-1"}
+    marks |= {"hccl/rankIndex": "1", "npusched.io/gang-size": "2"}
+    cluster.pod("hot", 16, labels | {"npusched.io/gang": "train"}, marks)
+    (backup,) = cluster.wait(lambda: cluster.bound("hot"), "the backup to be bound")
+    assert (backup["spec"]["nodeName"], notes(backup)["super-pod-rank"]) == (nodes[2], "1")

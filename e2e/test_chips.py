@@ -58,7 +58,8 @@ def test_an_unreadable_annotation_withholds_only_its_node(cluster):
     cluster.pod("elsewhere", 8)
     cluster.running("elsewhere")
     cluster.pod("next")
-    cluster.wait(lambda: "'seven' is not a chip name" in cluster.refusals("next"), "the reason")
+    cluster.wait(lambda: "chips of a pod there are unknown" in cluster.refusals("next"), "why")
+    assert "garbled" not in cluster.refusals("next")  # it could be another tenant's
     cluster.patch(pod, {"metadata": {"annotations": {key: good}}})
     assert cluster.running("next")[0].node == node
 

@@ -174,14 +174,24 @@ def test_room_that_a_resize_frees_is_used(cluster):
         resources = {"requests": {"cpu": cpu}, "limits": limits}
         return {"containers": [{"name": "ascend", "image": "trainer", "resources": resources}]}
 
+    def report(pod, cpu):
+        """As a kubelet that can resize does, which the simulated one cannot."""
+        (status,) = pod["status"]["containerStatuses"]
+        statuses = [status | {"resources": {"requests": {"cpu": cpu}}}]
+        cluster.api.patch(
+            f"{cluster.path(pod)}/status", {"status": {"containerStatuses": statuses}}
+        )
+
     cluster.add_nodes(2)
     for name in ("a", "b"):
         cluster.pod(name, 0, spec=asking("150"))
-    cluster.wait(lambda: len(cluster.bound()) == 2, "the large pods")
+    cluster.running("", 2)
     cluster.job("train", 2, spec=asking("100", **{"huawei.com/Ascend910": "8"}))
     cluster.wait(lambda: cluster.refusals("train"), "the gang to wait")
     for pod in cluster.bound():
+        report(pod, "150")
         cluster.api.patch(f"{cluster.path(pod)}/resize", {"spec": asking("20")})
+        report(pod, "20")
     cluster.running("train", 2)
 
 

@@ -7,17 +7,21 @@ import pytest
 
 from npu_cluster.store.schedule import read_schedule, schedule_data
 from npu_core.options import Options
+from npu_core.placement.planner import plan
 from npu_core.scheduling import reasons, wording
 from npu_core.scheduling.cycle import cycle
+from npu_core.scheduling.effort import FRUITLESS_SEARCHES, REST_SECONDS
 from npu_core.scheduling.forecast import forecast
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.queues import QueueTree
 from npu_core.scheduling.shares import RecentUse
+from npu_core.shapes import PodTerm
 from npu_core.simulation.replay import Costs, replay
 from npu_core.simulation.strategies import ours
 from npu_core.simulation.traces import TraceJob
 from npu_core.snapshot import Lifetime, Snapshot
+from tests.placement.builders import shape
 from tests.scheduling.snapshots import NOW, WHOLE, Site, waiting
 from tests.scheduling.test_shares import NPU, queue
 from tests.simulation.test_replay import nodes
@@ -182,6 +186,26 @@ def test_a_loan_is_remembered_from_the_promise_of_chips_until_it_is_called_in():
     site.end("a0")
     site.decide(big)
     assert site.victims == ["spot"]
+
+
+def test_a_crowd_of_gangs_that_are_costly_to_plan_rests_and_keeps_its_reasons():
+    asked = []
+
+    def planner(request, nodes, policy):
+        asked.append(request.job)
+        return plan(request, nodes, policy)
+
+    site, lonely = (
+        Teams([], "", idle=1, planner=planner),
+        shape(1, anti_affinity=(PodTerm((), ()),)),
+    )
+    crowd = [asks(f"h{n}", lonely, lonely) for n in range(FRUITLESS_SEARCHES)]
+    site.decide(*crowd)
+    before, asked[:] = [wait.reason for wait in site.decisions.waits], []
+    assert site.decide(*crowd, asks("fine", 1, age=1), at=1) == ["fine"]
+    assert (asked, [wait.reason for wait in site.decisions.waits]) == (["ns/fine"], before)
+    site.decide(*crowd, at=REST_SECONDS)
+    assert "ns/h0" in asked
 
 
 def test_estimates_follow_limits_and_backfill():

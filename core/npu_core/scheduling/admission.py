@@ -1,8 +1,9 @@
 """Starts a gang if it fits now."""
 
 import math
+from collections.abc import Mapping
 
-from npu_core.placement.planner import plan
+from npu_core.placement.planner import depends_on_neighbours, plan
 from npu_core.plans import Plan, Refusal
 from npu_core.scheduling.decisions import Start
 from npu_core.scheduling.effort import Effort, quick
@@ -21,6 +22,7 @@ class Admission:
     def __init__(
         self,
         snapshot: Snapshot,
+        refused: Mapping[str, Refusal],
         room: Room,
         effort: Effort,
         policy: SchedulingPolicy,
@@ -32,6 +34,7 @@ class Admission:
         # A weigher of the site's own may tell apart nodes that look alike to us.
         self._opaque = policy.placement.has_custom_weighers or policy.planner is not plan
         self._refusals: dict[object, Refusal] = {}
+        self.refused = dict(refused)
         self.displaced = False
         self.due = math.inf
 
@@ -39,7 +42,14 @@ class Admission:
         return bool(self._tentative) and self._now < waiting.since + PATIENCE_SECONDS
 
     def attempt(self, ticket: Ticket, apart: bool, explain: bool) -> Start | Refusal:
+        if not apart and ticket.gang in self.refused and self._effort.is_resting(ticket.gang):
+            return self.refused[ticket.gang]
         waiting, answer = ticket.waiting, self._plan(ticket)
+        # No two such gangs share an answer, so a crowd of them that cannot fit is made to rest.
+        personal = not apart and answer is not TOO_FEW and depends_on_neighbours(waiting.request)
+        if personal and isinstance(answer, Refusal):
+            self.refused[ticket.gang] = answer
+            self._effort.in_vain(ticket.gang)
         if not isinstance(answer, Plan) and explain:
             key = ticket.gang if apart else self._question(waiting)
             if key not in self._refusals:

@@ -87,7 +87,7 @@ class _Cycle:
         self._loans = reservations.standing_loans(memory.loans, snapshot, lanes.tickets)
         apart = {*snapshot.holds, *self._earlier, *self._paused, *self._loans.values()}
         self._order = Order(lanes, self._accounts, snapshot.holds, apart, policy, now)
-        self._admission = Admission(snapshot, self._room, self._effort, policy, now)
+        self._admission = Admission(snapshot, memory.refused, self._room, self._effort, policy, now)
         self._ceilings = Ceilings(self._accounts, policy, now)
 
         self._starts: list[Start] = []
@@ -211,8 +211,16 @@ class _Cycle:
         preempting = {gang for gang, each in kept.items() if each.hold.reason == "preemption"}
         orders = tuple(order for order in self._evictions.orders if order.beneficiary in preempting)
         resting = self._effort.resting
+        refused = {gang: why for gang, why in self._admission.refused.items() if gang in resting}
         memory = Memory(
-            kept, orders, self._paused, resting, self._evictions.turns, self._use(), self._loans
+            kept,
+            orders,
+            self._paused,
+            resting,
+            self._evictions.turns,
+            self._use(),
+            self._loans,
+            refused,
         )
         times = [
             *self._times,

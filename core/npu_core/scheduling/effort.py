@@ -26,6 +26,9 @@ class Effort:
         self._spent = self._succeeded = 0
         self.cut_short = False
 
+    def is_resting(self, gang: str) -> bool:
+        return gang in self._resting
+
     def allows(self, gang: str) -> bool:
         """Whether a costly search may be made for the gang now."""
         if gang in self._resting:

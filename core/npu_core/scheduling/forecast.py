@@ -20,6 +20,7 @@ from npu_core.snapshot import Running, Snapshot, Waiting
 # Cycles times the nodes and gangs that each looks at: a second or two of work.
 WORK = 2_000_000
 FIXED_WORK = 200  # what a cycle costs however small the cluster is
+LANE_WORK = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +41,7 @@ def forecast(
     hopeful = {
         each.gang.id: replace(each, request=what_if(each.request), vetted=True)
         for each in reversed(list(snapshot.waiting))
-        if not each.obstacle
+        if not each.obstacle and each.gang.id not in memory.refused
     }
     wanted = set(hopeful)
     wanted &= wanted if until_started is None else set(until_started)
@@ -49,6 +50,7 @@ def forecast(
     )
     while not wanted <= future.starts.keys() and future.now < math.inf:
         work -= FIXED_WORK + len(snapshot.nodes) + len(future.cluster.running)
+        work -= LANE_WORK * len(future.cluster.line.lanes)
         if work < 0:
             return Forecast(future.starts, complete=False)
         future.step()

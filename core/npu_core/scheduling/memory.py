@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from npu_core.nodes import Hold
 from npu_core.orders import EvictionOrder
+from npu_core.plans import Refusal
 from npu_core.scheduling.shares import RecentUse
 
 
@@ -27,7 +28,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Memory:
-    """Its own mappings are by gang id. All but `resting` is stored, and so outlives a crash."""
+    """By gang id. All but `resting` and `refused` is stored, and so outlives a crash."""
 
     reservations: Mapping[str, Reservation] = field(default_factory=dict)
     orders: tuple[EvictionOrder, ...] = ()
@@ -38,6 +39,8 @@ class Memory:
     recent: RecentUse = field(default_factory=RecentUse)
     # A preemptible gang on reserved chips, and the waiting gang that they were reserved for.
     loans: Mapping[str, str] = field(default_factory=dict)
+    # What the planner last said of those resting gangs that are costly to plan at all.
+    refused: Mapping[str, Refusal] = field(default_factory=dict, compare=False)
 
     @property
     def holds(self) -> dict[str, Hold]:

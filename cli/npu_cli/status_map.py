@@ -35,12 +35,17 @@ def draw(view: Json, *, every_chip: bool) -> RenderableType:
         if not (detailed and state == "partly used"):
             legend.append(mark, style).append(f" {state}  ")
     groups = defaultdict(list)
-    for node in sorted(nodes, key=lambda node: (node["superPod"] is None, node["superPod"] or 0)):
-        pod = node["superPod"]
-        groups["no super-pod" if pod is None else f"super-pod {pod}"].append(node)
+    for node in sorted(nodes, key=_place):
+        pod, rack = node["superPod"], node["rack"]
+        title = "no super-pod" if pod is None else f"super-pod {pod}"
+        groups[title if rack is None or not detailed else f"{title}, rack {rack}"].append(node)
     picture = _by_chip(groups) if detailed else _by_node(groups)
     heading = Text(f"{len(nodes)} NPU nodes; chips: {totals}", "bold")
     return Group(heading, legend, Text(), *picture, *_lists(view))
+
+
+def _place(node: Json) -> tuple[bool, int, int]:
+    return node["superPod"] is None, node["superPod"] or 0, node["rack"] or 0
 
 
 def _by_chip(groups: dict[str, list[Json]]) -> Iterator[RenderableType]:

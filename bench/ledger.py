@@ -103,7 +103,7 @@ def _capacity(node: str) -> Span:
     return Span(Use.CAPACITY, 0.0, 0.0, 8, node, "910b-module-x8")
 
 
-def burden(rig: Rig, days: int = 28) -> Iterator[Row]:
+def burden(rig: Rig, days: int = 32) -> Iterator[Row]:
     """The product's own store writes to the real API server; only the jobs and clock are made up.
 
     The days are written in steps of ten minutes, to fill the ledger. Then some hours are written

@@ -97,7 +97,8 @@ class Chaos:
             self._calm_down(setup)
             self._drain()
         finally:
-            tenant.leave()
+            tenant.stop()
+        tenant.leave()
         self._await_services()
         until, checker = time.time(), self._monitor.checker
         self._judge()

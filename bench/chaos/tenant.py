@@ -36,12 +36,13 @@ class Tenant:
         self._bury("greedy")
         self._churning.start()
 
-    def leave(self) -> None:
+    def stop(self) -> None:
         self._stopping.set()
-        if self._churning.ident:
-            self._churning.join()
-            self._api.delete(path_of("batch/v1", "Job", NAMESPACE))
-            self._timeline.delete_pods(NAMESPACE)
+
+    def leave(self) -> None:
+        self._churning.join()
+        self._api.delete(path_of("batch/v1", "Job", NAMESPACE))
+        self._timeline.delete_pods(NAMESPACE)
 
     def _bury(self, pod: str) -> None:
         """Nest its managedFields deeper than most JSON parsers follow."""

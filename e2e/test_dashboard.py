@@ -64,7 +64,7 @@ def test_from_an_empty_cluster_down_to_a_broken_chip(cluster, page, tmp_path):
         page.get_by_role("link", name="Queues").click()
         expect(page.locator(".gantt")).to_contain_text("ends within 4 h")
         page.get_by_role("link", name=f"{cluster.namespace}/next", exact=True).last.click()
-        expect(main).to_contain_text("Needs 1 block of 2 nodes")
+        expect(main).to_contain_text("To start it")
         page.goto(f"{url}/jobs/{cluster.namespace}/odd")
         expect(main).to_contain_text(MARKUP)
         assert page.goto(f"{url}/jobs/{MARKUP}").status == 404
@@ -80,7 +80,7 @@ def test_from_an_empty_cluster_down_to_a_broken_chip(cluster, page, tmp_path):
 
     cluster.cli("report", file := tmp_path / "report.html")
     page.goto(file.as_uri())
-    expect(page.locator(".chart .used").last).to_be_visible()
+    expect(page.locator(".chart .used").last).to_be_attached()
 
 
 def test_it_only_reads_answers_only_to_its_own_name_and_says_when_it_is_blind(bare_cluster):

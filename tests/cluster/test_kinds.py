@@ -11,6 +11,9 @@ from npu_cluster.manifests import read_workloads
 from npu_cluster.workloads import kueue
 from npu_cluster.workloads.job import can_resume, fatal_rule
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS
+from npu_core.nodes import Node
+from npu_core.placement.planner import plan
+from npu_core.placement.policy import Policy
 from npu_core.scheduling.eligibility import obstacle_to
 from npu_core.scheduling.reasons import Incomplete
 from npu_core.scheduling.requests import due, later, request_for
@@ -470,3 +473,14 @@ def test_a_huge_gang_with_one_pod_is_incomplete_and_asks_for_no_more():
     gang = only(owner, pod("p", owner=owner))
     assert len(request_for(gang).members) == 1
     assert obstacle_to(gang, gang.pods, None) == Incomplete(1, 20000)
+
+
+def test_exclusive_jobs_are_planned_a_domain_each_before_their_pods_exist():
+    exclusive = {f"alpha.{JOB_SET}exclusive-topology": "rack"}
+    gang = only(job_set(replicated("a", 2, 2), annotations=exclusive))
+    room = {"pods": 9, NPU: 8}
+    names = ["a0", "b0", "b1", "c0", "c1", "c2", "d0"]
+    nodes = {n: Node(n, NPU, 0xFF, 0xFF, labels={"rack": n[0]}, room=room) for n in names}
+    placements = plan(request_for(gang), nodes, Policy()).placements
+    racks = "".join(p.node[0] for p in sorted(placements, key=lambda p: p.member.rank))
+    assert racks in ("bbcc", "ccbb")

@@ -1,7 +1,7 @@
 """Builds one Gang from its workload's blueprint and its own pods."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from npu_cluster.workloads.blueprint import Blueprint, Terms
 from npu_cluster.workloads.owner import malformed
 from npu_cluster.workloads.pod_group import PodGroup, is_automatic
 from npu_core.options import Options, quoted
-from npu_core.shapes import Shape
+from npu_core.shapes import PodTerm, Requirement, Shape
 from npu_core.spans import without
 from npu_core.workloads import Gang, Pod, Role, Seats, Workload
 
@@ -76,6 +76,19 @@ def _beside(leader: Pod, shape: Shape, labels: Mapping[str, str]) -> tuple[Shape
     read = {requirement.key for term in terms for requirement in term.selector}
     shared = {key: value for key, value in leader.labels.items() if key in read}
     return replace(shape, pod_affinity=terms), {**labels, **shared}
+
+
+def _exclusive_jobs(
+    spec: RoleSpec, shape: Shape, labels: Mapping[str, str]
+) -> Iterator[tuple[int, tuple[Shape, Mapping[str, str]]]]:
+    """Each Job's first index, with the shape and labels that its pods will be given."""
+    label, topology, values = spec.exclusive
+    for job, value in enumerate(values):
+        fellows = PodTerm((Requirement(label, "In", (value,)),), (), topology)
+        others = (Requirement(label, "Exists"), Requirement(label, "NotIn", (value,)))
+        apart = (*shape.anti_affinity, PodTerm(others, (), topology))
+        own = replace(shape, pod_affinity=(*shape.pod_affinity, fellows), anti_affinity=apart)
+        yield job * spec.width, (own, {**labels, label: value})
 
 
 class _Assembly:
@@ -194,7 +207,8 @@ class _Assembly:
                 first_rank,
                 spec.stage,
                 spec.width if spec.staggered else 1,
-                {self._place(p).position: (p.shape, p.labels) for p in pods if spec.staggered},
+                dict(_exclusive_jobs(spec, shape, labels))
+                | {self._place(p).position: (p.shape, p.labels) for p in pods if spec.staggered},
             )
             first_rank += spec.replicas if shape.resource else 0
             if not self.independent:

@@ -26,6 +26,9 @@ class RoleSpec:
     stage: int = 0
     width: int = 1  # pods in each of the Jobs that make up the role
     staggered: bool = False  # each of those Jobs starts its first pod a stage before the others
+    # The label and topology key that keep each of those Jobs in a domain of its own, and the
+    # label's value for each Job. Its controller adds the affinity only to pods that exist.
+    exclusive: tuple[str, str, tuple[str, ...]] = ("", "", ())
     follows: str = ""  # the role to whose topology domain its controller will confine it
     spared: bool = False  # its pods outlast a restart of the others
 

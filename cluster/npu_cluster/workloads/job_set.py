@@ -1,6 +1,7 @@
 """The JobSet, whose pods are restarted as those of a Job are, and the TrainJob that wraps one."""
 
 from collections.abc import Iterator, Mapping
+from hashlib import sha1
 from typing import ClassVar
 
 from npu_cluster.decode.objects import dig, holds_true, whole_number
@@ -20,6 +21,7 @@ from npu_cluster.workloads.job import back_off_cautions, completion_index, fatal
 from npu_core.workloads import Gang, Pod
 
 _PREFIX = "jobset.sigs.k8s.io/"
+_MOST_EXCLUSIVE = 1000  # Jobs whose domains are planned before their first pods exist
 
 
 class JobSet(Adapter):
@@ -106,7 +108,11 @@ def _role(item: Json, entry: Json, depth: int) -> RoleSpec:
     marks = dig(item, "metadata", "annotations") or {}
     marks = marks | (dig(entry, "template", "metadata", "annotations") or {})
     # The webhook admits a Job's other pods only once its first is bound.
-    staggered = f"alpha.{_PREFIX}exclusive-topology" in marks
+    topology = str(marks.get(f"alpha.{_PREFIX}exclusive-topology") or "")
+    staggered = bool(topology) and f"alpha.{_PREFIX}node-selector" not in marks
+    stem = f"{item['metadata']['namespace']}/{item['metadata']['name']}-{entry['name']}"
+    jobs = range(min(count(entry.get("replicas")), _MOST_EXCLUSIVE) if staggered else 0)
+    keys = tuple(sha1(f"{stem}-{i}".encode(), usedforsecurity=False).hexdigest() for i in jobs)
     return RoleSpec(
         entry["name"],
         count(entry.get("replicas")) * width_of(job),
@@ -117,5 +123,6 @@ def _role(item: Json, entry: Json, depth: int) -> RoleSpec:
         },
         stage=2 * depth,
         width=max(width_of(job), 1),
-        staggered=staggered and f"alpha.{_PREFIX}node-selector" not in marks,
+        staggered=staggered,
+        exclusive=(_PREFIX + "job-key", topology, keys),
     )

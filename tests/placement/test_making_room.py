@@ -60,10 +60,10 @@ PREEMPTIONS = {
 }
 
 
-@pytest.mark.parametrize("exact", [0, preemption.EXACT_JOBS], ids=["greedy", "exact"])
+@pytest.mark.parametrize("exact", [0, preemption.EXACT_GANGS], ids=["greedy", "exact"])
 @pytest.mark.parametrize("name", PREEMPTIONS)
 def test_victims(name, exact, monkeypatch):
-    monkeypatch.setattr(preemption, "EXACT_JOBS", exact)
+    monkeypatch.setattr(preemption, "EXACT_GANGS", exact)
     request, nodes, details, want = PREEMPTIONS[name]
     assert victims(request, nodes, **details) == want
 

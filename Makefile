@@ -69,7 +69,7 @@ chaos: $(READY)
 # Needs real controllers in NPUSCHED_PEER_DIR; `make test` runs the same tests on stand-ins.
 conformance: $(READY)
 	$(if $(NPUSCHED_PEER_DIR),,$(error set NPUSCHED_PEER_DIR: see docs/compatibility.md))
-	$(BIN)/pytest e2e/conformance -k 'not stand-in' $(ARGS)
+	$(BIN)/pytest -k "not stand-in" $(or $(ARGS),e2e/conformance)
 
 fuzz: $(READY)
 	$(BIN)/pip install --quiet --disable-pip-version-check atheris

@@ -91,7 +91,8 @@ def up(
     for name, where in {**state["urls"], "logs": state["logs"]}.items():
         typer.echo(f"{name:>10}  {where}", err=True)
     total = sum(count for _, count in groups)
-    typer.echo(f"The sandbox is up, with {total} simulated nodes. For kubectl, run:", err=True)
+    typer.echo(f"The sandbox is up, with {total} simulated nodes.", err=True)
+    typer.echo("For kubectl, and for `npusched dashboard` to show it in a browser, run:", err=True)
     typer.echo(f"export KUBECONFIG={shlex.quote(state['kubeconfig'])}")
     typer.echo(f'export PATH={shlex.quote(state["bin"])}:"$PATH"')
 

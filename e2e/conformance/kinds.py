@@ -50,7 +50,9 @@ def _roles(pod, *names):
 
 
 def _job_spec(pod, size):
-    return {"parallelism": size, "completions": size, "backoffLimit": 0, "template": pod}
+    # The Job controller counts a container's restart by itself, before a scheduler can act.
+    limit = 0 if pod["spec"]["restartPolicy"] == "Never" else 6
+    return {"parallelism": size, "completions": size, "backoffLimit": limit, "template": pod}
 
 
 def job(pod):

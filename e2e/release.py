@@ -22,6 +22,7 @@ NAME = NAMESPACE = "npusched"
 class Release:
     def __init__(self, cluster, folder):
         self._cluster, self._folder = cluster, folder
+        self._started = []
 
     def install(self, values=None):
         self._helm("install", values, "--create-namespace")
@@ -30,6 +31,9 @@ class Release:
         self._helm("upgrade", values)
 
     def uninstall(self):
+        for program in self._started:
+            if program.running:  # killing what runs a container would leave its daemon behind
+                self.stop(program)
         self._cluster.tool("helm", "uninstall", NAME, "-n", NAMESPACE, "--ignore-not-found")
 
     def find(self, api_version, kind, name):
@@ -44,7 +48,7 @@ class Release:
         Only ports, addresses and mount points differ from a real pod, and the ServiceAccount's
         token arrives in a kubeconfig. With an `image`, our daemons run in containers of it.
         """
-        started = [
+        started = self._started = [
             process
             for component in ("scheduler", "operator")
             for process in _Pod(self._cluster, self._folder, self.template(component)).start(image)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import uuid
 from pathlib import Path
@@ -52,6 +53,7 @@ class Image:
         folders = (p for p in self.root.iterdir() if p.is_dir() and not p.is_symlink())
         frozen = [(path, f"/{path.name}", True) for path in folders if f"/{path.name}" not in taken]
         options = [
+            f"--hostname={socket.gethostname()}",  # kube-scheduler's, as within one pod
             f"--user={security['runAsUser']}:{security['runAsGroup']}",
             *(f"--cap-drop={name}" for name in security["capabilities"]["drop"]),
             *(f"--env={key}={value}" for key, value in variables.items()),

@@ -72,12 +72,21 @@ def test_room_that_a_resize_frees_is_used(cluster):
         template["spec"]["containers"][0]["resources"]["requests"] = {"cpu": cpus}
         return manifests.bare_pod({"name": name}, template)
 
+    def grant(cpus):
+        """As a kubelet that can resize does."""
+        [status] = cluster.get(large)["status"]["containerStatuses"]
+        status |= {"resources": {"requests": {"cpu": cpus}}, "allocatedResources": {"cpu": cpus}}
+        patch = {"status": {"containerStatuses": [status]}}
+        cluster.api.patch(f"{cluster.path(large)}/status", patch)
+
     cluster.add_nodes(1)
     large = cluster.create(pod("large", 1, "150"))
     cluster.running("large")
+    grant("150")
     cluster.create(pod("next", 1, "100"))
     cluster.wait(lambda: cluster.refusals("next"), "the refusal")
     container = cluster.get(large)["spec"]["containers"][0]
     container["resources"]["requests"]["cpu"] = "20"
     cluster.api.patch(f"{cluster.path(large)}/resize", {"spec": {"containers": [container]}})
+    grant("20")
     cluster.running("next")

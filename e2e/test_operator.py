@@ -2,11 +2,14 @@
 
 import itertools
 import json
+import re
 
 from npu_sandbox.client import Client, path_of
 from npu_sandbox.errors import ApiError
 
 FORCE = {"fault-scheduling": "force"}
+# Each new leader claims the ledger, whatever else it has to do.
+OF_RECOVERY = r"^(?!.*/(events|leases|npusched-ledger))"
 FAULTS = path_of("v1", "ConfigMap", "volcano-system", "vcjob-fault-npu-cm")
 RECORDS = path_of("v1", "ConfigMap", "mindx-dl", "job-reschedule-reason")
 
@@ -51,9 +54,9 @@ def test_killed_before_and_after_each_write_of_an_incident(cluster):
         proxy.restore()
         # Dropping a pod's finalizer is repeated until the deletion after it succeeds.
         if sum(method == "PATCH" and "/pods/" in path for method, path in proxy.writes) < 2:
-            kill(cluster.operator)
+            kill(cluster.operator, path=OF_RECOVERY)
         else:
-            kill(cluster.operator, method="POST|PUT|DELETE")
+            kill(cluster.operator, method="POST|PUT|DELETE", path=OF_RECOVERY)
             kill(cluster.operator, method="PATCH", path="/jobs/")
         if kills:
             cluster.operator.start(wait=False)
@@ -152,13 +155,17 @@ def test_silence_refusals_and_stalls(cluster):
     )
 
     cluster.operator.kill()
-    writes, refusal = len(proxy.writes), proxy.refuse(403, method="GET", path="/pods", times=None)
+
+    def writes():
+        return [path for _, path in proxy.writes if re.search(OF_RECOVERY, path)]
+
+    before, refusal = writes(), proxy.refuse(403, method="GET", path="/pods", times=None)
     cluster.operator.start(wait=False)
     cluster.wait(lambda: refusal.hits > 2)
     assert not ready(cluster)
     refusal.release()
     cluster.wait(lambda: ready(cluster))
-    cluster.stays(lambda: len(proxy.writes) == writes, 1.5, "a quiet cluster costing no write")
+    cluster.stays(lambda: writes() == before, 1.5, "a quiet cluster costing no write")
 
 
 def test_a_dry_run_reports_and_writes_nothing(cluster):

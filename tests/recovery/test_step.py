@@ -89,6 +89,15 @@ def test_every_graceful_deletion_has_a_deadline(labels):
     assert world.deleted() == dict.fromkeys(range(4), True)
 
 
+@pytest.mark.parametrize("suspends", [True, False])
+def test_a_deletion_that_was_cut_off_halfway_is_repeated(suspends):
+    world = World(1, suspends=suspends, fault_scheduling="grace")
+    crash(world, 0)
+    world.operate(writes=1)
+    world.change(0, terminating=True)
+    assert world.deleted() == {0: False}
+
+
 def test_a_pod_that_outlasts_force_does_not_strand_the_job():
     world = World(suspends=True)
     world.health["n1"] = not_ready(60)

@@ -34,7 +34,9 @@ def stop_actions(incident: Incident, situation: Situation, now: float) -> list[A
         force = incident.force or overdue or target.stranded
         # Deleted before the controller knows of the suspension, a pod would be replaced at once.
         early = by_suspension and not (owner.stopped or pod.terminating or overdue)
-        leaving = pod.terminating or (by_suspension and pod.live)
+        # The API server removes an ended pod in two steps. If the client dies between them, the
+        # pod stays terminating until it is deleted again.
+        leaving = not pod.finished and (pod.terminating or by_suspension)
         if not early and (force or not leaving):
             actions.append(Delete(pod.uid, pod.name, force))
     return actions

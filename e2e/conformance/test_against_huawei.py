@@ -189,7 +189,7 @@ def disagreements(case, theirs, ours, tally):
 
 @pytest.mark.parametrize("name", BATCHES)
 def test_we_place_all_that_huaweis_scheduler_places(real, bare_cluster, name):
-    if not real or catalog.HUAWEI_SCHEDULER not in catalog.found():
+    if not real or not catalog.folder_of(catalog.HUAWEI_SCHEDULER):
         pytest.skip("needs Huawei's scheduler in NPUSCHED_PEER_DIR")
     cluster, (families, their_settings, our_settings) = bare_cluster, BATCHES[name]
     cluster.waived.update({1, 2})  # `flaw` judges both schedulers on these

@@ -42,6 +42,7 @@ SAME_VALUE = (
     "hccl/rankIndex",
     *(cases.SHARE + k for k in ("aicoreQuota", "hbmQuota", "policy")),
 )
+BY_PLUGIN = "huawei.com/kltDev"  # on pods whose AscendReal and configuration the plugin wrote
 GROUP_NAME = "scheduling.k8s.io/group-name"
 
 
@@ -121,6 +122,8 @@ def flaw(case, pods):
         return "only part of the gang is bound"
     if any(pod["status"]["phase"] != "Running" for pod in pods.values()):
         return "the device plugin refuses a pod"
+    if any(case.resource not in pod["metadata"]["annotations"] for pod in pods.values()):
+        return "a pod is bound without a chip annotation"
     hosts, seats = {host.name: host for host in case.hosts}, {}
     for rank, pod in pods.items():
         host = hosts[pod["spec"]["nodeName"]]
@@ -140,7 +143,7 @@ def contract(case, pod):
         server = json.loads(notes[key])
         assert server.pop("pod_name") == pod["metadata"]["name"]
         assert server.pop("server_id") in (pod["metadata"]["uid"], server["host_ip"])
-        found[key] = server
+        found["configuration"] = server  # Huawei uses either key for Atlas 850
     return found
 
 
@@ -163,7 +166,7 @@ def disagreements(case, theirs, ours, tally):
         )
         yield from (
             f"{key} is missing"
-            for key in other.keys() - notes.keys() - {"sharedTorIp"}
+            for key in other.keys() - notes.keys() - {"sharedTorIp", BY_PLUGIN, *CONFIGURATIONS}
             if "volcano.sh" not in key
         )
     if (
@@ -176,7 +179,8 @@ def disagreements(case, theirs, ours, tally):
         wanted = contract(case, pod)
         twin = by_place.get((pod["spec"]["nodeName"], *wanted[case.resource]))
         tally["pods on the same chips" if twin else "pods on other chips"] += 1
-        if twin and (found := contract(case, twin)) != wanted:
+        by_scheduler = BY_PLUGIN not in pod["metadata"]["annotations"]
+        if twin and by_scheduler and (found := contract(case, twin)) != wanted:
             yield f"{found} is not {wanted}"
         notes = pod["metadata"]["annotations"]
         if (

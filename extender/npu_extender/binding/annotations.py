@@ -75,7 +75,7 @@ def chip_annotations(
         "server_ip": machine.address,
         "host_ip": machine.address,
         "super_pod_id": node.super_pod,
-        "rack_id": node.rack,
+        "rack_id": max(node.rack, 0),  # as Huawei's scheduler writes it where there is no rack
         "server_index": machine.server_index,
         "devices": [_device(chip, infos[chip]) for chip in ids_of(chips)],
     }

@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from bench import cycling, footprint, offline, placing, queueing, recovering, rivalry
+from bench import cycling, footprint, ledger, offline, placing, queueing, recovering, rivalry
 from bench.rig import Rig
 from bench.rows import Row
 from bench.session import limit_time, session
@@ -27,6 +27,8 @@ class Measure(StrEnum):
     UNFIT = "unfit"
     RECOVERY = "recovery"
     MEMORY = "memory"
+    LEDGER = "ledger"
+    DASHBOARD = "dashboard"
     VOLCANO = "volcano"
     PLANNING = "planning"
     PACKING = "packing"
@@ -36,8 +38,8 @@ class Measure(StrEnum):
 
 # Without --nodes, each measure runs at the sizes that its targets name.
 STEPS = {
-    1024: ("gang", "pods", "deployment", "unfit", "recovery", "volcano"),
-    5000: ("gang", "pods", "deployment", "memory", "volcano"),
+    1024: ("gang", "pods", "deployment", "unfit", "recovery", "ledger", "volcano"),
+    5000: ("gang", "pods", "deployment", "memory", "dashboard", "volcano"),
 }
 
 
@@ -50,6 +52,10 @@ def _on_cluster(rig: Rig, measures: Sequence[str], runs: int) -> Iterator[Row]:
         yield from recovering.measure(rig, runs)
     if "memory" in measures:
         yield from footprint.measure(rig)
+    if "ledger" in measures:
+        yield from ledger.burden(rig)
+    if "dashboard" in measures:
+        yield from ledger.appearing(rig, runs)
     if "volcano" in measures:
         yield from rivalry.measure(rig, runs)
 

@@ -37,6 +37,8 @@ LIMITS = {
 }
 # Where a target is below the floor, this is the share of their time above it that we aim at.
 ABOVE_FLOOR = 1 / 3
+# Its shipped configuration, but for what describes this cluster: no ClusterD runs on either side.
+THEIR_SITE = {"super-pod-size": str(workloads.SUPER_POD_NODES), "useClusterInfoManager": "false"}
 POD_GROUPS = ("scheduling.volcano.sh/v1beta1", "PodGroup")
 JOBS = ("batch.volcano.sh/v1alpha1", "Job")
 
@@ -118,8 +120,7 @@ class _Side:
         if self._side == OURS:
             rig.start_product(SCHEDULER)
         elif self._side == THEIRS:
-            size = str(workloads.SUPER_POD_NODES)
-            rig.sandbox.start_huawei_scheduler({"super-pod-size": size})
+            rig.sandbox.start_huawei_scheduler(THEIR_SITE)
         rig.sandbox.processes.all["standins"].kill()  # they would watch every pod for nothing
 
     def _start(self, jobs: Sequence[Json], pods: int) -> tuple[str, float]:
@@ -137,7 +138,8 @@ class _Side:
         rig.settle()
         old, used, began = set(pods.running), self._used(), time.monotonic()
         if self._side == FLOOR:
-            rig.timeline.delete_pods(namespace)
+            # Gracefully, or the new pods would reach their nodes before the chips are free.
+            rig.timeline.delete_pods(namespace, grace=30)
         else:
             rig.sandbox.nodes.fault(max(pods.running.values()))
         rig.wait(lambda: len({*pods.running} - old) >= size, f"{self._side} to restart the gang")

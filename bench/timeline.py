@@ -56,11 +56,11 @@ class Timeline:
     def create(self, namespace: str, manifests: Iterable[Json]) -> None:
         self._send(("POST", path_of(m["apiVersion"], m["kind"], namespace), m) for m in manifests)
 
-    def delete_pods(self, namespace: str) -> None:
+    def delete_pods(self, namespace: str, grace: int = 0) -> None:
         paths = [
             path_of("v1", "Pod", namespace, n) for n in [*self.pods[namespace].present.values()]
         ]
-        self._send(("DELETE", path, {"gracePeriodSeconds": 0}) for path in paths)
+        self._send(("DELETE", path, {"gracePeriodSeconds": grace}) for path in paths)
 
     def admit_pod_groups(self) -> Future[None]:
         """Let Volcano's controller create pods with no scheduler running. Cancel it to stop."""

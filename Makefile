@@ -33,7 +33,7 @@ lock: $(READY)
 		--output-file deploy/requirements.lock $(ARGS)
 
 # Needs buildah, root, and a base image with Python 3.11 or later: see docs/install.md.
-BASE ?= docker.io/library/python:3.12-slim
+BASE ?= python:3.12-slim
 test-image: $(READY)
 	NPUSCHED_BASE_IMAGE=$(BASE) $(BIN)/pytest e2e/test_chart_image.py
 

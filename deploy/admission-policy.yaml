@@ -39,8 +39,9 @@ spec:
       expression: >-
         (has(object.spec.nodeName) && object.spec.nodeName != '') ||
         (!(object.spec.schedulerName in ["npu-scheduler"]) &&
-        object.spec.containers.exists(c, has(c.resources) && has(dyn(c.resources).limits) &&
-        dyn(c.resources).limits.exists(name, name.startsWith('huawei.com/'))))
+        [object.spec.containers, has(object.spec.initContainers) ? object.spec.initContainers : []]
+        .exists(list, list.exists(c, has(c.resources) && has(dyn(c.resources).limits) &&
+        dyn(c.resources).limits.exists(name, name.startsWith('huawei.com/')))))
     # kube-system's workload controllers create pods from tenants' templates.
     - name: forTenant
       expression: >-
@@ -67,4 +68,159 @@ metadata:
     app.kubernetes.io/instance: "npusched"
 spec:
   policyName: npusched-chip-annotations
+  validationActions: [Deny]
+---
+# Source: npusched/templates/account-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: npusched-own-pod-edits
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: our-account
+      expression: 'request.userInfo.username in ["system:serviceaccount:npusched:npusched-operator"]'
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  validations:
+    - expression: object.spec == oldObject.spec
+      reason: Forbidden
+      message: npusched may not change a pod's spec
+---
+# Source: npusched/templates/account-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: npusched-own-config-maps
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: our-account
+      expression: 'request.userInfo.username in ["system:serviceaccount:npusched:npusched-scheduler","system:serviceaccount:npusched:npusched-operator"]'
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [configmaps]}
+  variables:
+    - {name: name, expression: "(object != null ? object : oldObject).metadata.name"}
+    - {name: atHome, expression: "request.namespace == 'npusched'"}
+  validations:
+    # The settings and the weighers are code that runs with both accounts' rights.
+    - expression: >-
+        request.userInfo.username.endsWith('-scheduler') ? variables.name == 'npusched-schedule' :
+        variables.name.startsWith('reset-config-') || variables.name.startsWith('fault-config-') ||
+        (request.namespace + '/' + variables.name) in ['mindx-dl/job-reschedule-reason',
+        'volcano-system/vcjob-fault-npu-cm', 'volcano-system/tor-share-cm'] ||
+        (variables.atHome &&
+        !(variables.name in ['npusched-config', '']))
+      reason: Forbidden
+      message: npusched may write only its own state and the ConfigMaps that it publishes
+---
+# Source: npusched/templates/account-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: npusched-own-workload-edits
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: our-account
+      expression: 'request.userInfo.username in ["system:serviceaccount:npusched:npusched-operator"]'
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apps, batch]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [deployments, replicasets, statefulsets, jobs]
+  validations:
+    - expression: object.spec.template.spec == oldObject.spec.template.spec
+      reason: Forbidden
+      message: npusched may not change what a workload's pods run
+---
+# Source: npusched/templates/account-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: npusched-own-node-edits
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: our-account
+      expression: 'request.userInfo.username in ["system:serviceaccount:npusched:npusched-operator"]'
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
+  variables:
+    - {name: new, expression: "has(object.metadata.labels) ? object.metadata.labels : {}"}
+    - {name: old, expression: "has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}"}
+    - {name: newTaints, expression: "has(object.spec.taints) ? object.spec.taints : []"}
+    - {name: oldTaints, expression: "has(oldObject.spec.taints) ? oldObject.spec.taints : []"}
+  validations:
+    - expression: >-
+        variables.new.all(k, k.startsWith('npusched.io/') ||
+        (k in variables.old && variables.old[k] == variables.new[k])) &&
+        variables.old.all(k, k.startsWith('npusched.io/') || k in variables.new) &&
+        variables.newTaints.filter(t, !t.key.startsWith('npusched.io/')) ==
+        variables.oldTaints.filter(t, !t.key.startsWith('npusched.io/'))
+      reason: Forbidden
+      message: npusched may change only a node's npusched.io/ labels and taints
+---
+# Source: npusched/templates/account-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: npusched-own-pod-edits
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  policyName: npusched-own-pod-edits
+  validationActions: [Deny]
+---
+# Source: npusched/templates/account-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: npusched-own-config-maps
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  policyName: npusched-own-config-maps
+  validationActions: [Deny]
+---
+# Source: npusched/templates/account-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: npusched-own-workload-edits
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  policyName: npusched-own-workload-edits
+  validationActions: [Deny]
+---
+# Source: npusched/templates/account-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: npusched-own-node-edits
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  policyName: npusched-own-node-edits
   validationActions: [Deny]

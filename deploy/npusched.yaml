@@ -1,5 +1,24 @@
 # Written by `make manifests`. Do not edit.
 ---
+# Source: npusched/templates/network-policy.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: npusched-daemons
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: daemons
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: npusched
+      app.kubernetes.io/instance: "npusched"
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8080}, {port: 10259}]
+---
 # Source: npusched/templates/disruption-budgets.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -90,7 +109,9 @@ data:
     percentageOfNodesToScore: 100
     profiles:
       - schedulerName: "npu-scheduler"
-        plugins: {postFilter: {disabled: [{name: "*"}]}}
+        plugins:
+          filter: {disabled: [{name: NodeResourcesFit}], enabled: [{name: NodeResourcesFit}]}
+          postFilter: {disabled: [{name: DefaultPreemption}]}
     extenders:
       - urlPrefix: http://127.0.0.1:8888
         filterVerb: filter
@@ -115,25 +136,36 @@ rules:
   - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch]}
   - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
-  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, queues], verbs: [get, list, watch]}
   - {apiGroups: [mindxdl.gitee.com], resources: [ascendjobs], verbs: [get, list, watch]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [get, list, watch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
+  - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [get, list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+  - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
   # Restarts and preemption. A Job's pod loses its tracking finalizer before it is deleted.
   - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # Suspending, resuming and resizing, and stopping a job whose budget is spent.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
   - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [patch]}
   - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [patch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [patch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [patch]}
+  - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [patch]}
   # Controllers create no pods until a scheduler admits their PodGroup.
-  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
-  # Pressure labels.
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status, queues/status], verbs: [patch]}
+  # Pressure labels and drains.
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: ["npusched"], verbs: [get]}
   # reset-config-<job> and fault-config-<job>, in each job's namespace. RBAC cannot match a prefix.
@@ -153,16 +185,23 @@ rules:
   - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch]}
   - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
-  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, queues], verbs: [get, list, watch]}
   - {apiGroups: [mindxdl.gitee.com], resources: [ascendjobs], verbs: [get, list, watch]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [get, list, watch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
+  - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [get, list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+  - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
-  # The extender binds pods, and wakes refused ones with an annotation. It deletes none.
+  # The extender binds pods, and wakes refused ones. It can neither edit nor delete one.
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
-  - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # kube-scheduler's own plugins, without preemption.
   - {apiGroups: [""], resources: [namespaces, services, replicationcontrollers], verbs: [list, watch]}
   - apiGroups: [""]
@@ -171,7 +210,7 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [get, list, watch]
-  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, update, patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update, patch]}
   # kube-scheduler checks who asks for its /metrics.
@@ -310,6 +349,9 @@ metadata:
   namespace: npusched
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+  # The extender's eviction orders and reservations. RBAC cannot limit `create` to one name.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [npusched-schedule], verbs: [get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -473,7 +515,7 @@ spec:
         app.kubernetes.io/name: npusched
       annotations:
         # The programs read their files only at start-up.
-        npusched.io/config-checksum: "4fdb8efc15d0c71bce3c2f2da3b1de0b703ecb0667d2ce713ed5bdde397a3101"
+        npusched.io/config-checksum: "d7263d63a3001182802d57c53bce0c5d2f0fa0b7d35ee846b1429dd3113133b4"
     spec:
       serviceAccountName: npusched-operator
       priorityClassName: system-cluster-critical
@@ -559,7 +601,7 @@ spec:
         app.kubernetes.io/name: npusched
       annotations:
         # The programs read their files only at start-up.
-        npusched.io/config-checksum: "4fdb8efc15d0c71bce3c2f2da3b1de0b703ecb0667d2ce713ed5bdde397a3101"
+        npusched.io/config-checksum: "d7263d63a3001182802d57c53bce0c5d2f0fa0b7d35ee846b1429dd3113133b4"
     spec:
       serviceAccountName: npusched-scheduler
       priorityClassName: system-cluster-critical

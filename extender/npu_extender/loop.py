@@ -160,6 +160,9 @@ class Loop:
         waiting = self._line.snapshots.waiting.get(planned.gang.id)
         if not waiting or waiting.obstacle or not start.displaces <= self._assumptions.tentative():
             return False
+        slots = (self._assumptions.by_pod.get(each.member.key) for each in start.plan.placements)
+        if any(slot and slot.assumption.committed for slot in slots):
+            return False  # it is being bound as a member of its former gang
         same = waiting is planned or waiting.request == planned.request
         return same and not any(
             each.node not in nodes or has_closed(snapshot.nodes[each.node], nodes[each.node])

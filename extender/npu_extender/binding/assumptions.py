@@ -1,7 +1,7 @@
 """Chips promised to pods that are not bound yet. They live in memory alone, and always end."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -115,7 +115,7 @@ class Assumptions:
     def open(
         self,
         request: Request,
-        placements: Iterable[Placement],
+        placements: Sequence[Placement],
         now: float,
         seconds: float,
         planned: bool,
@@ -140,7 +140,11 @@ class Assumptions:
                 key = slot.placement.member.key
                 slot.assumption, rest.slots[key] = rest, assumption.slots.pop(key)
 
-    def extend(self, assumption: Assumption, placements: Iterable[Placement]) -> None:
+    def extend(self, assumption: Assumption, placements: Sequence[Placement]) -> None:
+        # A pod joins another gang when its owner is deleted or relabelled, and has only one place.
+        for placement in placements:
+            if former := self.by_pod.get(placement.member.key):
+                self._give_up(former, "the pod now belongs to another gang")
         nodes = self._mirror.nodes()
         for placement in placements:
             key, unlinked = placement.member.key, nodes[placement.node].network_unhealthy
@@ -224,7 +228,12 @@ class Assumptions:
             self.finish(slot)
             for listener in self.shrunk:
                 listener(slot.assumption)
-        elif slot.assumption.committed:
-            self.finish(slot, f"pod {pod.name} is gone")
         else:
-            self.drop(slot.assumption, f"pod {pod.name} was deleted before its gang was bound")
+            self._give_up(slot, f"pod {pod.name} was deleted before its gang was bound")
+
+    def _give_up(self, slot: Slot, error: str) -> None:
+        """Its fellows lose their places too, unless their Bindings are already being written."""
+        if slot.assumption.committed:
+            self.finish(slot, error)
+        else:
+            self.drop(slot.assumption, error)

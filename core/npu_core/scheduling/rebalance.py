@@ -79,9 +79,11 @@ def _available(node: Node) -> bool:
 
 
 def _unheld(node: Node) -> int:
+    """Chips kept for a waiting job count as free: making a node whole for it is a gain."""
     free = node.free
     for hold in node.holds:
-        free &= ~hold.chips.get(node.name, 0)
+        if hold.reason != "waiting":
+            free &= ~hold.chips.get(node.name, 0)
     return free
 
 

@@ -14,8 +14,10 @@ $(READY): pyproject.toml
 demo: $(READY)
 	$(BIN)/npusched demo
 
+# Each worker has its own control plane, and spends much of its time waiting for it.
+WORKERS ?= 3
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

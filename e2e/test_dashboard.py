@@ -46,7 +46,7 @@ def test_from_an_empty_cluster_down_to_a_broken_chip(cluster, page, tmp_path):
         cluster.nodes.fault(before[1].node, "chip", 5)
         after = cluster.running("train", 2, replacing=before)
         cluster.job("next", 2, 16, annotations={"sp-block": "32"})
-        cluster.job("odd", annotations={"npusched.io/time-limit": MARKUP})
+        cluster.job("odd", annotations={"sp-block": MARKUP})
         expect(page.locator("#faulty")).to_have_text("1")  # without a reload
         expect(page.locator("#used")).to_contain_text("32")
         expect(page.locator(".chips .faulty")).to_have_text("\N{MULTIPLICATION SIGN}")

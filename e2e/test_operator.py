@@ -47,7 +47,8 @@ def test_killed_before_and_after_each_write_of_an_incident(cluster):
             deadlines.add(state["incident"]["deadline"])
         done = any(record["running"] for record in state["records"])
         published = cluster.config_map("volcano-system", "vcjob-fault-npu-cm", "fault-job")
-        return done and not published and cluster.records("train")
+        charged = (cluster.budget("train") or {}).get("Times") == 2
+        return done and charged and not published and cluster.records("train")
 
     # Each life ends at its first write, which is lost the first time and stored the second.
     for kills, kill in enumerate(itertools.cycle((proxy.kill_before, proxy.kill_after))):
@@ -74,7 +75,6 @@ def test_killed_before_and_after_each_write_of_an_incident(cluster):
     assert (state["total"], state["charged"], len(state["records"])) == (1, 1, 1)
     assert deadlines == {state["records"][0]["detected"] + 2}
     assert cluster.records("train")["TotalRescheduleTimes"] == 1
-    assert cluster.budget("train")["Times"] == 2
     assert not cluster.get(job)["spec"]["suspend"]
 
 

@@ -1,6 +1,6 @@
 import pytest
-from npu_operator.recovery.rollback import half_bound_since
 
+from npu_core.recovery.incomplete import half_bound_since
 from npu_core.shapes import Shape
 from npu_core.workloads import Gang, Pod
 

@@ -1,0 +1,22 @@
+from dataclasses import replace
+
+import pytest
+
+from npu_cluster.settings import Settings
+from tests.extender.driver import Extender
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_pods_that_join_another_gang_keep_one_place_and_leave_none_behind(committed):
+    extender = Extender(Settings(), {f"n{n}": {} for n in range(4)})
+    extender.create("job", 2, 8, 0, 1000)
+    extender.offer("job", 1000)
+    (first,) = extender.assumptions
+    first.committed = committed
+    renamed = replace(first.request, job="ns/orphans")
+    second = extender.placer.assume(renamed, extender.placer.plan(renamed), 1000)
+    assert list(extender.assumptions) == [second]
+    assert sum(len(node.tenants) for node in extender.mirror.nodes().values()) == 2
+    extender.finish("job")
+    assert not list(extender.assumptions)
+    assert not any(node.tenants for node in extender.mirror.nodes().values())

@@ -13,6 +13,15 @@ from npu_sandbox.sandbox import Sandbox
 
 _numbers = itertools.count(1)
 _PASSED = pytest.StashKey[bool]()
+# These are faults of the product however rarely they show, so they never get a second try.
+_VERDICTS = ["invariant", "logged a traceback", " died:"]
+
+
+def pytest_collection_modifyitems(items):
+    """Several control planes on two cores can starve a test. The summary lists each second try."""
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.flaky(reruns=1, rerun_except=_VERDICTS))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -42,7 +42,7 @@ class Rig:
     def __init__(self, sandbox: Sandbox, timeline: Timeline) -> None:
         assert sandbox.plane
         self.sandbox, self.timeline, self.nodes = sandbox, timeline, 0
-        self._audit_log = sandbox.plane.audit_log
+        self.plane = sandbox.plane
         self._audited = 0
         daemons = dict.fromkeys(("extender", "operator"), sandbox.plane.audited_kubeconfig)
         self._setup = Setup(kubeconfigs=daemons)
@@ -113,13 +113,18 @@ class Rig:
     def clear(self, namespace: str) -> None:
         for kind in _OWNERS:
             self.sandbox.api.delete(path_of(*kind, namespace))
-        self.timeline.delete_pods(namespace)
-        self.wait(lambda: not self.pods(namespace).present, "pods to go")
+
+        def is_empty() -> bool:
+            self.plane.erase("pods", namespace)  # again, in case a controller was still making some
+            time.sleep(0.2)
+            return not self.pods(namespace).present
+
+        self.wait(is_empty, "pods to go")
         del self.timeline.pods[namespace]
 
     def writes(self) -> Counter[str]:
         """The daemons' writes since the last call, Events and Leases aside, failed ones too."""
-        with self._audit_log.open("rb") as log:
+        with self.plane.audit_log.open("rb") as log:
             log.seek(self._audited)
             text = log.read().rpartition(b"\n")[0]
         self._audited += len(text) + bool(text)

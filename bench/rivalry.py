@@ -159,19 +159,25 @@ class _Side:
         rig.wait(lambda: len(self._api.items(groups)) == rig.nodes // 2, "the queue to form")
         rig.settle(at_most=10)
         began = time.monotonic()
-        self._clear(leaving)
+        self._api.delete(path_of(*JOBS, leaving))
+        rig.timeline.delete_pods(leaving)
         rig.wait(lambda: len(rig.pods(line).running) >= BLOCK_NODES, "queued jobs to run")
         seconds = time.monotonic() - began
         rig.use()
-        rig.sandbox.start_controllers({"volcano"})
-        for namespace in (line, full):
+        rig.sandbox.peers.run({"volcano"})
+        for namespace in (line, leaving, full):
             self._clear(namespace)
         return seconds
 
     def _clear(self, namespace: str) -> None:
-        for kind in (JOBS, POD_GROUPS):
-            self._api.delete(path_of(*kind, namespace))
-        self._rig.clear(namespace)
+        """A job that is deleted while Volcano's controller syncs it can live on in its cache."""
+        rig = self._rig
+        controller = rig.sandbox.processes.all["volcano"]
+        controller.kill()
+        for kind in ("batch.volcano.sh/jobs", "scheduling.volcano.sh/podgroups"):
+            rig.plane.erase(kind, namespace)
+        rig.clear(namespace)
+        rig.sandbox.peers.run(rig.sandbox.peers.running | {"volcano"})
 
     def _used(self) -> float:
         pids = self._rig.pids()

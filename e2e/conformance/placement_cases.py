@@ -231,6 +231,9 @@ def broken_rule(case, seats):
         chip - host.first_chip in host.broken for host, chips in seats.values() for chip in chips
     ):
         return "a pod has an unhealthy chip"
+    apart = len({host.options.get("super_pod") for host, _ in seats.values()}) > 1
+    if apart and any(host.unlinked for host, _ in seats.values()):
+        return "the job spans super-pods, and a chip has no network"
     uses = Counter((host.name, chip) for host, chips in seats.values() for chip in chips)
     if case.resource == CORES:
         return None

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Set
 
 from npu_cluster.cache.mirror import Mirror
-from npu_cluster.decode import annotations as keys
 from npu_core.placement.planner import stands_alone
 from npu_core.plans import Plan, Request
 from npu_core.workloads import Pod
@@ -56,8 +55,8 @@ class Backlog:
         gangs = self._mirror.gangs
         if pod.has_preferences or pod.shape.group or not pod.shape.resource:
             return None
-        if gangs.missing_owner(pod) or keys.POD_GROUP in pod.annotations:
-            return None
+        if gangs.missing_owner(pod) or gangs.lacks_group(pod):
+            return None  # it may turn out to have fellows
         if self._line.needs_admission(pod) or self._assumptions.gang_of(gangs.job_of[pod.uid]):
             return None
         request = self._line.request(pod, now, calling=False)

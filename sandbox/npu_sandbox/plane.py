@@ -1,5 +1,6 @@
 """A real Kubernetes control plane on loopback."""
 
+import base64
 import secrets
 from pathlib import Path
 
@@ -15,6 +16,9 @@ _CONTROLLERS = (
     "job,deployment,replicaset,statefulset,garbagecollector,namespace,disruption,"
     "serviceaccount,podgc,clusterrole-aggregation"
 )
+
+# With Go's default, collecting garbage is a good part of the API server's work on a small machine.
+_LAZY_COLLECTOR = ("env", "GOGC=300")
 
 _WRITES = ["create", "update", "patch", "delete", "deletecollection"]
 _AUDIT_POLICY = {
@@ -48,9 +52,11 @@ class ControlPlane:
         policy.write_text(yaml.safe_dump(_AUDIT_POLICY))
 
         store, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        self._store = store
         self.etcd = processes.define(
             "etcd",
             [
+                *_LAZY_COLLECTOR,
                 binaries.path("etcd"),
                 f"--data-dir={folder / 'etcd'}",
                 f"--listen-client-urls={store}",
@@ -68,6 +74,7 @@ class ControlPlane:
         self.apiserver = processes.define(
             "kube-apiserver",
             [
+                *_LAZY_COLLECTOR,
                 binaries.path("kube-apiserver"),
                 f"--etcd-servers={store}",
                 "--bind-address=127.0.0.1",
@@ -105,6 +112,20 @@ class ControlPlane:
     def start(self) -> None:
         for process in (self.etcd, self.apiserver, self.controller_manager):
             process.start()
+
+    def erase(self, kind: str, namespace: str) -> None:
+        """Remove objects straight from etcd. Deleting thousands through the API takes minutes.
+
+        `kind` is a plural, after its API group if it is a custom resource: `example.com/things`.
+        """
+        prefix = f"/registry/{kind}/{namespace}"
+        ends = {"key": f"{prefix}/", "range_end": f"{prefix}0"}  # "0" follows "/" in ASCII
+        body = {name: base64.b64encode(text.encode()).decode() for name, text in ends.items()}
+        store = Client(self._store)
+        found = store.request("POST", "/v3/kv/range", body | {"keys_only": True})
+        # One by one, since a watch cannot resume among changes that share a revision.
+        for entry in found.get("kvs", ()):
+            store.request("POST", "/v3/kv/deleterange", {"key": entry["key"]})
 
     def write_kubeconfig(self, name: str, url: str = "", token: str = "") -> Path:
         """A kubeconfig with another address (a proxy's) or token (a ServiceAccount's)."""

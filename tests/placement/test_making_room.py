@@ -130,6 +130,12 @@ ADVICE = {
         busy(cluster(node("a", taints=CORDON)), x={"a": [0]}),
     ),
     "Add 2 nodes like a.": (job(8, 8, 8), cluster(node("a"))),
+    "Add at least 19999 nodes like a.": (job(*[8] * 20_000), cluster(node("a"))),
+    "or add over 512 nodes like a.": (job(*[1] * 514), cluster(node("a"))),
+    "Add 1 node like a.": (
+        replace(job(8), job="web:1"),
+        busy(cluster(node("a")), web={"a": [0]}),
+    ),
     "allows 1, 2, 4 or 8.": (job(3), cluster(node("a"))),
 }
 

@@ -202,6 +202,14 @@ def test_soft_affinity_makes_short_blocks_of_the_largest_fragments():
     assert refused(a3(8, sp_block=64, soft_super_pod=True), super_pods(3, 4))
 
 
+def test_fragments_need_the_network_that_one_block_can_do_without():
+    request, nodes = a3(4, sp_block=64, soft_super_pod=True), super_pods(2, 3)
+    for name in (min(nodes), max(nodes)):
+        nodes[name] = replace(nodes[name], network_unhealthy=2)
+    reason = refused(request, nodes).reason
+    assert "4 nodes whose NPUs have a working network; 3 can be used" in reason
+
+
 def test_fragments_keep_rack_groups_whole():
     request = on_racks(4, ra_block=16, soft_super_pod=True)
     assert Counter(domains(request, atlas([3], [1, 2]))) == {"s0r0": 2, "s1r1": 2}

@@ -58,7 +58,6 @@ def extender(
     log_level: LogLevel = Level.INFO,
 ) -> None:
     """Answer kube-scheduler's filter, prioritize and bind calls."""
-    defer_unused_clients()
     from npu_extender import main
     from npu_extender.http.server import MutualTls
 

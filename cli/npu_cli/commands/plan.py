@@ -92,7 +92,9 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
                 wanted = max(wanted, gang.workload.replicas * gang.replicas)
             some = f"Only {len(placed)} of its {wanted} pods would. " if placed else ""
             reason = some + why_waiting(wait)
-            advice = "" if is_permanent(wait.reason) else advice_for(wait, found)
+            # Advice is about one gang, and would mislead for a service that lacks room for many.
+            lone = sum(isinstance(each, Wait) for each in decisions) == 1
+            advice = advice_for(wait, found) if lone and not is_permanent(wait.reason) else ""
         elif len(decisions) == most < max(gang.workload.replicas, gang.replicas):
             common.fail(f"{most} replicas of {gang.workload.name} fit, and plan tries no more.")
         return {

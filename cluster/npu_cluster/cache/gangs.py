@@ -132,6 +132,10 @@ class GangIndex(Mapping[str, Gang]):
         """An owner of a kind that we follow, which its watch has not delivered yet."""
         return self.owners.missing(pod.namespace, pod.owner) if pod.owner else None
 
+    def lacks_group(self, pod: Pod) -> bool:
+        """Whether the pod names a PodGroup that its watch has not delivered yet."""
+        return bool(pod.group) and f"{pod.namespace}/{pod.group}" not in self.groups
+
     def set_pod(self, uid: str, pod: Pod | None) -> None:
         before, home = self.pods.get(uid), self._home.get(uid)
         if pod and before and _sorted_by(pod) == _sorted_by(before):

@@ -116,7 +116,7 @@ class Workloads:
             asked.add(ref)
             if adapter := adapter_for(ref.api_version, ref.kind):
                 await self._watches[adapter.resource].fetch(pod.namespace, ref.name)
-        if pod.group and f"{pod.namespace}/{pod.group}" not in self._gangs.groups:
+        if self._gangs.lacks_group(pod):
             resource = POD_GROUPS if keys.POD_GROUP_LABEL not in pod.labels else PLUGIN_POD_GROUPS
             await self._watches[resource].fetch(pod.namespace, pod.group)
 

@@ -18,7 +18,7 @@ def defer_unused_clients() -> None:
     """Make the `kubernetes` package import its parts on first use, which saves a daemon 8 MiB.
 
     Its two `__init__` files do nothing but import every part, and with them requests, urllib3,
-    oauthlib and websocket. Call this before anything imports it, as kopf does.
+    oauthlib and websocket. Call this before importing kopf, which imports the package.
     """
     for name in ("kubernetes", "kubernetes.aio"):
         if name not in sys.modules and (spec := find_spec(name)):
@@ -34,6 +34,7 @@ def _part(package: str, name: str) -> object:
 
 async def load(kubeconfig: str | None) -> tuple[Any, ssl.SSLContext]:
     """The official client's Configuration, and the TLS context that goes with it."""
+    defer_unused_clients()
     from kubernetes.aio import client, config
     from kubernetes.aio.client.rest import RESTClientObject
 

@@ -208,6 +208,11 @@ class NotNow(Enum):
         "topology",
         "Needs {:more node} in {} {}, where its other ranks run; {} can be used.",
     )
+    NO_FRAGMENTS = (
+        "topology",
+        "Its blocks do not fit whole. In fragments it needs {:node} whose NPUs have a working "
+        "network; {} can be used.",
+    )
     UNSUITED = (
         "topology",
         "Enough nodes are free for its {} rule, but not ones that suit every pod "

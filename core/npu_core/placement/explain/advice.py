@@ -17,8 +17,11 @@ from npu_core.placement.reasons import counted
 from npu_core.placement.search.clearing import VictimSearch, fewest
 from npu_core.plans import Plan, Request
 from npu_core.scheduling.victims import Running, choose_victims
+from npu_core.shapes import DYNAMIC_VNPU
 
 SHOWN = 4
+# To plan on more new nodes than this would take long, and a count says nearly as much.
+MOST_IMAGINED = 256
 _UID = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -36,25 +39,32 @@ def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Policy)
         return "Nothing: the job fits now."
     if result.permanent or result.code == "group-conflict":
         return f"More free NPUs would not help. {result.reason}"
-    request = replace(
-        request, members=tuple(replace(m, refused=frozenset()) for m in request.members)
-    )
-    if isinstance(plan(request, nodes, policy), Plan):
-        return "Satisfy kube-scheduler: it refuses the nodes that fit, as the pods' Events explain."
-    nodes = {name: settled(node) for name, node in nodes.items()}
-    if isinstance(plan(request, nodes, policy), Plan):
-        return "Wait for pods that are already stopping to release their NPUs."
-    advice = (
-        _repairs(request, nodes, policy)
-        or _departures(request, nodes, policy)
-        or _both(request, nodes, policy)
-        or _purchase(request, nodes, policy)
-    )
-    return (
-        f"{advice[0].upper()}{advice[1:]}."
-        if advice
-        else "Change the job, or add nodes that suit it."
-    )
+    nodes_later = {name: settled(node) for name, node in nodes.items()}
+    if any(member.refused for member in request.members):
+        members = tuple(replace(member, refused=frozenset()) for member in request.members)
+        request = replace(request, members=members)
+        if isinstance(plan(request, nodes, policy), Plan):
+            return (
+                "Satisfy kube-scheduler: it refuses the nodes that fit, "
+                "as the pods' Events explain."
+            )
+    changes = [_releases, _repairs, _departures, _both, _purchase]
+    if _whole_chips(request) > sum(node.chips.bit_count() for node in nodes.values()):
+        changes = [_purchase]  # each of the others costs a plan, and none could help
+    for change in changes:
+        if advice := change(request, nodes_later, policy):
+            return f"{advice[0].upper()}{advice[1:]}."
+    return "Change the job, or add nodes that suit it."
+
+
+def _whole_chips(request: Request) -> int:
+    shapes = () if request.options.soft_share else (member.shape for member in request.members)
+    return sum(shape.count for shape in shapes if shape.resource not in ("", DYNAMIC_VNPU))
+
+
+def _releases(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
+    fits = isinstance(plan(request, nodes, policy), Plan)
+    return "wait for pods that are already stopping to release their NPUs" if fits else None
 
 
 def _end_holds(node: Node, request: Request) -> _Change:
@@ -168,7 +178,9 @@ def _repairs(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str
 def _in_the_way(
     request: Request, nodes: Mapping[str, Node], policy: Policy
 ) -> tuple[str, Plan] | None:
-    jobs = {t.job: Running(t.job, request.priority - 1) for n in nodes.values() for t in n.tenants}
+    workload = request.job.partition(":")[0]  # a replica gains nothing if its fellows end
+    others = {t.job for n in nodes.values() for t in n.tenants if t.job.partition(":")[0] != workload}
+    jobs = {job: Running(job, request.priority - 1) for job in others}
     found = choose_victims(request, nodes, jobs, {}, policy)
     if found is None:
         return None
@@ -199,7 +211,13 @@ def _purchase(request: Request, nodes: Mapping[str, Node], policy: Policy) -> st
         copies = (_copy(blank, index) for index in range(count))
         return isinstance(plan(request, {**nodes, **{n.name: n for n in copies}}, policy), Plan)
 
-    count = fewest(len(request.members), enough)
+    lacking = _whole_chips(request) - sum(node.free.bit_count() for node in nodes.values())
+    if (least := -(-lacking // blank.chips.bit_count())) > MOST_IMAGINED:
+        return f"add at least {counted(least, 'node')} like {model}"
+    most = min(len(request.members), 2 * MOST_IMAGINED)
+    count = fewest(most, enough)
+    if not count and most < len(request.members):
+        return f"change the job, or add over {most} nodes like {model}"
     return f"add {counted(count, 'node')} like {model}" if count else None
 
 

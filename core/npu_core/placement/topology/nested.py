@@ -78,9 +78,14 @@ class NestedRules:
             yield [*confined, *others]
 
     def shortage(self) -> Refusal | None:
-        if not self._required.rules or (self._soft and not self._placed):
+        if not self._required.rules:
             return None
         wants = [want for each in self._classes for want in self._seating.anywhere(each)]
+        if self._soft and not self._placed:
+            nodes, first = self._seating.nodes, wants[0]
+            linked = sum(first.member_class.linked(nodes[name]) for name in first.nodes)
+            unlinked = linked < len(wants) <= len(first.nodes)
+            return self._coded(NotNow.NO_FRAGMENTS.of(len(wants), linked)) if unlinked else None
         return self._coded(Nesting(self._seating, self._required, wants, self._placed).shortage())
 
     def unsuited(self) -> Refusal | None:

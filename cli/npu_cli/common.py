@@ -71,14 +71,17 @@ def settings_from(config: Path | None) -> "Settings":
         fail(str(error))
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
+def run(
+    work: Coroutine[Any, Any, T], new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None
+) -> T:
     """Run to the end, turning the errors that a user can mend into one line."""
     from npu_cluster.kube.api import ApiError
     from npu_cluster.kube.probes import ListenError
     from npu_cluster.store.job_state import StateError
 
     try:
-        return asyncio.run(work)
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            return runner.run(work)
     except (ApiError, ListenError, StateError) as error:
         fail(str(error))
 
@@ -101,7 +104,7 @@ def look(kubeconfig: str | None, settings: "Settings", view: Callable[["Mirror"]
 
     async def work() -> T:
         async with connect(kubeconfig) as api:
-            mirror = Mirror(api, settings, for_operator=True)
+            mirror = Mirror(api, settings)
             await mirror.load()
         if settings.metrics.prometheus_url:
             mirror.inventory.set_loads(loads_of(await fetch_readings(settings.metrics) or {}))

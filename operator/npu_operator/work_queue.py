@@ -7,11 +7,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from npu_cluster.kube.api import ApiError
+from npu_cluster.kube.bursts import BurstMeter
 from npu_cluster.kube.retry import retry
 
 log = logging.getLogger(__name__)
 
 LONGEST_RETRY_SECONDS = 5.0
+BATCH_SECONDS = 1.0
 # A conflict or a lost reply is routine, and is gone at the next attempt.
 TOLERATED_FAILURES = 3
 
@@ -28,6 +30,8 @@ class WorkQueue:
         self._dirty: set[str] = set()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._batch: set[str] = set()
+        self._meter = BurstMeter()
         self._closed = False
         self._failures: dict[str, int] = {}
         self.refusals: dict[str, ApiError] = {}
@@ -36,6 +40,21 @@ class WorkQueue:
         self._dirty.add(key)
         if key not in self._tasks and not self._closed:
             self._tasks[key] = asyncio.create_task(self._work(key))
+
+    def add_routine(self, key: str) -> None:
+        """Like `add`, but in a burst the key waits for a batch, and then runs once."""
+        if key in self._batch or key in self._dirty:
+            return
+        if not self._meter.note(key not in self._tasks, time.monotonic()):
+            self.add(key)
+            return
+        if not self._batch:
+            asyncio.get_running_loop().call_later(BATCH_SECONDS, self._add_batch)
+        self._batch.add(key)
+
+    def _add_batch(self) -> None:
+        while self._batch:
+            self.add(self._batch.pop())
 
     async def close(self) -> None:
         self._closed = True

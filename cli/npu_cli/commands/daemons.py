@@ -4,10 +4,10 @@ import gc
 import ipaddress
 import re
 import socket
-from asyncio import sslproto
+from collections.abc import Coroutine
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import typer
@@ -80,8 +80,7 @@ def extender(
             *_lease(scheduler_lease), scheduler_host or socket.gethostname()
         )
     probes = _address(probes_listen) if probes_listen else None
-    _prepare(log_level)
-    run(main.run(settings, kubeconfig, address, tls=tls, lease=lease, probes=probes))
+    _serve(main.run(settings, kubeconfig, address, tls=tls, lease=lease, probes=probes), log_level)
 
 
 def operator(
@@ -102,9 +101,8 @@ def operator(
     defer_unused_clients()
     from npu_operator import main
 
-    _prepare(log_level)
     probe = _address(liveness) if liveness else None
-    run(
+    _serve(
         main.run(
             settings,
             kubeconfig,
@@ -112,7 +110,8 @@ def operator(
             dry_run=dry_run,
             leader_elect=leader_elect,
             liveness=probe,
-        )
+        ),
+        log_level,
     )
 
 
@@ -160,13 +159,14 @@ def scheduler_config(
     typer.echo(yaml.safe_dump(document, sort_keys=False), nl=False)
 
 
-def _prepare(level: Level) -> None:
+def _serve(daemon: Coroutine[Any, Any, None], level: Level) -> None:
+    import uvloop
+
     log_as_json(level)
     # The mirror is large, long-lived and nearly free of cycles: collecting often only adds pauses.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
-    # asyncio gives each TLS connection a buffer of 256 KiB, and every watch is a connection.
-    sslproto.SSLProtocol.max_size = 32 * 1024
+    run(daemon, uvloop.new_event_loop)
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from npu_cluster.cache.gangs import GangIndex
@@ -20,7 +21,7 @@ from npu_cluster.decode.shapes import uses_npus
 from npu_cluster.kube import api as k8s
 from npu_cluster.kube.api import Api, Json, Resource
 from npu_cluster.kube.nesting import TOO_DEEP, is_too_deep
-from npu_cluster.kube.watch import Handler, Watch
+from npu_cluster.kube.watch import Handler, NewWatch, Watch
 from npu_cluster.settings import Settings
 from npu_cluster.store import schedule
 from npu_cluster.store.job_state import HOLD_LABEL
@@ -31,6 +32,10 @@ from npu_core.workloads import Pod
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.5
+# In a burst, changes of pods, workloads and Leases are gathered for this long. Health never is.
+BATCH_SECONDS = 0.25
+# The extender must hear that a node has taken one pod before it binds the next there.
+BINDING_BATCH_SECONDS = 0.03
 
 
 class Mirror:
@@ -62,10 +67,10 @@ class Mirror:
         self._reloading = asyncio.Event()
         self.workloads = Workloads(self.gangs, settings)
         self.watches = [
-            *self._core_watches(),
+            *self._core_watches(BATCH_SECONDS if for_operator else BINDING_BATCH_SECONDS),
             *self.inventory.watches(self.watch),
             *self.reports.watches(self.watch),
-            *self.workloads.watches(self.watch),
+            *self.workloads.watches(self._batching(BATCH_SECONDS)),
             *self.queues.watches(self.watch),
             *self._other_watches(for_operator),
         ]
@@ -166,8 +171,12 @@ class Mirror:
         timeout = self._settings.watch_timeout_seconds
         return Watch(self._api, resource, changed, removed or changed, timeout=timeout, **how)
 
-    def _core_watches(self) -> Iterator[Watch]:
-        self.pod_watch = self.watch(
+    def _batching(self, seconds: float) -> NewWatch:
+        """A recovery takes many steps, so while one is under way nothing waits for a batch."""
+        return partial(self.watch, batch_seconds=lambda: 0.0 if self.inventory.holds else seconds)
+
+    def _core_watches(self, batch_seconds: float) -> Iterator[Watch]:
+        self.pod_watch = self._batching(batch_seconds)(
             k8s.PODS, self.learn_pod, lambda item: self.forget_pod(item["metadata"]["uid"])
         )
         self._state_watch = self.watch(
@@ -192,7 +201,7 @@ class Mirror:
 
         yield self.watch(k8s.DISRUPTION_BUDGETS, on_budget)
         if for_operator:
-            yield self.watch(k8s.LEASES, on_lease, namespace="kube-node-lease")
+            yield self._batching(BATCH_SECONDS)(k8s.LEASES, on_lease, namespace="kube-node-lease")
 
     def _set_pod(self, uid: str, pod: Pod | None) -> None:
         before = self.gangs.pods.get(uid)

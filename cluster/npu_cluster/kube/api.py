@@ -191,6 +191,7 @@ async def connect(kubeconfig: str | None) -> AsyncIterator[Api]:
         configuration, context = await credentials.load(kubeconfig)
     except credentials.CredentialsError as error:
         raise ApiError(0, str(error)) from error
-    connector = aiohttp.TCPConnector(ssl=context, limit=256)
+    # A handshake costs more than many requests, and the API server keeps idle connections 90 s.
+    connector = aiohttp.TCPConnector(ssl=context, limit=256, keepalive_timeout=75)
     async with aiohttp.ClientSession(connector=connector, read_bufsize=2**20) as session:
         yield Api(session, configuration)

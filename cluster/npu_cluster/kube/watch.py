@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import aiohttp
 
 from npu_cluster.kube.api import Api, ApiError, Json, Resource
+from npu_cluster.kube.bursts import BurstMeter
 from npu_cluster.kube.nesting import TOO_DEEP, bounded, decode, is_too_deep
 from npu_cluster.kube.retry import retry
 from npu_core.workloads import Ref
@@ -53,11 +54,13 @@ class Watch:
         optional: bool = False,
         access_changed: Callable[[], None] = lambda: None,
         managed_fields: bool = False,
+        batch_seconds: Callable[[], float] = lambda: 0.0,
         **selectors: str,
     ) -> None:
         """An `optional` resource is a CRD that may not be installed.
 
         `access_changed` is called when it becomes unreadable, and when it is readable again.
+        `batch_seconds` says for how long changes may be gathered during a burst.
         """
         self.name = "/".join(filter(None, (namespace, resource.plural)))
         if optional:
@@ -70,6 +73,7 @@ class Watch:
         self._changed, self._removed = changed, removed
         self._timeout, self._optional, self._selectors = timeout, optional, selectors
         self._access_changed, self._managed_fields = access_changed, managed_fields
+        self._batch_seconds, self._meter = batch_seconds, BurstMeter()
         self._kind = ""
         self._known: dict[tuple[str, str], tuple[str, str]] = {}
         self._version = ""
@@ -177,12 +181,16 @@ class Watch:
         limit = aiohttp.ClientTimeout(connect=10, sock_read=timeout + SILENCE_MARGIN_SECONDS)
         path = self._resource.path(self._namespace)
         async with self._api.open("GET", path, limit, params=params) as response:
-            rest = b""
+            rest, pause = b"", 0.0
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
-                for line in filter(None, lines):
-                    self._on_event(decode(line))
+                events = [decode(line) for line in lines if line]
+                for event in _without_superseded(events) if pause else events:
+                    self._on_event(event)
                 self._heard()
+                bursting = self._meter.note(len(events), self.heard)
+                if pause := self._batch_seconds() if bursting else 0.0:
+                    await asyncio.sleep(pause)
         self._heard()
 
     def _on_event(self, event: Json) -> None:
@@ -243,6 +251,16 @@ class Watch:
 
 # Makes a watch from a resource, its handlers and the options of `Watch`.
 NewWatch = Callable[..., Watch]
+
+
+def _without_superseded(events: list[Json]) -> list[Json]:
+    """An object's last version says all. A deletion does not, since it is passed on bare."""
+    uids = [
+        event["object"]["metadata"]["uid"] if event["type"] in ("ADDED", "MODIFIED") else None
+        for event in events
+    ]
+    last = {uid: at for at, uid in enumerate(uids)}
+    return [event for at, event in enumerate(events) if not uids[at] or last[uids[at]] == at]
 
 
 def _key(item: Json) -> tuple[str, str]:

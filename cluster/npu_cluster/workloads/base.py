@@ -141,6 +141,10 @@ class Adapter:
         """Whether even the pods that a suspension removes need the condition DisruptionTarget."""
         return False
 
+    def minds_vanished_pods(self, item: Json) -> bool:
+        """Whether a pod that is removed at once needs marking first, which doubles the writes."""
+        return True
+
     def has_paused(self, item: Json) -> bool:
         """Whether its controller has acted on a suspension."""
         return holds_true(item, "Suspended")

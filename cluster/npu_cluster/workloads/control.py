@@ -107,13 +107,16 @@ class Control:
         elif command := top.adapter.stop_command(top.item):
             await api.create(command[0], top.namespace, command[1])
 
-    async def mark(self, api: Api, pod: Pod) -> None:
+    async def mark(self, api: Api, pod: Pod, *, force: bool = False) -> None:
         """Say that the pod is about to be removed, and keep its controller from counting that.
 
         Mark every target before deleting any: one pod's end makes the others fail.
         """
         if pod.terminating and self.gang.suspended:
             return  # its controller is removing it, at no cost
+        owner = self.blueprint.owner
+        if force and owner and not owner.adapter.minds_vanished_pods(owner.item):
+            return
         adapter = adapter_for(pod.owner.api_version, pod.owner.kind) if pod.owner else None
         patch: Json = {"metadata": {"uid": pod.uid, **(adapter.free_marks if adapter else {})}}
         if pod.live:

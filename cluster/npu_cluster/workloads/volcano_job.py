@@ -67,6 +67,10 @@ class VolcanoJob(Adapter):
         role = pod.annotations.get(_TASK) or pod.labels.get(_TASK, "")
         return Place(role, pod.task_index if pod.task_index >= 0 else ordinal(pod))
 
+    def minds_vanished_pods(self, item: Json) -> bool:
+        parts = (item.get("spec"), *(dig(item, "spec", "tasks") or ()))
+        return any(dig(part, "policies") for part in parts)
+
     def stop_command(self, item: Json) -> tuple[Resource, Json]:
         meta = item["metadata"]
         target = {key: item[key] for key in ("apiVersion", "kind")}

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.5
 # Each needs a connection, and its TLS handshake costs the API server more than a Binding does.
-WRITERS = 64
+WRITERS = 16
 
 Turn = tuple[str, str, int]  # a node, a resource and a count
 

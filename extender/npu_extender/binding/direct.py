@@ -21,7 +21,7 @@ from npu_extender.binding.binder import Binder, Turn
 
 HOLD_SECONDS = 1.0  # the longest that other pods are kept waiting, and that an offer is trusted
 LULL_SECONDS = 0.15  # with no progress for this long, the call is answered
-POLL_SECONDS = 0.005
+POLL_SECONDS = 0.015
 # kube-scheduler hears of a Binding at about the time that we do, and must before it goes on.
 ECHO_SECONDS = 0.01
 LONGEST_ECHO_SECONDS = 0.3

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2.0
 MAX_MESSAGE = 1000
+WRITERS = 8  # each needs a connection, and opening one costs more than many writes
 
 
 def phase_of(pods: Sequence[Pod], minimum: int, gang: Gang | None) -> str:
@@ -62,7 +63,13 @@ class PodGroups:
 
     async def _round(self) -> None:
         dirty, self._dirty = self._dirty, set()
-        await asyncio.gather(*map(self._advance, dirty))
+        keys = iter(dirty)
+
+        async def work() -> None:
+            for key in keys:
+                await self._advance(key)
+
+        await asyncio.gather(*(work() for _ in range(WRITERS)))
 
     async def _advance(self, key: str) -> None:
         gangs = self._mirror.gangs

@@ -24,7 +24,7 @@ from npu_core.workloads import Gang
 from npu_operator.context import Context
 from npu_operator.publishing import agent_files
 
-PARALLEL_REQUESTS = 32  # for each gang
+PARALLEL_REQUESTS = 16  # for each gang
 
 T = TypeVar("T")
 
@@ -63,7 +63,10 @@ class Actor:
             await control.delete(self._api, pods[action.uid], force=action.force)
             self._done.setdefault(gang.id, set()).add(_key(action, control))
 
-        unmarked = await _each(deletions, lambda action: control.mark(self._api, pods[action.uid]))
+        async def mark(action: Delete) -> None:
+            await control.mark(self._api, pods[action.uid], force=action.force)
+
+        unmarked = await _each(deletions, mark)
         undeleted = await _each([each for each in deletions if each not in unmarked], delete)
         for error in (*unmarked.values(), *undeleted.values()):
             raise error

@@ -80,8 +80,10 @@ class Worker:
 
     def _gang_changed(self, gang_id: str) -> None:
         mirror, state = self._mirror, self._store.get(gang_id)
-        if state or self._publisher.lists(gang_id) or not mirror.gangs.is_plain_pod(gang_id):
+        if state:
             self.queue.add(gang_id)
+        elif self._publisher.lists(gang_id) or not mirror.gangs.is_plain_pod(gang_id):
+            self.queue.add_routine(gang_id)  # faults and orders have their own, faster way in
         job_of = mirror.gangs.job_of
         # An order reaches its pods even if they are now counted to another gang than it names.
         orders = (*(state.orders if state else ()), *mirror.schedule.orders.get(gang_id, ()))
@@ -92,7 +94,7 @@ class Worker:
             self._orders[gang_id] = orders
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
-        if after and lacks_slice(after):
+        if after and (lacks_slice(after) or after.crashed or after.phase == "Failed"):
             self.queue.add(self._mirror.gangs.job_of[after.uid])
         elif before and (order := self._mirror.states.orders.get(before.uid)):
             self.queue.add(order.beneficiary or order.gang)  # its hold's clock may start

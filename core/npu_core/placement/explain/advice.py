@@ -179,7 +179,9 @@ def _in_the_way(
     request: Request, nodes: Mapping[str, Node], policy: Policy
 ) -> tuple[str, Plan] | None:
     workload = request.job.partition(":")[0]  # a replica gains nothing if its fellows end
-    others = {t.job for n in nodes.values() for t in n.tenants if t.job.partition(":")[0] != workload}
+    others = {
+        t.job for n in nodes.values() for t in n.tenants if t.job.partition(":")[0] != workload
+    }
     jobs = {job: Running(job, request.priority - 1) for job in others}
     found = choose_victims(request, nodes, jobs, {}, policy)
     if found is None:

@@ -12,7 +12,17 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from bench import cycling, footprint, ledger, offline, placing, queueing, recovering, rivalry
+from bench import (
+    cycling,
+    footprint,
+    ledger,
+    offline,
+    oversized,
+    placing,
+    queueing,
+    recovering,
+    rivalry,
+)
 from bench.rig import Rig
 from bench.rows import Row
 from bench.session import limit_time, session
@@ -25,6 +35,7 @@ class Measure(StrEnum):
     PODS = "pods"
     DEPLOYMENT = "deployment"
     UNFIT = "unfit"
+    OVERSIZED = "oversized"
     RECOVERY = "recovery"
     MEMORY = "memory"
     LEDGER = "ledger"
@@ -38,6 +49,7 @@ class Measure(StrEnum):
 
 # Without --nodes, each measure runs at the sizes that its targets name.
 STEPS = {
+    32: ("oversized",),
     1024: ("gang", "pods", "deployment", "unfit", "recovery", "ledger", "volcano"),
     5000: ("gang", "pods", "deployment", "memory", "dashboard", "volcano"),
 }
@@ -46,6 +58,8 @@ STEPS = {
 def _on_cluster(rig: Rig, measures: Sequence[str], runs: int) -> Iterator[Row]:
     if forms := [form for form in placing.LIMITS if form in measures]:
         yield from placing.against_plain(rig, forms, runs)
+    if "oversized" in measures:
+        yield from oversized.measure(rig, runs)
     if "unfit" in measures:
         yield from placing.beside_unfit(rig, runs)
     if "recovery" in measures:

@@ -1,9 +1,11 @@
 """What one namespace does, another does not feel."""
 
 import json
+import signal
 
 import pytest
 
+from e2e.test_direct import with_cpus
 from npu_sandbox import manifests
 from npu_sandbox.client import path_of
 
@@ -90,3 +92,53 @@ def test_room_that_a_resize_frees_is_used(cluster):
     cluster.api.patch(f"{cluster.path(large)}/resize", {"spec": {"containers": [container]}})
     grant("20")
     cluster.running("next")
+
+
+def crowd(cluster, create_next_door):
+    """Pods that kube-scheduler finds nodes for, and that we refuse: no node takes three chips."""
+    for number in range(150):
+        pod = manifests.template(3)
+        pod["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
+        create_next_door(manifests.bare_pod({"name": f"odd-{number}"}, pod))
+
+
+def behind_a_crowd(cluster, create_next_door, create):
+    """Returns kube-scheduler's `bind` calls, as a function."""
+    before = cluster.metric("extender", "npusched_verb_seconds_count", verb="bind")
+    cluster.scheduler.send(signal.SIGSTOP)
+    try:
+        crowd(cluster, create_next_door)
+        create()
+    finally:
+        cluster.scheduler.send(signal.SIGCONT)
+    return lambda: cluster.metric("extender", "npusched_verb_seconds_count", verb="bind") - before
+
+
+@pytest.mark.parametrize(("from_nodes", "calls"), [(100, 0), (0, 3)])
+def test_a_job_overtakes_a_crowd_that_cannot_be_placed(
+    cluster, create_next_door, from_nodes, calls
+):
+    cluster.configure({"claims": {"bindDirectlyFromNodes": from_nodes}})
+    cluster.add_nodes(3, "910")
+    made = behind_a_crowd(cluster, create_next_door, lambda: cluster.gang("train", 3))
+    cluster.running("train", 3)
+    cluster.wait(lambda: made() == calls, f"{calls} calls of bind")
+
+
+def test_overtaking_keeps_kube_schedulers_rules(cluster, create_next_door):
+    guarded, small, tainted, good = cluster.add_nodes(4, "910")
+    cpus = int(cluster.api.get(f"/api/v1/nodes/{small}")["status"]["allocatable"]["cpu"])
+    taint = {"key": "example.com/closed", "effect": "NoSchedule"}
+    cluster.api.patch(f"/api/v1/nodes/{tainted}", {"spec": {"taints": [taint]}})
+    term = {"labelSelector": {"matchLabels": {"a": "b"}}, "topologyKey": "kubernetes.io/hostname"}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    cluster.pod("guard", 0, spec={"nodeName": guarded, "affinity": apart})
+    cluster.pod("hog", 0, spec={"nodeName": small, **with_cpus(cpus, 0)})
+
+    def create():
+        for number in range(4):
+            cluster.pod(f"new-{number}", 1, {"a": "b"}, spec=with_cpus(cpus // 2, 1))
+
+    behind_a_crowd(cluster, create_next_door, create)
+    cluster.wait(lambda: cluster.refusals("new").count("nodes are available") == 2)
+    assert [pod["spec"]["nodeName"] for pod in cluster.bound("new")] == [good, good]

@@ -129,3 +129,8 @@ class Shape:
     host_ports: tuple[HostPort, ...] = ()
     related: tuple[tuple[str, str], ...] = ()  # matchLabels of its first preferred pod affinity
     claims: bool = False  # it has ResourceClaims, which only kube-scheduler can allocate
+
+    @property
+    def minds_neighbours(self) -> bool:
+        """Whether other pods can close a node to it, or open one, without taking its room."""
+        return bool(self.anti_affinity or self.pod_affinity or self.spread or self.host_ports)

@@ -1,7 +1,8 @@
 """New pods that kube-scheduler has yet to ask about, which can be placed ahead of their turn."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Set
+from collections.abc import Callable, Hashable, Iterator, Set
+from itertools import islice
 
 from npu_cluster.cache.mirror import Mirror
 from npu_core.placement.planner import stands_alone
@@ -10,6 +11,8 @@ from npu_core.workloads import Pod
 from npu_extender.binding.assumptions import Assumptions, Slot
 from npu_extender.line import Line
 from npu_extender.placer import Placer
+
+FEW = 1000
 
 
 class Backlog:
@@ -32,6 +35,11 @@ class Backlog:
                 return pod
             self.remove(pod)
         return None
+
+    def first_few(self) -> Iterator[Pod]:
+        """Those of our schedulers among them. A flood must not make each look at it costly."""
+        pods = map(self._mirror.gangs.pods.__getitem__, islice(self._unasked, FEW))
+        return (pod for pod in pods if pod.scheduler in self._line.schedulers)
 
     def remove(self, pod: Pod) -> None:
         self._unasked.pop(pod.uid, None)

@@ -1,5 +1,7 @@
 """The gangs that wait, with all that only the extender knows about them."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from npu_cluster.cache.mirror import Mirror
@@ -34,7 +36,7 @@ class Line:
         self.schedulers = set(settings.scheduler_names)  # those known to call us
         self._refused: set[str] = set()  # by us, which their conditions may not show yet
         self._nudged: set[str] = set()  # woken, to learn whether their scheduler calls us
-        self.asking: set[str] = set()  # their `filter` calls are waiting for the cycle
+        self.asking: set[str] = set()  # pods for which a `filter` call awaits the cycle
         self._changed_nodes: set[str] = set()
         mirror.pod_listeners.append(self._pod_changed)
         mirror.node_listeners.append(self._changed_nodes.add)
@@ -42,6 +44,23 @@ class Line:
 
     def is_refused(self, pod: Pod) -> bool:
         return bool(pod.unschedulable) or pod.uid in self._refused
+
+    @property
+    def refusals(self) -> int:
+        """How many waiting pods we have refused."""
+        return len(self._refused)
+
+    @contextmanager
+    def asking_about(self, pods: Sequence[Pod]) -> Iterator[None]:
+        """Meanwhile their gangs are in line, even if some of their pods have yet to be created."""
+        uids = {pod.uid for pod in pods}
+        self.asking |= uids
+        for uid in uids:
+            self._touch(uid)
+        try:
+            yield
+        finally:
+            self.asking -= uids
 
     def needs_admission(self, pod: Pod) -> bool:
         """Whether the cycle must decide on a newcomer, because free chips alone do not."""
@@ -73,6 +92,10 @@ class Line:
     def note_offer(self, pod: Pod, unoffered: frozenset[str], now: float) -> None:
         self._reopen()  # or changes from before the offer would count against it
         self._offers.note(self._mirror.gangs.job_of[pod.uid], pod.uid, unoffered, now)
+
+    def is_wider_offer(self, pod: Pod, unoffered: frozenset[str]) -> bool:
+        """Whether it has nodes that the cycle takes to be closed to the pod."""
+        return not self._offers.unoffered(pod.uid) <= unoffered
 
     def forget_offer(self, pod: Pod) -> None:
         self._offers.forget(pod.uid)
@@ -112,7 +135,7 @@ class Line:
         if assumed.gang_of(gang_id):
             return None
         pods = (mirror.gangs.pods[uid] for uid in mirror.gangs.waiting[gang_id])
-        refused = [pod for pod in pods if self.is_refused(pod) and pod.uid not in assumed.by_pod]
+        refused = [pod for pod in pods if self._has_asked(pod) and pod.uid not in assumed.by_pod]
         if not (found := in_line(mirror, gang_id, refused)):
             return None
         gang, pod = found
@@ -124,6 +147,9 @@ class Line:
         if not reason and pod.uid in self._nudged:
             reason = reasons.Obstructed(pod.name, pod.unschedulable)
         return replace(waiting, obstacle=reason)
+
+    def _has_asked(self, pod: Pod) -> bool:
+        return self.is_refused(pod) or pod.uid in self.asking
 
     def _touch(self, uid: str) -> None:
         if gang_id := self._mirror.gangs.job_of.get(uid):

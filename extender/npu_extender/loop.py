@@ -24,6 +24,7 @@ from npu_extender.placer import Placer
 log = logging.getLogger(__name__)
 
 SETTLE_SECONDS = 0.01  # a burst of changes costs one cycle
+LONGEST_SETTLE_SECONDS = 0.1
 # Some changes announce nothing, such as a gang that may be preempted again.
 RESYNC_SECONDS = 2.0
 # Unless chips have come free, a cycle is followed by a rest this many times as long.
@@ -52,6 +53,7 @@ class Loop:
         self._line_changed, self._awaited = True, False
         self._reasons: dict[str, Reason] = {}
         self._due = self._rested = 0.0
+        self._settle = SETTLE_SECONDS
         mirror.job_listeners.append(self.wake)
         mirror.node_listeners.append(self.wake)
 
@@ -61,7 +63,7 @@ class Loop:
     async def run(self) -> None:
         while True:
             await self._wakeup.wait()
-            await asyncio.sleep(0 if self._awaited else SETTLE_SECONDS)
+            await asyncio.sleep(0 if self._awaited else self._settle)
             self._wakeup.clear()
             awaited, self._awaited = self._awaited, False
             done, self._next_done = self._next_done, asyncio.Event()
@@ -123,8 +125,12 @@ class Loop:
 
     def _is_behind(self, now: float) -> bool:
         """Whether something has opened up that the gangs in line have not been tried on."""
+        began = time.thread_time()
         self._line.tick(now)
         self._line_changed |= self._line.snapshots.refresh(now)
+        # Each pod of a large gang changes it, and each look at it costs as much as all its pods.
+        rest = REST_FACTOR * (time.thread_time() - began)
+        self._settle = min(max(SETTLE_SECONDS, rest), LONGEST_SETTLE_SECONDS)
         waiting = self._line.snapshots.waiting
         return bool(waiting) and self._placer.openings.count() != self._openings_seen
 

@@ -22,6 +22,9 @@ class OfferMemory:
         if unoffered:
             self._offers[pod] = _Offer(gang_id, unoffered, now)
 
+    def unoffered(self, pod: str) -> frozenset[str]:
+        return self._offers[pod].unoffered if pod in self._offers else frozenset()
+
     def forget(self, pod: str) -> None:
         self._offers.pop(pod, None)
 

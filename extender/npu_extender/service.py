@@ -22,6 +22,7 @@ from npu_extender.binding.barrier import Barrier
 from npu_extender.binding.binder import Binder
 from npu_extender.binding.bystanders import Bystanders
 from npu_extender.binding.direct import DirectBinder
+from npu_extender.binding.overtaking import Overtaker
 from npu_extender.hints.nominations import Nominator
 from npu_extender.hints.wakeups import Waker
 from npu_extender.line import Line
@@ -60,6 +61,9 @@ class Service:
         self.bystanders = Bystanders(mirror, binder)
         self.direct = DirectBinder(
             mirror, settings, assumptions, backlog, barrier, binder, self._may_place_ahead
+        )
+        self.overtaker = Overtaker(
+            mirror, line, self.loop, assumptions, backlog, self.bystanders, self.direct
         )
         self.nominator = Nominator(api, mirror, settings, assumptions, backlog, self._is_direct)
         self.waker = Waker(api, mirror, line, assumptions, self.nominator, self.direct)

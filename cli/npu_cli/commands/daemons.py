@@ -4,6 +4,7 @@ import gc
 import ipaddress
 import re
 import socket
+import sys
 from collections.abc import Coroutine
 from enum import StrEnum
 from pathlib import Path
@@ -166,6 +167,8 @@ def _serve(daemon: Coroutine[Any, Any, None], level: Level) -> None:
     # The mirror is large, long-lived and nearly free of cycles: collecting often only adds pauses.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    # While a cycle runs in its thread, the event loop waits this long for each of its turns.
+    sys.setswitchinterval(0.001)
     run(daemon, uvloop.new_event_loop)
 
 

@@ -45,7 +45,7 @@ class Assumptions(Section):
 
     bind_directly_from_nodes: int = Field(100, ge=0)
     """From this many nodes, queued pods that are alike are bound without asking kube-scheduler
-    about each. 0 is never."""
+    about each. 0 is never, and also keeps new jobs from overtaking its retries."""
 
 
 class Limits(Section):

@@ -100,10 +100,7 @@ def judged_by_signature(request: Request) -> bool:
 def depends_on_neighbours(request: Request) -> bool:
     """Whether any pod that comes or goes can change the answer, although it frees nothing."""
     shapes = (member.shape for member in request.members)
-    return bool(request.options.soft_share) or any(
-        shape.anti_affinity or shape.pod_affinity or shape.spread or shape.host_ports
-        for shape in shapes
-    )
+    return bool(request.options.soft_share) or any(shape.minds_neighbours for shape in shapes)
 
 
 def may_share(placement: Placement, tenant: Tenant) -> bool:

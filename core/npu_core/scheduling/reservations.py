@@ -250,7 +250,9 @@ def accumulate(
         wary = replace(request, avoid=request.avoid.union(cleared))
         return plan(wary, {**nodes, **cleared}, policy)
 
-    result = after(sum(not step.last_resort for step in steps) if all_needed else 0)
-    if isinstance(result, Refusal) and not result.permanent and not all_needed:
+    if all_needed:
+        result = after(sum(not step.last_resort for step in steps))
+    # Asking first whether anything would do spares a hopeless gang the search.
+    elif isinstance(result := after(len(steps)), Plan) and isinstance(result := after(0), Refusal):
         result = after(fewest(len(steps), lambda count: isinstance(after(count), Plan)) or 0)
     return held_chips(result) if isinstance(result, Plan) else None

@@ -20,9 +20,16 @@ class Bystanders:
     def __init__(self, mirror: Mirror, binder: Binder) -> None:
         self._mirror, self._binder = mirror, binder
         self._bound: dict[str, str] = {}  # pod UID -> node, until the mirror shows it there
+        self.repelling: set[str] = set()  # on their way to a node, with pod anti-affinity
         mirror.pod_listeners.append(self._pod_changed)
 
-    def with_room(self, pod: Pod, offered: Sequence[str]) -> list[str]:
+    def filter(self, pod: Pod, offered: Sequence[str]) -> list[str]:
+        roomy = self._with_room(pod, offered)
+        if roomy and pod.shape.anti_affinity:
+            self.repelling.add(pod.uid)
+        return roomy
+
+    def _with_room(self, pod: Pod, offered: Sequence[str]) -> list[str]:
         nodes = self._mirror.nodes()
         needs = [(name, amount) for name, amount in pod.shape.requests if name in _COUNTED]
         return [
@@ -35,7 +42,7 @@ class Bystanders:
 
     async def bind(self, pod: Pod, node: str) -> None:
         self._forget(pod.uid)
-        if not self.with_room(pod, [node]):
+        if not self._with_room(pod, [node]):
             raise Busy(f"the room on node {node} has gone to pods that use NPUs")
         gang = self._mirror.gangs.job_of[pod.uid]
         tenant = Tenant(pod.uid, gang, pod.shape, namespace=pod.namespace, labels=pod.labels)
@@ -47,6 +54,7 @@ class Bystanders:
         # After a write that failed, kube-scheduler's note of the error is the change that ends it.
         if before and (not after or after.node or after.unschedulable != before.unschedulable):
             self._forget(before.uid)
+            self.repelling.discard(before.uid)
 
     def _forget(self, uid: str) -> None:
         if node := self._bound.pop(uid, None):

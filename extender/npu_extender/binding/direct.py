@@ -31,10 +31,9 @@ BURST = 64  # pods placed before the event loop gets a turn
 
 def is_plain(pod: Pod) -> bool:
     shape = pod.shape
-    picky = shape.anti_affinity or shape.pod_affinity or shape.spread or shape.host_ports
     # An existing scheduler may have plugins of its own, and binds pods that we never hear of.
     shared = pod.scheduler == "default-scheduler"
-    return not (picky or shape.claims or pod.has_volumes or shared)
+    return not (shape.minds_neighbours or shape.claims or pod.has_volumes or shared)
 
 
 class DirectBinder:
@@ -55,6 +54,10 @@ class DirectBinder:
         self._echo = ECHO_SECONDS
         # Lone pods that have a place, and wait for their turn on its node.
         self._queued: dict[Turn, deque[Slot]] = {}
+
+    @property
+    def allowed(self) -> bool:
+        return self._from_nodes > 0
 
     @property
     def active(self) -> bool:
@@ -85,10 +88,27 @@ class DirectBinder:
             await self._gather(slot.assumption, hold)
         elif self._queued or self._next_like(hold):
             await self._drain(hold)
-        if hold.written:
-            await self._until_bound(hold.written)
-            await asyncio.sleep(self._echo)
-            self._echo = max(ECHO_SECONDS, 0.9 * self._echo)
+        await self.until_heard(hold.written)
+
+    def bind_at_once(self, assumption: Assumption) -> list[Slot]:
+        """Returns the members bound unasked: none if one would have to wait for its turn."""
+        slots = list(assumption.slots.values())
+        turns = [turn for slot in slots if (turn := self._binder.turn_of(slot))]
+        if len(set(turns)) < len(turns) or not all(map(self._binder.is_free, turns)):
+            return []
+        self._barrier.commit(assumption)
+        return [slot for slot in slots if slot.stage is Stage.PLANNED]
+
+    async def until_heard(self, slots: list[Slot]) -> None:
+        """kube-scheduler must not take a pod from its queue while we are binding it."""
+        if not slots:
+            return
+        deadline = time.monotonic() + LONGEST_WRITE_SECONDS
+        for slot in slots:
+            while self._is_open(slot) and time.monotonic() < deadline:
+                await asyncio.sleep(POLL_SECONDS)
+        await asyncio.sleep(self._echo)
+        self._echo = max(ECHO_SECONDS, 0.9 * self._echo)
 
     def note_lag(self) -> None:
         """kube-scheduler has asked about a pod that is bound, so give it longer to hear."""
@@ -111,13 +131,9 @@ class DirectBinder:
     def _bind_gang(self, gang: Assumption, hold: "_Hold") -> None:
         self._assumptions.seat_all(gang)
         unasked = [slot for slot in gang.slots.values() if slot.stage is Stage.PLANNED]
-        turns = [turn for slot in gang.slots.values() if (turn := self._binder.turn_of(slot))]
-        at_once = len(set(turns)) == len(turns) and all(map(self._binder.is_free, turns))
-        if unasked and at_once and all(self._is_covered(slot, hold) for slot in unasked):
-            self._barrier.commit(gang)
-            hold.written += unasked
-        else:
-            gang.indirect = True
+        if unasked and all(self._is_covered(slot, hold) for slot in unasked):
+            hold.written += self.bind_at_once(gang)
+        gang.indirect = not hold.written
 
     async def _drain(self, hold: "_Hold") -> None:
         while await self._ready():
@@ -168,15 +184,6 @@ class DirectBinder:
 
     def _is_open(self, slot: Slot) -> bool:
         return self._assumptions.by_pod.get(slot.pod) is slot
-
-    async def _until_bound(self, slots: list[Slot]) -> None:
-        """kube-scheduler must not take a pod from its queue while we are binding it."""
-        deadline = time.monotonic() + LONGEST_WRITE_SECONDS
-        while slots and time.monotonic() < deadline:
-            if self._is_open(slots[-1]):
-                await asyncio.sleep(POLL_SECONDS)
-            else:
-                slots.pop()
 
 
 class _Hold:

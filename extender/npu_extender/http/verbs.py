@@ -32,13 +32,19 @@ class Verbs:
             service.direct.note_lag()
             return filter_result(offer, names, FilterAnswer([n for n in names if n == pod.node]))
         if self._is_bystander(pod):
-            roomy = service.bystanders.with_room(pod, names)
+            roomy = service.bystanders.filter(pod, names)
             return filter_result(offer, names, FilterAnswer(roomy, "its room has been given away"))
-        if reason := await self._held_back_by_queue(pod):
-            return filter_result(offer, names, refuse(reason))
-        gang_id, now = self._mirror.gangs.job_of[pod.uid], time.time()
-        planned = pod.uid in self._assumptions.by_pod or self._assumptions.gang_of(gang_id)
+        again = service.line.is_refused(pod)
         nominated = names == [dig(offer.pod, "status", "nominatedNodeName")]
+        reason = (again and self._standing_refusal(pod, names)) or await self._held_back(pod)
+        answer = refuse(reason) if reason else await self._answer(pod, names, nominated)
+        if not answer.nodes:
+            await service.overtaker.serve()
+        return filter_result(offer, names, answer)
+
+    async def _answer(self, pod: Pod, names: list[str], nominated: bool) -> FilterAnswer:
+        service, gang_id, now = self._service, self._mirror.gangs.job_of[pod.uid], time.time()
+        planned = self._is_admitted(pod)
         answer = self._filter.filter(pod, names, now, whole_offer=not nominated)
         service.nominator.note(pod, names, whole_offer=not nominated)
         if not answer.nodes:
@@ -47,7 +53,7 @@ class Verbs:
             await service.direct.serve(pod, names)
         if not planned and (assumption := self._assumptions.gang_of(gang_id)):
             service.waker.wake_absent(assumption, now)
-        return filter_result(offer, names, answer)
+        return answer
 
     async def prioritize(self, offer: Offer) -> list[Json]:
         names = offer.names()
@@ -76,18 +82,32 @@ class Verbs:
         error = await self._service.barrier.arrive(self._slot_for(pod, call.node, now), now)
         return {"Error": error or ""}
 
-    async def _held_back_by_queue(self, pod: Pod) -> reasons.Reason | None:
+    def _standing_refusal(self, pod: Pod, offered: list[str]) -> reasons.Reason | None:
+        """The cycle's verdict, for a gang whose refusal the placer cannot remember.
+
+        Such a gang would be planned afresh for each of its pods, at every retry.
+        """
+        service, mirror, shape = self._service, self._mirror, pod.shape
+        gang_id = mirror.gangs.job_of[pod.uid]
+        if (
+            not shape.minds_neighbours
+            or self._is_admitted(pod)
+            or gang_id in mirror.inventory.holds
+        ):
+            return None
+        reason, unoffered = service.loop.reason_for(gang_id), mirror.nodes().keys() - offered
+        wider = service.line.is_wider_offer(pod, frozenset(unoffered))
+        return reason if isinstance(reason, reasons.NoRoom) and not wider else None
+
+    async def _held_back(self, pod: Pod) -> reasons.Reason | None:
         """Put the pod's gang to the cycle, if it needs admitting. Says why it was not."""
         service, gang_id = self._service, self._mirror.gangs.job_of[pod.uid]
         if not self._needs_admission(pod):
             return None
         if not service.line.is_refused(pod) or not service.loop.reason_for(gang_id):
-            service.line.asking.add(pod.uid)
             service.line.note_refusal(pod)
-            try:
+            with service.line.asking_about([pod]):
                 await service.loop.next_cycle()
-            finally:
-                service.line.asking.discard(pod.uid)
         if pod.uid not in self._mirror.gangs.pods:
             raise Busy(f"pod {pod.name} no longer exists")
         if not self._needs_admission(pod):
@@ -97,9 +117,11 @@ class Verbs:
         return reason
 
     def _needs_admission(self, pod: Pod) -> bool:
-        assumptions, gang_id = self._assumptions, self._mirror.gangs.job_of[pod.uid]
-        admitted = pod.uid in assumptions.by_pod or assumptions.gang_of(gang_id)
-        return not admitted and self._service.line.needs_admission(pod)
+        return not self._is_admitted(pod) and self._service.line.needs_admission(pod)
+
+    def _is_admitted(self, pod: Pod) -> bool:
+        gang_id = self._mirror.gangs.job_of[pod.uid]
+        return pod.uid in self._assumptions.by_pod or bool(self._assumptions.gang_of(gang_id))
 
     def _is_bystander(self, pod: Pod) -> bool:
         """Whether nothing of ours applies to the pod."""

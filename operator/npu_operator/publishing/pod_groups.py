@@ -9,6 +9,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from npu_cluster.decode.objects import timestamp
 from npu_cluster.kube.api import POD_GROUPS, ApiError, Json
@@ -25,6 +26,8 @@ from npu_operator.rounds import in_rounds
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2.0
+# The figures in a message can change with every pod, and each write wakes the job's controller.
+REWORD_SECONDS = 2.0
 MAX_MESSAGE = 1000
 WRITERS = 8  # each needs a connection, and opening one costs more than many writes
 
@@ -42,6 +45,7 @@ class PodGroups:
     def __init__(self, context: Context) -> None:
         self._api, self._mirror, self._policy = context.api, context.mirror, context.policy
         self._dirty = set(self._mirror.gangs.groups)
+        self._reworded = 0.0
         self._wakeup = asyncio.Event()
         self._wakeup.set()
         self._mirror.job_listeners.append(self._touch)
@@ -63,15 +67,17 @@ class PodGroups:
 
     async def _round(self) -> None:
         dirty, self._dirty = self._dirty, set()
-        keys = iter(dirty)
+        keys, now = iter(dirty), time.monotonic()
+        if rewording := now >= self._reworded + REWORD_SECONDS:
+            self._reworded = now
 
         async def work() -> None:
             for key in keys:
-                await self._advance(key)
+                await self._advance(key, rewording)
 
         await asyncio.gather(*(work() for _ in range(WRITERS)))
 
-    async def _advance(self, key: str) -> None:
+    async def _advance(self, key: str, rewording: bool) -> None:
         gangs = self._mirror.gangs
         group = gangs.groups.get(key)
         if not group or not group.is_volcanos:
@@ -90,7 +96,12 @@ class PodGroups:
             status = GroupStatus(phase_of(pods, minimum, gang))
             if gang and status.phase == "Inqueue" and (why := self._why_waiting(gang, waiting)):
                 status = GroupStatus("Inqueue", why[0], why[1][:MAX_MESSAGE])
-        if status != group.status:
+        if (
+            status != group.status == replace(status, message=group.status.message)
+            and not rewording
+        ):
+            self._dirty.add(key)
+        elif status != group.status:
             try:
                 await self._write(group, status)
             except ApiError as error:

@@ -61,16 +61,16 @@ _BATCH_SECONDS = 0.03
 async def _run(store: Store, stand_ins: list[dict[Kind, Reconcile]]) -> None:
     """Level-triggered: after any change, every object is looked at again."""
     parents: dict[str, Json] = {}
+    by_kind = {kind: [each[kind] for each in stand_ins if kind in each] for kind in _WATCHED}
     while await store.changed.wait():
         await asyncio.sleep(_BATCH_SECONDS)
         store.changed.clear()
         # The garbage collector needs up to 30 s to notice a new CRD.
         for uid in parents.keys() - store.objects.keys():
             await store.converge(parents.pop(uid), [])
-        for uid in list(store.objects):
-            for stand_in in stand_ins:
-                item = store.objects.get(uid)
-                if not item or leaving(item) or not (reconcile := stand_in.get(kind_of(item))):
+        for uid, first in list(store.objects.items()):
+            for reconcile in by_kind[kind_of(first)]:
+                if not (item := store.objects.get(uid)) or leaving(item):
                     continue
                 if kind_of(item) in crds.SHORT_NAMES:
                     parents[uid] = item

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: docs setup demo test lint
+.PHONY: docs setup compile demo test lint
 
 setup: $(READY)
 
@@ -11,12 +11,16 @@ $(READY): pyproject.toml
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
 
-demo: $(READY)
+# An installed package has bytecode. Where Python may not write any, each start would compile anew.
+compile: $(READY)
+	$(BIN)/python -m compileall -q core cluster extender operator cli sandbox
+
+demo: compile
 	$(BIN)/npusched demo
 
 # Each worker has its own control plane, and spends much of its time waiting for it.
 WORKERS ?= 3
-test: $(READY)
+test: compile
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 lint: $(READY)
@@ -60,16 +64,16 @@ docs: $(READY)
 .PHONY: bench chaos fuzz
 
 # Options go in ARGS, as in: make bench ARGS="--measure gang --nodes 256"
-bench: $(READY)
+bench: compile
 	$(BIN)/python -m bench $(ARGS)
 
-chaos: $(READY)
+chaos: compile
 	$(BIN)/python -m bench.chaos $(ARGS)
 
 .PHONY: conformance
 
 # Needs real controllers in NPUSCHED_PEER_DIR; `make test` runs the same tests on stand-ins.
-conformance: $(READY)
+conformance: compile
 	$(if $(NPUSCHED_PEER_DIR),,$(error set NPUSCHED_PEER_DIR: see docs/compatibility.md))
 	$(BIN)/pytest -k "not stand-in" $(or $(ARGS),e2e/conformance)
 

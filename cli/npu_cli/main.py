@@ -1,5 +1,6 @@
 """The `npusched` command, also installed as `kubectl npusched`."""
 
+import gc
 from importlib import import_module
 from importlib.metadata import version as installed_version
 from pkgutil import iter_modules
@@ -36,4 +37,6 @@ for module in iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # The mirror is large, long-lived and nearly free of cycles: collecting often only adds pauses.
+    gc.set_threshold(50_000, 20, 100)
     app()

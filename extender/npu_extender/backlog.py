@@ -8,7 +8,7 @@ from npu_cluster.cache.mirror import Mirror
 from npu_core.placement.planner import stands_alone
 from npu_core.plans import Plan, Request
 from npu_core.workloads import Pod
-from npu_extender.binding.assumptions import Assumptions, Slot
+from npu_extender.binding.assumptions import Assumption, Assumptions, Slot
 from npu_extender.line import Line
 from npu_extender.placer import Placer
 
@@ -60,19 +60,29 @@ class Backlog:
 
     def place(self, pod: Pod, offered: Set[str], now: float) -> Slot | None:
         """Give a pod that stands alone the best of the nodes that were offered for its like."""
-        gangs = self._mirror.gangs
         if pod.has_preferences or pod.shape.group or not pod.shape.resource:
             return None
+        if not (request := self._request(pod, now)) or not stands_alone(request):
+            return None
+        if (ranking := self._placer.rank(request, pod, offered)).refusal:
+            return None
+        return self._placer.assume(request, Plan(ranking.placements[:1]), now).slots[pod.uid]
+
+    def plan(self, pod: Pod, now: float) -> Assumption | None:
+        """Plan the gang of a pod that does not stand alone, on any nodes."""
+        if not (request := self._request(pod, now)) or stands_alone(request):
+            return None
+        answer = self._placer.plan(request)
+        return self._placer.assume(request, answer, now) if isinstance(answer, Plan) else None
+
+    def _request(self, pod: Pod, now: float) -> Request | None:
+        gangs = self._mirror.gangs
         if gangs.missing_owner(pod) or gangs.lacks_group(pod):
             return None  # it may turn out to have fellows
         if self._line.needs_admission(pod) or self._assumptions.gang_of(gangs.job_of[pod.uid]):
             return None
         request = self._line.request(pod, now, calling=False)
-        if not isinstance(request, Request) or not stands_alone(request):
-            return None
-        if (ranking := self._placer.rank(request, pod, offered)).refusal:
-            return None
-        return self._placer.assume(request, Plan(ranking.placements[:1]), now).slots[pod.uid]
+        return request if isinstance(request, Request) else None
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
         if not (pod := after or before):

@@ -164,9 +164,7 @@ def _serve(daemon: Coroutine[Any, Any, None], level: Level) -> None:
     import uvloop
 
     log_as_json(level)
-    # The mirror is large, long-lived and nearly free of cycles: collecting often only adds pauses.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.freeze()  # what has been imported stays, and need not be searched for garbage
     # While a cycle runs in its thread, the event loop waits this long for each of its turns.
     sys.setswitchinterval(0.001)
     run(daemon, uvloop.new_event_loop)

@@ -88,6 +88,8 @@ def for_waiting(
 
     Behind a pod that may never end, it does so only while more chips keep coming free.
     """
+    if request.whole_chips > sum(nodes[name].chips.bit_count() for name in pool if name in nodes):
+        return None
     ahead = _Ahead(nodes, running, borrowers, earlier, now)
     chips = earlier.hold.chips if earlier and ahead.will_free(request, pool) else None
     if chips is None or ahead.has_emptier_node(pool):
@@ -238,6 +240,8 @@ def accumulate(
     clearing = VictimSearch(
         request, nodes, policy, lambda t: t.key if costs.get(t.key, math.inf) < math.inf else None
     )
+    if not all_needed and isinstance(plan(request, clearing.emptied, policy), Refusal):
+        return None  # asked first, since it spares a hopeless gang the search
     steps = clearing.steps(costs.__getitem__)
 
     @cache
@@ -250,9 +254,7 @@ def accumulate(
         wary = replace(request, avoid=request.avoid.union(cleared))
         return plan(wary, {**nodes, **cleared}, policy)
 
-    if all_needed:
-        result = after(sum(not step.last_resort for step in steps))
-    # Asking first whether anything would do spares a hopeless gang the search.
-    elif isinstance(result := after(len(steps)), Plan) and isinstance(result := after(0), Refusal):
+    result = after(sum(not step.last_resort for step in steps) if all_needed else 0)
+    if isinstance(result, Refusal) and not all_needed:
         result = after(fewest(len(steps), lambda count: isinstance(after(count), Plan)) or 0)
     return held_chips(result) if isinstance(result, Plan) else None

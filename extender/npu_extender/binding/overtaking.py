@@ -7,7 +7,8 @@ look-alikes. No offer vouches for their nodes, so we repeat kube-scheduler's che
 """
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from npu_cluster.cache.mirror import Mirror
@@ -45,7 +46,8 @@ class Overtaker:
         """Call while holding the `filter` call of a pod that is being refused."""
         if not self._direct.allowed or self._line.refusals < CROWD:
             return
-        await self._admit(self._newcomers())
+        if newcomers := self._newcomers():
+            await self._admit(newcomers)
         written: list[Slot] = []
         for assumption in self._assumptions:
             if self._is_ready(assumption):
@@ -59,7 +61,7 @@ class Overtaker:
         for pod in self._backlog.first_few():
             if not is_plain(pod):
                 highest = max(highest, pod.priority)
-            elif pod.priority >= highest and len(found) < BURST:
+            elif pod.priority >= highest and not pod.has_preferences and len(found) < BURST:
                 found.append(pod)
         before, self._passed_over = self._passed_over, found[0].uid if found else ""
         if before != self._passed_over:
@@ -72,18 +74,21 @@ class Overtaker:
         gangs = self._mirror.gangs
         for pod in {gangs.job_of[pod.uid]: pod for pod in pods}.values():
             await self._mirror.workloads.fetch_relatives(pod)
-        unplanned = [
-            pod
-            for pod in pods
-            if pod.uid in gangs.pods and not self._backlog.seat(pod)
-            if self._mirror.workloads.ours(gangs.of(pod))
-        ]
-        if unplanned:
-            with self._line.asking_about(unplanned):
+        await self._loop.catch_up(None)
+        if asking := [pod for pod in self._unplanned(pods) if self._line.needs_admission(pod)]:
+            with self._line.asking_about(asking):
                 await self._loop.next_cycle()
-        for pod in unplanned:
-            if pod.uid in gangs.pods and not self._backlog.seat(pod):
-                self._line.note_refusal(pod)  # it stays in line, for the cycles to come
+        everywhere, now = frozenset(self._mirror.nodes()), time.time()
+        for pod in self._unplanned(pods):
+            if not self._backlog.place(pod, everywhere, now) and not self._backlog.plan(pod, now):
+                self._line.note_refusal(pod)  # it joins the line, for the cycles to come
+
+    def _unplanned(self, pods: Sequence[Pod]) -> Iterator[Pod]:
+        gangs = self._mirror.gangs
+        for pod in filter(None, (gangs.pods.get(pod.uid) for pod in pods)):
+            ours = pod.waiting and self._mirror.workloads.ours(gangs.of(pod))
+            if ours and not self._backlog.seat(pod):
+                yield pod
 
     def _is_ready(self, assumption: Assumption) -> bool:
         gangs, slots = self._mirror.gangs, assumption.slots.values()

@@ -17,7 +17,6 @@ from npu_core.placement.reasons import counted
 from npu_core.placement.search.clearing import VictimSearch, fewest
 from npu_core.plans import Plan, Request
 from npu_core.scheduling.victims import Running, choose_victims
-from npu_core.shapes import DYNAMIC_VNPU
 
 SHOWN = 4
 # To plan on more new nodes than this would take long, and a count says nearly as much.
@@ -49,17 +48,12 @@ def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Policy)
                 "as the pods' Events explain."
             )
     changes = [_releases, _repairs, _departures, _both, _purchase]
-    if _whole_chips(request) > sum(node.chips.bit_count() for node in nodes.values()):
+    if request.whole_chips > sum(node.chips.bit_count() for node in nodes.values()):
         changes = [_purchase]  # each of the others costs a plan, and none could help
     for change in changes:
         if advice := change(request, nodes_later, policy):
             return f"{advice[0].upper()}{advice[1:]}."
     return "Change the job, or add nodes that suit it."
-
-
-def _whole_chips(request: Request) -> int:
-    shapes = () if request.options.soft_share else (member.shape for member in request.members)
-    return sum(shape.count for shape in shapes if shape.resource not in ("", DYNAMIC_VNPU))
 
 
 def _releases(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
@@ -213,7 +207,7 @@ def _purchase(request: Request, nodes: Mapping[str, Node], policy: Policy) -> st
         copies = (_copy(blank, index) for index in range(count))
         return isinstance(plan(request, {**nodes, **{n.name: n for n in copies}}, policy), Plan)
 
-    lacking = _whole_chips(request) - sum(node.free.bit_count() for node in nodes.values())
+    lacking = request.whole_chips - sum(node.free.bit_count() for node in nodes.values())
     if (least := -(-lacking // blank.chips.bit_count())) > MOST_IMAGINED:
         return f"add at least {counted(least, 'node')} like {model}"
     most = min(len(request.members), 2 * MOST_IMAGINED)

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from npu_core.workloads import Gang
 
 DOES_NOT_FIT = 3
-LEAST_TRIED = 2000  # replicas of one workload
+LEAST_TRIED = 2000  # replicas of one workload, if they share chips or use none
+MOST_SHOWN = 32  # places of a workload that fits only in part
 
 
 def plan(
@@ -49,7 +50,7 @@ def plan(
         common.say(f"{answer['namespace']}/{answer['name']} {verdict}. {answer['reason']}".strip())
         for line in filter(None, (answer["estimate"], answer["advice"], *answer["warnings"])):
             common.say(line)
-        if answer["placements"]:
+        if answer["placements"] and (answer["fits"] or len(answer["placements"]) <= MOST_SHOWN):
             show_rows(answer["placements"])
     if not all(answer["fits"] for answer in answers):
         raise typer.Exit(DOES_NOT_FIT)
@@ -67,8 +68,9 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
     from npu_core.snapshot import Waiting
 
     now = time.time()
-    # More replicas than there are free chips need not be tried, unless they share chips.
-    most = max(LEAST_TRIED, 1 + sum(node.free.bit_count() for node in mirror.nodes().values()))
+    most = 1 + sum(node.free.bit_count() for node in mirror.nodes().values())
+    if not all(_takes_whole_chips(gang) for gang in gangs):
+        most = max(most, LEAST_TRIED)
     imagined: list[Waiting] = []
     for gang in gangs:
         invalid = Invalid(problem) if (problem := obstacle(gang, gang.pods)) else None
@@ -93,7 +95,7 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
             some = f"Only {len(placed)} of its {wanted} pods would. " if placed else ""
             reason = some + why_waiting(wait)
             # Advice is about one gang, and would mislead for a service that lacks room for many.
-            lone = sum(isinstance(each, Wait) for each in decisions) == 1
+            lone = wanted - len(placed) == len(wait.waiting.request.members)
             advice = advice_for(wait, found) if lone and not is_permanent(wait.reason) else ""
         elif len(decisions) == most < max(gang.workload.replicas, gang.replicas):
             common.fail(f"{most} replicas of {gang.workload.name} fit, and plan tries no more.")
@@ -110,6 +112,13 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
         }
 
     return [answer(gang) for gang in gangs]
+
+
+def _takes_whole_chips(gang: "Gang") -> bool:
+    from npu_core.shapes import DYNAMIC_VNPU
+
+    whole = all(role.shape.resource not in ("", DYNAMIC_VNPU) for role in gang.roles)
+    return whole and not gang.options.soft_share
 
 
 def register(app: typer.Typer) -> None:

@@ -21,6 +21,7 @@ from npu_cluster.decode.shapes import uses_npus
 from npu_cluster.kube import api as k8s
 from npu_cluster.kube.api import Api, Json, Resource
 from npu_cluster.kube.nesting import TOO_DEEP, is_too_deep
+from npu_cluster.kube.parallel import each
 from npu_cluster.kube.watch import Handler, NewWatch, Watch
 from npu_cluster.settings import Settings
 from npu_cluster.store import schedule
@@ -94,10 +95,9 @@ class Mirror:
 
     async def load(self) -> None:
         """List everything once, without watching."""
-        results = await asyncio.gather(*(w.relist() for w in self.watches), return_exceptions=True)
-        for result in results:
-            if isinstance(result, BaseException):
-                raise result
+        await self._api.request("GET", "/version")  # or each list would wait out a dead server
+        for error in (await each(self.watches, Watch.relist, at_once=4)).values():
+            raise error
 
     def problem(self) -> str | None:
         """Why the copy cannot be trusted now, if it cannot."""

@@ -143,7 +143,7 @@ def whole_job_requests(gang: Gang) -> Iterator[Request]:
     first = request_for(gang)
     asked = {member.key for member in first.members}
     yield first
-    for seat in () if gang.pods else gang.seats:
+    for seat in () if gang.pods or len(asked) >= len(gang.seats) else gang.seats:
         if (key := seat_key(gang.id, seat.key)) not in asked:
             yield replace(first, members=(Member(key, seat.rank, seat.shape, seat.labels),))
 

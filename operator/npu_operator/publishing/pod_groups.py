@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from npu_cluster.decode.objects import timestamp
-from npu_cluster.kube.api import POD_GROUPS, ApiError, Json
+from npu_cluster.kube.api import POD_GROUPS, Json
+from npu_cluster.kube.parallel import each
 from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.pod_group import GroupStatus, PodGroup, read_pod_group
 from npu_core.placement.filters.validity import invalid
@@ -29,7 +30,7 @@ RETRY_SECONDS = 2.0
 # The figures in a message can change with every pod, and each write wakes the job's controller.
 REWORD_SECONDS = 2.0
 MAX_MESSAGE = 1000
-WRITERS = 8  # each needs a connection, and opening one costs more than many writes
+WRITERS = 8
 
 
 def phase_of(pods: Sequence[Pod], minimum: int, gang: Gang | None) -> str:
@@ -67,15 +68,12 @@ class PodGroups:
 
     async def _round(self) -> None:
         dirty, self._dirty = self._dirty, set()
-        keys, now = iter(dirty), time.monotonic()
-        if rewording := now >= self._reworded + REWORD_SECONDS:
-            self._reworded = now
-
-        async def work() -> None:
-            for key in keys:
-                await self._advance(key, rewording)
-
-        await asyncio.gather(*(work() for _ in range(WRITERS)))
+        if rewording := time.monotonic() >= self._reworded + REWORD_SECONDS:
+            self._reworded = time.monotonic()
+        failed = await each(dirty, lambda key: self._advance(key, rewording), at_once=WRITERS)
+        for key, error in failed.items():
+            log.warning("could not update the status of PodGroup %s: %s", key, error)
+            self._dirty.add(key)
 
     async def _advance(self, key: str, rewording: bool) -> None:
         gangs = self._mirror.gangs
@@ -96,17 +94,12 @@ class PodGroups:
             status = GroupStatus(phase_of(pods, minimum, gang))
             if gang and status.phase == "Inqueue" and (why := self._why_waiting(gang, waiting)):
                 status = GroupStatus("Inqueue", why[0], why[1][:MAX_MESSAGE])
-        if (
-            status != group.status == replace(status, message=group.status.message)
-            and not rewording
-        ):
+        if status == group.status:
+            return
+        if rewording or replace(status, message=group.status.message) != group.status:
+            await self._write(group, status)
+        else:
             self._dirty.add(key)
-        elif status != group.status:
-            try:
-                await self._write(group, status)
-            except ApiError as error:
-                log.warning("could not move PodGroup %s to %s: %s", key, status.phase, error)
-                self._dirty.add(key)
 
     def _why_waiting(self, gang: Gang, waiting: Sequence[Pod]) -> tuple[str, str] | None:
         """One of the reasons that ClusterD knows, and a message."""

@@ -1,11 +1,10 @@
 """Carries out a decision's actions."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import TypeVar
 
 from npu_cluster.kube.api import PODS, ApiError
+from npu_cluster.kube.parallel import each
 from npu_cluster.workloads.control import Control
 from npu_core.recovery.judging import POD_STATUS
 from npu_core.recovery.situation import (
@@ -25,8 +24,6 @@ from npu_operator.context import Context
 from npu_operator.publishing import agent_files
 
 PARALLEL_REQUESTS = 16  # for each gang
-
-T = TypeVar("T")
 
 
 class Actor:
@@ -66,8 +63,9 @@ class Actor:
         async def mark(action: Delete) -> None:
             await control.mark(self._api, pods[action.uid], force=action.force)
 
-        unmarked = await _each(deletions, mark)
-        undeleted = await _each([each for each in deletions if each not in unmarked], delete)
+        unmarked = await each(deletions, mark, at_once=PARALLEL_REQUESTS)
+        marked = (action for action in deletions if action not in unmarked)
+        undeleted = await each(marked, delete, at_once=PARALLEL_REQUESTS)
         for error in (*unmarked.values(), *undeleted.values()):
             raise error
 
@@ -98,21 +96,6 @@ class Actor:
             if error.status not in (400, 403, 404, 413, 422):
                 raise
             self._recorder.emit(gang, "AgentNotTold", str(error))
-
-
-async def _each(items: Sequence[T], call: Callable[[T], Awaitable[None]]) -> dict[T, ApiError]:
-    """Returns the failures, so that one pod that cannot be deleted does not spare the others."""
-    queue, errors = iter(items), {}
-
-    async def work() -> None:
-        for item in queue:
-            try:
-                await call(item)
-            except ApiError as error:
-                errors[item] = error
-
-    await asyncio.gather(*(work() for _ in range(min(len(items), PARALLEL_REQUESTS))))
-    return errors
 
 
 def _key(action: Action, control: Control) -> tuple[Action, int]:

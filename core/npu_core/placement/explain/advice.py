@@ -11,6 +11,7 @@ from npu_core.options import quoted
 from npu_core.placement.filters.affinity import HOSTNAME
 from npu_core.placement.filters.kubernetes import CORDON
 from npu_core.placement.filters.member_classes import barring_holds
+from npu_core.placement.filters.validity import invalid
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import Policy
 from npu_core.placement.reasons import counted
@@ -33,12 +34,13 @@ Remedy = Callable[[Node, Request], _Change]
 
 
 def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
-    result = plan(request, nodes, policy)
+    # For a job that is larger than the cluster, every plan is costly and none can succeed.
+    too_large = request.whole_chips > sum(node.chips.bit_count() for node in nodes.values())
+    result = (invalid if too_large else plan)(request, nodes, policy)
     if isinstance(result, Plan):
         return "Nothing: the job fits now."
-    if result.permanent or result.code == "group-conflict":
+    if result and (result.permanent or result.code == "group-conflict"):
         return f"More free NPUs would not help. {result.reason}"
-    nodes_later = {name: settled(node) for name, node in nodes.items()}
     if any(member.refused for member in request.members):
         members = tuple(replace(member, refused=frozenset()) for member in request.members)
         request = replace(request, members=members)
@@ -47,11 +49,9 @@ def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Policy)
                 "Satisfy kube-scheduler: it refuses the nodes that fit, "
                 "as the pods' Events explain."
             )
-    changes = [_releases, _repairs, _departures, _both, _purchase]
-    if request.whole_chips > sum(node.chips.bit_count() for node in nodes.values()):
-        changes = [_purchase]  # each of the others costs a plan, and none could help
-    for change in changes:
-        if advice := change(request, nodes_later, policy):
+    nodes = {name: settled(node) for name, node in nodes.items()}
+    for change in (*(() if too_large else (_releases, _repairs, _departures, _both)), _purchase):
+        if advice := change(request, nodes, policy):
             return f"{advice[0].upper()}{advice[1:]}."
     return "Change the job, or add nodes that suit it."
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from enum import StrEnum
@@ -55,23 +56,31 @@ STEPS = {
 }
 
 
+# On a larger cluster one run takes as long as all the others, so there is only one.
+REPEATED_UP_TO = 1024
+
+
 def _on_cluster(rig: Rig, measures: Sequence[str], runs: int) -> Iterator[Row]:
-    if forms := [form for form in placing.LIMITS if form in measures]:
-        yield from placing.against_plain(rig, forms, runs)
-    if "oversized" in measures:
-        yield from oversized.measure(rig, runs)
-    if "unfit" in measures:
-        yield from placing.beside_unfit(rig, runs)
-    if "recovery" in measures:
-        yield from recovering.measure(rig, runs)
-    if "memory" in measures:
-        yield from footprint.measure(rig)
-    if "ledger" in measures:
-        yield from ledger.burden(rig)
-    if "dashboard" in measures:
-        yield from ledger.appearing(rig, runs)
-    if "volcano" in measures:
-        yield from rivalry.measure(rig, runs)
+    runs = runs if rig.nodes <= REPEATED_UP_TO else 1
+    forms = [form for form in placing.LIMITS if form in measures]
+    # Generators, so none runs until it is asked for.
+    parts = {
+        "oversized": oversized.measure(rig, runs),
+        "unfit": placing.beside_unfit(rig, runs),
+        "recovery": recovering.measure(rig, runs),
+        "memory": footprint.measure(rig),
+        "ledger": ledger.burden(rig),
+        "dashboard": ledger.appearing(rig, runs),
+        "volcano": rivalry.measure(rig, runs),
+    }
+    due = {", ".join(forms): placing.against_plain(rig, forms, runs)} if forms else {}
+    for name, rows in (due | {name: parts[name] for name in parts if name in measures}).items():
+        try:
+            yield from rows
+        except SandboxError as error:  # an hour of other measures is still worth having
+            print(error, file=sys.stderr)
+            yield Row(f"{name}: failed", rig.nodes, 1, 0, str(error).splitlines()[0][:60])
+            rig.reset()
 
 
 def _rows(
@@ -118,10 +127,10 @@ def main(
         list[int] | None,
         typer.Option(min=32, help="Repeatable; default: the sizes that the targets name."),
     ] = None,
-    runs: Annotated[int, typer.Option(min=1, help="Alternating runs of each side.")] = 3,
+    runs: Annotated[int, typer.Option(min=1, help="Runs of each side, up to 1,024 nodes.")] = 3,
     output: Annotated[Path, typer.Option(help="Every run, as JSON.")] = Path("build/bench.json"),
     logs: Annotated[Path | None, typer.Option(help="Keep the processes' logs here.")] = None,
-    time_limit: Annotated[int, typer.Option(min=1, help="Seconds.")] = 3600,
+    time_limit: Annotated[int, typer.Option(min=1, help="Seconds.")] = 4 * 3600,
 ) -> None:
     """Measure npusched against plain kube-scheduler. Exits with 1 if a target is missed."""
     exit_on_signals()
@@ -131,7 +140,7 @@ def main(
     try:
         for row in _rows(measure or list(Measure), nodes or (), runs, logs):
             rows.append(row)
-            print(f"{row.measure}: {row.figure:.2f}", file=sys.stderr)
+            print(f"{time.strftime('%X')} {row.measure}: {row.figure:.2f}", file=sys.stderr)
             output.write_text(json.dumps([asdict(r) | {"met": r.met} for r in rows], indent=2))
     except SandboxError as error:
         sys.exit(str(error))

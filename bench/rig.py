@@ -19,8 +19,9 @@ from npu_sandbox.processes import Process
 from npu_sandbox.product import Setup
 from npu_sandbox.sandbox import Sandbox
 
-WAIT_SECONDS = 300
+WAIT_SECONDS = 150  # for each thousand nodes
 QUIET_CORES = 0.25
+_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "agent")
 _OWNERS = (
     ("batch/v1", "Job"),
     *(("apps/v1", kind) for kind in ("Deployment", "ReplicaSet", "StatefulSet")),
@@ -113,6 +114,8 @@ class Rig:
     def clear(self, namespace: str) -> None:
         for kind in _OWNERS:
             self.sandbox.api.delete(path_of(*kind, namespace))
+        for custom in ("batch.volcano.sh/jobs", "scheduling.volcano.sh/podgroups"):
+            self.plane.erase(custom, namespace)
 
         def is_empty() -> bool:
             self.plane.erase("pods", namespace)  # again, in case a controller was still making some
@@ -121,6 +124,16 @@ class Rig:
 
         self.wait(is_empty, "pods to go")
         del self.timeline.pods[namespace]
+
+    def reset(self) -> None:
+        """Remove whatever a measure that failed has left."""
+        for name, process in self.sandbox.processes.all.items():
+            if name not in _PLANE:
+                process.kill()
+        self.timeline.rejections.clear()
+        self.sandbox.nodes.heal()
+        for namespace in list(self.timeline.pods):
+            self.clear(namespace)
 
     def writes(self) -> Counter[str]:
         """The daemons' writes since the last call, Events and Leases aside, failed ones too."""
@@ -135,7 +148,8 @@ class Rig:
         )
 
     def wait(self, condition: Callable[..., object], what: str) -> None:
-        deadline = time.monotonic() + WAIT_SECONDS
+        patience = WAIT_SECONDS * max(1, round(self.nodes / 1000))
+        deadline = time.monotonic() + patience
         while not condition():
             for process in self.sandbox.processes.all.values():
                 if process.died:
@@ -143,7 +157,7 @@ class Rig:
             for pod, message in dict(self.timeline.rejections).items():
                 raise SandboxError(f"{pod}: {message}")
             if time.monotonic() > deadline:
-                raise SandboxError(f"waited {WAIT_SECONDS} s for {what}")
+                raise SandboxError(f"waited {patience} s for {what}")
             time.sleep(0.02)
 
     def settle(self, at_most: float = 20) -> None:

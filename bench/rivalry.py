@@ -35,6 +35,8 @@ LIMITS = {
     1024: {GANG: 0.6, FAULT: 0.6, SMALL: 0.8, CPU: 0.5, MEMORY: 1.2},
     5000: {MEMORY: 1.0},
 }
+# On a larger cluster only memory has a target, and the floor and the queue would add an hour.
+FULL_UP_TO = 1024
 # Where a target is below the floor, this is the share of their time above it that we aim at.
 ABOVE_FLOOR = 1 / 3
 # Its shipped configuration, but for what describes this cluster: no ClusterD runs on either side.
@@ -54,10 +56,11 @@ def measure(rig: Rig, runs: int) -> Iterator[Row]:
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in range(runs):
         # Each side goes first in turn, so that a drift in the machine favours neither.
-        for side in (FLOOR, *((OURS, THEIRS) if run % 2 else (THEIRS, OURS))):
+        rivals = (OURS, THEIRS) if run % 2 else (THEIRS, OURS)
+        for side in (FLOOR, *rivals) if rig.nodes <= FULL_UP_TO else rivals:
             for name, figure in _Side(rig, side).run():
                 found[name][side].append(figure)
-                print(f"{side}: {name}: {figure:.2f}", file=sys.stderr)
+                print(f"{time.strftime('%X')} {side}: {name}: {figure:.2f}", file=sys.stderr)
     rig.sandbox.peers.run(())
     rig.sandbox.processes.all["standins"].kill()
     for name, sides in found.items():
@@ -94,6 +97,12 @@ class _Side:
         yield GANG, seconds
         yield FAULT, self._restart(namespace, quarter)
         self._clear(namespace)
+        if self._side != FLOOR:
+            counted = self._cpu
+            namespace, seconds = self._start([volcano_job("blocks", quarter, blocks=True)], quarter)
+            yield BLOCKS, seconds
+            self._clear(namespace)
+            self._cpu = counted
 
         small = [
             volcano_job(f"small-{n}", 1, 1, on=self._named[n : n + 1]) for n in range(rig.nodes)
@@ -103,15 +112,13 @@ class _Side:
         if self._side != FLOOR:
             yield CPU, self._cpu
             yield MEMORY, sum(usage.resident_mib(rig.pids()[p]) for p in PROCESSES[self._side])
-        self._clear(namespace)
-
         if admitting:
             admitting.cancel()
-            return
-        namespace, seconds = self._start([volcano_job("blocks", quarter, blocks=True)], quarter)
-        yield BLOCKS, seconds
-        self._clear(namespace)
-        yield QUEUE, self._drain_queue()
+        self._stop_and_clear(namespace)
+
+        if self._side != FLOOR and rig.nodes <= FULL_UP_TO:
+            self._take_over()
+            yield QUEUE, self._drain_queue()
 
     def _take_over(self) -> None:
         rig = self._rig
@@ -163,19 +170,20 @@ class _Side:
         rig.timeline.delete_pods(leaving)
         rig.wait(lambda: len(rig.pods(line).running) >= BLOCK_NODES, "queued jobs to run")
         seconds = time.monotonic() - began
-        rig.use()
-        rig.sandbox.peers.run({"volcano"})
-        for namespace in (line, leaving, full):
-            self._clear(namespace)
+        self._stop_and_clear(line, leaving, full)
         return seconds
+
+    def _stop_and_clear(self, *namespaces: str) -> None:
+        """Clearing is quicker with nobody watching."""
+        self._rig.use()
+        self._rig.sandbox.peers.run(())
+        for namespace in namespaces:
+            self._rig.clear(namespace)
 
     def _clear(self, namespace: str) -> None:
         """A job that is deleted while Volcano's controller syncs it can live on in its cache."""
         rig = self._rig
-        controller = rig.sandbox.processes.all["volcano"]
-        controller.kill()
-        for kind in ("batch.volcano.sh/jobs", "scheduling.volcano.sh/podgroups"):
-            rig.plane.erase(kind, namespace)
+        rig.sandbox.processes.all["volcano"].kill()
         rig.clear(namespace)
         rig.sandbox.peers.run(rig.sandbox.peers.running | {"volcano"})
 

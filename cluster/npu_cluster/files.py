@@ -29,6 +29,11 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def read_manifests(path: Path) -> list[Any]:
+    """kubectl accepts a repeated key, and so do Huawei's own samples."""
+    return read_documents(path, unique_keys=False)
+
+
 def read_documents(path: Path, *, unique_keys: bool = True) -> list[Any]:
     """The file's YAML documents, empty ones left out."""
     try:

@@ -1,13 +1,14 @@
-"""Reads workloads from a file, and adds them to a mirror as if they had been created."""
+"""Finds the workloads in a file, and adds them to a mirror as if they had been created."""
 
 import uuid
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.decode.objects import dig, key_of, strings, timestamp
 from npu_cluster.decode.shapes import read_shape
-from npu_cluster.files import FileError, read_documents
+from npu_cluster.files import FileError
 from npu_cluster.kube.api import Json
 from npu_cluster.workloads import ADAPTERS, adapter_for
 from npu_cluster.workloads.base import MALFORMED
@@ -22,11 +23,10 @@ MAX_REPLICAS = 20_000
 _KINDS = ", ".join(dict.fromkeys(adapter.kind for adapter in ADAPTERS))
 
 
-def read_workloads(path: Path, namespace: str) -> list[Json]:
+def workloads_in(path: Path, documents: list[Any], namespace: str) -> list[Json]:
     """The file's workloads, pods and PodGroups. Its other objects do not affect placement."""
     found = []
-    # kubectl accepts a repeated key, and so do Huawei's own samples.
-    for number, document in enumerate(read_documents(path, unique_keys=False), 1):
+    for number, document in enumerate(documents, 1):
         items = dig(document, "items") if dig(document, "kind") == "List" else [document]
         for item in items if isinstance(items, list) else ():
             kind, version = dig(item, "kind"), dig(item, "apiVersion")

@@ -5,9 +5,9 @@ from itertools import permutations
 import pytest
 import yaml
 
-from npu_cluster.files import FileError
+from npu_cluster.files import FileError, read_manifests
 from npu_cluster.kube.api import POD_GROUPS, Resource
-from npu_cluster.manifests import read_workloads
+from npu_cluster.manifests import workloads_in
 from npu_cluster.workloads import kueue
 from npu_cluster.workloads.job import can_resume, fatal_rule
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS
@@ -409,7 +409,7 @@ def test_how_it_restarts(owner, suspends, last):
 def test_kueues_workload_shows_that_it_manages_a_job_without_its_label():
     mirror = world(owner := job())
     admission = workload("kueue.x-k8s.io/v1beta2/Workload", "w", {"active": False}, owner=owner)
-    for uid in mirror.gangs.admissions.apply(kueue.RESOURCES[1], admission):
+    for uid in mirror.gangs.lineage.admissions.apply(kueue.RESOURCES[1], admission):
         mirror.gangs.owner_changed(uid)
     status = mirror.workloads.control(*mirror.gangs.values()).status()
     assert (status.suspends, status.halted) == (False, True)
@@ -465,7 +465,7 @@ def test_plan_does_not_pass_over_a_workload_that_it_cannot_read(tmp_path):
     path = tmp_path / "jobs.yaml"
     path.write_text(yaml.safe_dump_all([job(), workload("apps/v1/deployment", "web", role(1))]))
     with pytest.raises(FileError, match="document 2 asks for NPUs"):
-        read_workloads(path, "ml")
+        workloads_in(path, read_manifests(path), "ml")
 
 
 def test_a_huge_gang_with_one_pod_is_incomplete_and_asks_for_no_more():

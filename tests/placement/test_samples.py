@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from npu_cluster.cache.mirror import Mirror
-from npu_cluster.manifests import imagine, read_workloads
+from npu_cluster.files import read_manifests
+from npu_cluster.manifests import imagine, workloads_in
 from npu_cluster.settings import Settings
 from npu_core.scheduling.requests import whole_job_requests
 from tests.placement.builders import SHARED, cluster, node, planned
@@ -17,7 +18,7 @@ LABELS = {"infer-card-type": "card-300i-duo", "servertype": "Ascend310P-8"}
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_sample(path):
     mirror = Mirror(None, Settings(), for_operator=True)
-    (job,) = imagine(mirror, path, read_workloads(path, "default"))
+    (job,) = imagine(mirror, path, workloads_in(path, read_manifests(path), "default"))
     (request,) = whole_job_requests(job)
     shapes = [member.shape for member in request.members]
     labels = LABELS | {key: value for shape in shapes for key, value in shape.selector}

@@ -30,12 +30,14 @@ def plan(
     config: Config = None,
 ) -> None:
     """Say whether the jobs in a file would fit now, and where. Exits with 3 if one would not."""
-    from npu_cluster.files import FileError
-    from npu_cluster.manifests import imagine, read_workloads
+    from npu_cluster.files import FileError, read_manifests
 
-    settings = common.settings_from(config)
     try:
-        workloads = read_workloads(file, namespace or "default")
+        documents = read_manifests(file)  # a file that is too large is refused before slow imports
+        from npu_cluster.manifests import imagine, workloads_in
+
+        settings = common.settings_from(config)
+        workloads = workloads_in(file, documents, namespace or "default")
 
         def view(mirror: "Mirror") -> list[dict[str, Any]]:
             return _try(mirror, imagine(mirror, file, workloads), settings)

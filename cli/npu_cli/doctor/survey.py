@@ -55,7 +55,6 @@ class Survey:
     queues: set[str] | None = None
     has_inventory: bool = False  # whether everything below is complete
     health: dict[str, Health] = field(default_factory=dict)  # of NPU nodes
-    has_clusterd: bool = False
     switch_problem: str | None = None
     pods: list[Pod] = field(default_factory=list)  # those that use NPUs and have not finished
     complaints: list[tuple[str, str]] = field(default_factory=list)  # on their jobs, by name
@@ -99,7 +98,6 @@ def _note_inventory(survey: Survey, mirror: Mirror) -> None:
     machines, gangs = mirror.inventory.machines, mirror.gangs
     survey.has_inventory = True
     survey.health = {name: mirror.health(name) for name, m in machines.items() if m.advertises}
-    survey.has_clusterd = bool(mirror.reports.clusterd.entries)
     survey.switch_problem = mirror.inventory.switch_problem or None
     survey.pods = [p for p in gangs.pods.values() if uses_npus(p.shape) and not p.finished]
     for gang in (gangs[key] for key in sorted({gangs.job_of[pod.uid] for pod in survey.pods})):

@@ -1,26 +1,21 @@
-"""Sorts pods into workloads, following their PodGroups and owners, and those into gangs."""
+"""Files each pod under its workload and its gang, and keeps that right as they change."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from itertools import chain
 
 from npu_cluster.cache.buckets import Buckets
-from npu_cluster.cache.owners import Owners
+from npu_cluster.cache.lineage import Lineage
 from npu_cluster.cache.roster import Roster
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import whole_number
 from npu_cluster.kube.api import POD_GROUPS, Json, Resource
-from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.assemble import Members, Site, assemble
 from npu_cluster.workloads.base import Part, Place
 from npu_cluster.workloads.blueprint import Blueprint, names_its_workload
-from npu_cluster.workloads.kueue import Admissions
 from npu_cluster.workloads.owner import Owner, read_owner
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS, PodGroup
-from npu_core.options import Options
 from npu_core.workloads import Gang, Pod, Ref
-
-UID_LENGTH = 36
 
 
 def _sorted_by(pod: Pod) -> tuple[object, ...]:
@@ -40,14 +35,12 @@ class GangIndex(Mapping[str, Gang]):
         self, npu_resources: Set[str], max_gang: int, changed: Callable[[str], None]
     ) -> None:
         self.npu_resources, self._changed = npu_resources, changed
-        self.sub_healthy = Options().sub_healthy  # for jobs that name no strategy
         self.pods: dict[str, Pod] = {}
         self.job_of: dict[str, str] = {}  # pod UID -> gang id
         self.waiting = Buckets()  # gang id -> pods that are not bound yet
-        self.owners, self.admissions = Owners(), Admissions()
-        self.groups: dict[str, PodGroup] = {}  # by namespace/name
+        self.lineage = lineage = Lineage()
+        self.owners, self.groups = lineage.owners, lineage.groups
         self.grouped = Buckets()  # a PodGroup's namespace/name -> the pods that name it
-        self.unreadable: dict[Resource, str] = {}  # kinds that the API server refuses us, and why
         self._priorities: dict[str, int] = {}
         self._site = Site(npu_resources, max_gang, self._priorities)
         self._members, self._on_node = Buckets(), Buckets()
@@ -90,17 +83,8 @@ class GangIndex(Mapping[str, Gang]):
     def replicas_of(self, gang: Gang) -> Iterator[Gang]:
         """Every gang that the gang's workload wants, with pods or without."""
         roster = self._rosters[gang.workload.id]
-        if not roster.anchor:
-            yield from map(self.__getitem__, self.of_workload(gang.workload.id))
-            return
-        outline = roster.blueprint.outline
-        counts = {name: series.count for name, series in outline.series.items()}
-        if self._is_split(roster):
-            counts |= {role.name: role.replicas for role in outline.roles}
-        elif outline.roles or not counts:
-            yield self[gang.workload.id]
-        for name, wanted in counts.items():
-            yield from (self[roster.gang_id(Part(name, number))] for number in range(wanted))
+        ids = roster.wanted() if roster.anchor else self.of_workload(gang.workload.id)
+        return map(self.__getitem__, ids)
 
     def blueprint(self, gang: Gang) -> Blueprint:
         roster = self._rosters.get(gang.workload.id)
@@ -145,7 +129,7 @@ class GangIndex(Mapping[str, Gang]):
             # Pods outlive their owners briefly, and stay in their workload meanwhile.
             self._move(uid, pod, (home[0].blueprint.id, home[1]))
         else:
-            self._move(uid, pod, self._identify(pod) if pod else None)
+            self._move(uid, pod, self.lineage.identify(pod) if pod else None)
 
     def set_owner(self, item: Json) -> None:
         owner = read_owner(item, self.npu_resources)
@@ -200,9 +184,9 @@ class GangIndex(Mapping[str, Gang]):
             self._priorities[name] = value
 
     def set_unreadable(self, resource: Resource, cause: str | None) -> None:
-        self.unreadable.pop(resource, None)
+        self.lineage.unreadable.pop(resource, None)
         if cause:
-            self.unreadable[resource] = cause
+            self.lineage.unreadable[resource] = cause
         for roster in list(self._rosters.values()):
             self._redraw(roster)
         for gang_id in list(self._built):
@@ -214,36 +198,9 @@ class GangIndex(Mapping[str, Gang]):
             self._unanchor(self._rosters[workload_id])
         self.owner_changed(uid)
 
-    def _identify(self, pod: Pod) -> tuple[str, Ref | None]:
-        """The id of the pod's workload, and its top owner."""
-        namespace = pod.namespace
-        top = self.owners.top(namespace, pod.owner) if pod.owner else None
-        owner = self.owners.get(namespace, top)
-        group = self.groups.get(f"{namespace}/{pod.group}")
-        # An automatic group is larger than one if an owner that we cannot read has asked for that.
-        sized = top and not owner and group and group.minimum > 1
-        names = [pod.group] if sized or names_its_workload(pod.group, owner) else []
-        names.append(f"{top.name}-{top.uid}" if top else pod.labels.get(keys.GANG) or pod.name)
-        for name in names:
-            if not self._is_anothers(namespace, name, top):
-                return f"{namespace}/{name}", top
-        return f"{namespace}/{pod.uid}", top
-
-    def _is_anothers(self, namespace: str, name: str, top: Ref | None) -> bool:
-        """Naming another job's PodGroup or id does not give a pod its holds or its budget."""
-        group, owner = self.groups.get(f"{namespace}/{name}"), self.owners.get(namespace, top)
-        if group and (controller := group.controller):
-            ancestors = [ref for ref in (top, owner.parent if owner else None) if ref]
-            # Past a kind that we cannot read, such as an InstanceSet, anything may be an ancestor.
-            if not all(adapter_for(ref.api_version, ref.kind) for ref in (controller, *ancestors)):
-                return False
-            return self.owners.top(namespace, controller).uid not in {ref.uid for ref in ancestors}
-        named = self.owners.by_uid.get(name[-UID_LENGTH:])
-        return bool(named and named.namespace == namespace and named is not owner)
-
     def _identify_again(self, uids: Iterable[str]) -> None:
         for pod in [self.pods[uid] for uid in uids]:
-            self._move(pod.uid, pod, self._identify(pod))
+            self._move(pod.uid, pod, self.lineage.identify(pod))
 
     def _move(self, uid: str, pod: Pod | None, to: tuple[str, Ref | None] | None) -> None:
         before, home, earlier = self.pods.get(uid), self._home.get(uid), None
@@ -344,7 +301,7 @@ class GangIndex(Mapping[str, Gang]):
         known, name = self._rosters.get(workload_id), workload_id.partition("/")[2]
         if not owner.uses_npus or owner.set_name or owner.adapter.wraps:
             return
-        if self._is_anothers(owner.namespace, name, owner.ref):
+        if self.lineage.is_anothers(owner.namespace, name, owner.ref):
             return
         for other in [self._rosters[other] for other in self._anchored[owner.ref.uid]]:
             if other is not known and not other.places:
@@ -364,7 +321,7 @@ class GangIndex(Mapping[str, Gang]):
 
     def _redraw(self, roster: Roster) -> None:
         """An owner's status changes with each of its pods, and that must not touch the others."""
-        before, drawn = roster.blueprint, self._draw(roster)
+        before, drawn = roster.blueprint, self.lineage.draw(roster)
         if drawn == before:
             roster.blueprint = drawn
         else:
@@ -377,67 +334,19 @@ class GangIndex(Mapping[str, Gang]):
                 self._invalidate(gang_id)
         self._invalidate(before.id)
 
-    def _draw(self, roster: Roster) -> Blueprint:
-        workload_id = roster.blueprint.id
-        namespace, group = workload_id.partition("/")[0], self.groups.get(workload_id)
-        # The pods of an owner that was deleted and made anew may still be on their way out.
-        present = [
-            top
-            for top in roster.tops
-            if self.owners.get(namespace, top) or not adapter_for(top.api_version, top.kind)
-        ]
-        if group and len(present) > 1:
-            # Several workloads share the PodGroup, so no one adapter speaks for them.
-            owners = filter(None, (self.owners.get(namespace, top) for top in present))
-            shared = frozenset(pair for owner in owners for pair in owner.options)
-            return Blueprint(
-                workload_id, group.ref, group=group, shared=shared, sub_healthy=self.sub_healthy
-            )
-        anchor = self.owners.by_uid.get(roster.anchor)
-        ref = (
-            anchor.ref if anchor else min(present or roster.tops, key=lambda t: t.uid, default=None)
-        )
-        owner = self.owners.get(namespace, ref)
-        wrapper = self.owners.wrapper(owner)
-        missing = self.owners.missing(namespace, ref) if ref else None
-        adapter = adapter_for(missing.api_version, missing.kind) if missing else None
-        problem = self.unreadable.get(adapter.resource, "") if adapter else ""
-        top = wrapper or owner
-        return Blueprint(
-            workload_id,
-            ref,
-            owner,
-            wrapper,
-            group,
-            admitted=bool(top and self.admissions.of(namespace, top.ref.uid)),
-            gone=bool(missing) and not problem and not (owner and not owner.set_name),
-            problem=problem,
-            sub_healthy=self.sub_healthy,
-        )
-
     def _invalidate(self, gang_id: str) -> None:
         self._built.pop(gang_id, None)
         self._changed(gang_id)
-
-    def _is_split(self, roster: Roster) -> bool:
-        blueprint = roster.blueprint
-        return blueprint.is_independent(blueprint.terms((), None).options)
 
     def _locate(self, gang_id: str) -> tuple[Roster, Part | None] | None:
         if uid := self._members.first(gang_id):
             home = self._home[uid][0]
             return home, home.places[uid].part
         if (roster := self._rosters.get(gang_id)) and roster.anchor:
-            numbered = "" in roster.blueprint.outline.series or self._is_split(roster)
-            return roster, Part("", 0) if numbered else None
-        workload_id, _, name = gang_id.rpartition(":")
-        series, _, digits = name.rpartition("-")
-        part, roster = Part(series, whole_number(digits)), self._rosters.get(workload_id)
-        if not roster or not roster.anchor or part.number < 0 or roster.gang_id(part) != gang_id:
-            return None
-        outline = roster.blueprint.outline
-        split = self._is_split(roster) and any(role.name == series for role in outline.roles)
-        return (roster, part) if split or series in outline.series else None
+            return roster, roster.first_part()
+        roster = self._rosters.get(gang_id.rpartition(":")[0])
+        part = roster.part_named(gang_id) if roster and roster.anchor else None
+        return (roster, part) if roster and part else None
 
     def _build(self, gang_id: str, roster: Roster, part: Part | None) -> Gang:
         roster.gangs.add(gang_id)
@@ -448,8 +357,8 @@ class GangIndex(Mapping[str, Gang]):
             gang_id, part, pods, roster.places, group, bool(part) and roster.is_full()
         )
         gang = assemble(roster.blueprint, members, self._site)
-        if self.unreadable and not group and gang.workload.id in self.grouped:
+        if self.lineage.unreadable and not group and gang.workload.id in self.grouped:
             # Its size may be in a PodGroup that we may not read, so it must not start as it is.
-            causes = filter(None, map(self.unreadable.get, (POD_GROUPS, PLUGIN_POD_GROUPS)))
+            causes = filter(None, map(self.lineage.unreadable.get, (POD_GROUPS, PLUGIN_POD_GROUPS)))
             return replace(gang, problem=next(causes, gang.problem))
         return gang

@@ -1,6 +1,7 @@
 """Which of a workload's gangs each of its pods is in."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import whole_number
@@ -59,6 +60,30 @@ class Roster:
         """Replica 0 has the workload's id, so that scaling from or to one replica renames none."""
         return self.blueprint.id if part in (None, ("", 0)) else f"{self.blueprint.id}:{part}"
 
+    def wanted(self) -> Iterator[str]:
+        """The id of every gang that the workload wants, with pods or without."""
+        outline = self.blueprint.outline
+        counts = {name: series.count for name, series in outline.series.items()}
+        if self._is_split():
+            counts |= {role.name: role.replicas for role in outline.roles}
+        elif outline.roles or not counts:
+            yield self.blueprint.id
+        for name, count in counts.items():
+            yield from (self.gang_id(Part(name, number)) for number in range(count))
+
+    def first_part(self) -> Part | None:
+        """The one that has the workload's own id."""
+        return Part("", 0) if "" in self.blueprint.outline.series or self._is_split() else None
+
+    def part_named(self, gang_id: str) -> Part | None:
+        """The replica that has this id, if the workload can have one."""
+        series, _, digits = gang_id.rpartition(":")[2].rpartition("-")
+        part, outline = Part(series, whole_number(digits)), self.blueprint.outline
+        if part.number < 0 or self.gang_id(part) != gang_id:
+            return None
+        split = self._is_split() and any(role.name == series for role in outline.roles)
+        return part if split or series in outline.series else None
+
     def start_over(self, blueprint: Blueprint) -> None:
         """Call with no pod seated. Numbers that a scale-down left free count as never used."""
         self.blueprint = blueprint
@@ -97,6 +122,9 @@ class Roster:
         if place.part and (numbers := self._numbers.get(self._series(pod, place))):
             numbers.release(place.position, pod.uid)
         return place
+
+    def _is_split(self) -> bool:
+        return self.blueprint.is_independent(self.blueprint.terms((), None).options)
 
     def _stands_alone(self, pod: Pod) -> bool:
         blueprint = self.blueprint

@@ -25,7 +25,7 @@ from npu_core.workloads import Gang, Pod
 class Workloads:
     def __init__(self, gangs: GangIndex, settings: Settings) -> None:
         self._gangs, self._schedulers = gangs, settings.scheduler_names
-        gangs.sub_healthy = settings.faults.sub_healthy_strategy
+        gangs.lineage.sub_healthy = settings.faults.sub_healthy_strategy
         self.group_listeners: list[Callable[[str], None]] = []  # with its namespace/name
         self._watches: dict[Resource, Watch] = {}
         self._jobs_resume = True
@@ -70,7 +70,7 @@ class Workloads:
     def control(self, gang: Gang) -> Control:
         blueprint = self._gangs.blueprint(gang)
         top = blueprint.top
-        admission = self._gangs.admissions.of(top.namespace, top.ref.uid) if top else None
+        admission = self._gangs.lineage.admissions.of(top.namespace, top.ref.uid) if top else None
         return Control(gang, blueprint, admission, self._jobs_resume)
 
     def updates(self) -> Iterator[Update]:
@@ -133,7 +133,7 @@ class Workloads:
         self._gangs.remove_owner(item["metadata"]["uid"])
 
     def _on_admission(self, resource: Resource, item: Json) -> None:
-        for uid in self._gangs.admissions.apply(resource, item):
+        for uid in self._gangs.lineage.admissions.apply(resource, item):
             self._gangs.owner_changed(uid)
 
     def _on_priority_class(self, item: Json) -> None:

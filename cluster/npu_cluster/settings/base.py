@@ -20,7 +20,6 @@ class Section(BaseModel):
         allow_inf_nan=False,
         str_strip_whitespace=True,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
     )
 
     @model_validator(mode="before")

@@ -1,7 +1,10 @@
 """Prints docs/settings.md from the settings models."""
 
+import ast
+import inspect
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import get_args, get_origin
 
 from pydantic import BaseModel
@@ -29,8 +32,19 @@ weighers:
 """
 
 
+def _docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
+    """pydantic can read these too, but would do so at the start of every command."""
+    for section in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(inspect.getsource(section)).body
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    yield name, " ".join(text.split())
+
+
 def _rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
-    for field in model.model_fields.values():
+    meanings = dict(_docstrings(model))
+    for key, field in model.model_fields.items():
         name, kind = f"{prefix}{field.alias}", field.annotation
         inner = [
             t for t in (kind, *get_args(kind)) if isinstance(t, type) and issubclass(t, BaseModel)
@@ -48,7 +62,7 @@ def _rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
                 if value in (None, "", [])
                 else f"`{json.dumps(int(value) if whole else value)}`"
             )
-        yield f"| `{name}` | {default} | {' '.join((field.description or '').split())} |\n"
+        yield f"| `{name}` | {default} | {meanings.get(key, '')} |\n"
 
 
 def reference() -> str:

@@ -1,6 +1,8 @@
 """The `npusched` command, also installed as `kubectl npusched`."""
 
 import gc
+import io
+import sys
 from importlib import import_module
 from importlib.metadata import version as installed_version
 from pkgutil import iter_modules
@@ -39,4 +41,7 @@ for module in iter_modules(commands.__path__):
 def main() -> None:
     # The mirror is large, long-lived and nearly free of cycles: collecting often only adds pauses.
     gc.set_threshold(50_000, 20, 100)
+    # A name that the terminal's encoding lacks must not end the command.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app()

@@ -87,7 +87,7 @@ class Row:
     def moment(self, column: str) -> float:
         """Seconds from any origin, or a date with the year first."""
         text = self.cells.get(column, "")
-        if not re.match(r"\d+[-/]\w+[-/]\d|\d{1,2}\.\d{1,2}\.\d{4}", text):
+        if not re.match(r"\d+[-/]\w+[-/]\d|.*\b[A-Za-z]{3,}\.? \d|\d{1,2}\.\d{1,2}\.\d{4}", text):
             return self.number(column)
         try:
             when = datetime.fromisoformat(text.replace("/", "-"))

@@ -10,6 +10,11 @@ import yaml
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 100
 MAX_VALUES = 200_000
+# The parser's own words for these name no cause that anyone could see.
+_INVISIBLE = {
+    "\t": "Replace the tab there with spaces",
+    "\xa0": "Replace the no-break space there, or on the line before, with a plain one",
+}
 
 
 class FileError(Exception):
@@ -59,8 +64,10 @@ def parse_documents(text: str, origin: str, *, unique_keys: bool = True) -> list
         return [item for item in yaml.load_all(text, loader) if item is not None]
     except yaml.MarkedYAMLError as error:
         # libyaml puts the end of the file on a line of its own.
-        line = min(error.problem_mark.line, text.count("\n")) + 1 if error.problem_mark else "?"
-        raise FileError(f"{origin}, line {line}: {error.problem}. Correct the YAML.") from None
+        line = min(error.problem_mark.line, text.count("\n")) + 1 if error.problem_mark else 1
+        near = "".join(text.split("\n", line)[max(line - 2, 0) : line])
+        fix = next((fix for char, fix in _INVISIBLE.items() if char in near), "Correct the YAML")
+        raise FileError(f"{origin}, line {line}: {error.problem}. {fix}.") from None
     except (LookupError, AttributeError, TypeError):  # PyYAML's answer to `!!bool maybe`
         raise FileError(f"{origin} has a value that does not fit its `!!` tag. Fix it.") from None
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:

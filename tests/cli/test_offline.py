@@ -1,6 +1,9 @@
 """Commands that need no cluster."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -117,3 +120,12 @@ def test_a_thousand_nodes_fit_one_screen_without_colour():
     lines = console.export_text().splitlines()
     assert len(lines) <= 32 and lines[-1] == r"  ml/a: [red]\x1b[2J"
     assert any(line.startswith("super-pod 1  ++X+") for line in lines)
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    (trace := tmp_path / "jobs.csv").write_text(
+        "submit,duration,npus,queue\n0,60,8,Zo\xeb\n5,60,8,b\n", encoding="utf-8"
+    )
+    command = [sys.executable, "-m", "npu_cli", "simulate", trace]
+    env = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"Zo\xeb" in subprocess.run(command, env=env, capture_output=True, check=True).stdout

@@ -83,6 +83,8 @@ BAD_FILES = {
     "a long text, many times": (f"a: &a {'x' * 10**6}\nb: [{'*a,' * 100}]", "aliases"),
     "an alias inside itself": ("a: &a [*a]", "aliases"),
     "deep": ("[" * 200 + "]" * 200, "nested over 100"),
+    "a tab": ("a:\n\tb: 1", "Replace the tab"),
+    "a no-break space": ("a:\n  b:\xc2\xa01\n  c: 2", "no-break space"),  # its bytes in UTF-8
     "a wrong tag": ("a: !!bool maybe", "tag"),
     "Latin-1": ("a: caf\xe9", "UTF-8"),
 }

@@ -56,6 +56,7 @@ MISTAKES = {
     "num_npu is empty": HEADER + "1,2\n",
     "decimals or thousands": HEADER.replace(",", ";") + "1;1.234;8\n",
     "unclear date": HEADER + "01/02/2024,2,3\n",
+    "is an unclear date": HEADER + "31 Jan 2025 14:30,2,3\n",
     "more cells than headings": HEADER + "1,5,400,8\n",
     "has no job": HEADER,
     "serial date": HEADER + "45670.6041666667,2,3\n45671.5,2,3\n",

@@ -76,7 +76,7 @@ def run(
 ) -> T:
     """Run to the end, turning the errors that a user can mend into one line."""
     from npu_cluster.kube.api import ApiError
-    from npu_cluster.kube.probes import ListenError
+    from npu_cluster.kube.errors import ListenError
     from npu_cluster.store.job_state import StateError
 
     try:

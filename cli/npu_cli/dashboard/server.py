@@ -11,7 +11,7 @@ from npu_cli.dashboard.pages import Page, Pages
 from npu_cli.dashboard.rendering import STATIC, render
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.kube.api import Api, ApiError
-from npu_cluster.kube.probes import ListenError
+from npu_cluster.kube.errors import ListenError
 from npu_cluster.settings import Settings
 from npu_cluster.store.job_state import StateError
 from npu_cluster.store.ledger.shelf import Shelf

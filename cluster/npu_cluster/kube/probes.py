@@ -11,12 +11,9 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from npu_cluster.cache.mirror import Mirror
+from npu_cluster.kube.errors import ListenError
 
 DRAIN_SECONDS = 10.0
-
-
-class ListenError(Exception):
-    """The message names the address, the cause and the fix."""
 
 
 class _Watches(Collector):

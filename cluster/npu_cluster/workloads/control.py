@@ -43,6 +43,11 @@ class Control:
         top = self.blueprint.top
         return (dig(top.item, "metadata", "generation") or 0) if top else 0
 
+    @property
+    def counts_losses(self) -> bool:
+        """Whether its controller may hold a lost pod against it. Those of `apps/v1` never do."""
+        return not (self.gang.owner and self.gang.owner.api_version == "apps/v1")
+
     def status(self) -> OwnerStatus:
         # What is done to a workload happens to all its gangs, so one of several may do nothing.
         if not (top := self.blueprint.top) or not self.gang.alone:

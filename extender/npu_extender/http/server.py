@@ -10,7 +10,7 @@ import orjson
 from aiohttp import web
 
 from npu_cluster.kube.api import ApiError
-from npu_cluster.kube.probes import ListenError
+from npu_cluster.kube.errors import ListenError
 from npu_extender.http.protocol import BadRequest, Bind, Busy, Model, Offer, parse
 from npu_extender.http.verbs import Verbs
 from npu_extender.metrics import Metrics

@@ -63,10 +63,15 @@ class Actor:
         async def mark(action: Delete) -> None:
             await control.mark(self._api, pods[action.uid], force=action.force)
 
-        unmarked = await each(deletions, mark, at_once=PARALLEL_REQUESTS)
-        marked = (action for action in deletions if action not in unmarked)
-        undeleted = await each(marked, delete, at_once=PARALLEL_REQUESTS)
-        for error in (*unmarked.values(), *undeleted.values()):
+        # Where no mark protects a budget, one pod goes ahead, so that the restart begins at once.
+        ahead = 0 if control.counts_losses else 1
+        errors: list[ApiError] = []
+        for batch in (deletions[:ahead], deletions[ahead:]):
+            unmarked = await each(batch, mark, at_once=PARALLEL_REQUESTS)
+            marked = (action for action in batch if action not in unmarked)
+            undeleted = await each(marked, delete, at_once=PARALLEL_REQUESTS)
+            errors += (*unmarked.values(), *undeleted.values())
+        for error in errors:
             raise error
 
     async def _perform(self, gang: Gang, control: Control, action: Action) -> None:

@@ -45,11 +45,6 @@ class Line:
     def is_refused(self, pod: Pod) -> bool:
         return bool(pod.unschedulable) or pod.uid in self._refused
 
-    @property
-    def refusals(self) -> int:
-        """How many waiting pods we have refused."""
-        return len(self._refused)
-
     @contextmanager
     def asking_about(self, pods: Sequence[Pod]) -> Iterator[None]:
         """Meanwhile their gangs are in line, even if some of their pods have yet to be created."""

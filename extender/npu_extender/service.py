@@ -63,7 +63,14 @@ class Service:
             mirror, settings, assumptions, backlog, barrier, binder, self._may_place_ahead
         )
         self.overtaker = Overtaker(
-            mirror, line, self.loop, assumptions, backlog, self.bystanders, self.direct
+            mirror,
+            line,
+            self.loop,
+            assumptions,
+            backlog,
+            self.bystanders,
+            self.direct,
+            self._may_place_ahead,
         )
         self.nominator = Nominator(api, mirror, settings, assumptions, backlog, self._is_direct)
         self.waker = Waker(api, mirror, line, assumptions, self.nominator, self.direct)

@@ -8,7 +8,7 @@ look-alikes. No offer vouches for their nodes, so we repeat kube-scheduler's che
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 
 from npu_cluster.cache.mirror import Mirror
@@ -36,21 +36,29 @@ class Overtaker:
         backlog: Backlog,
         bystanders: Bystanders,
         direct: DirectBinder,
+        ready: Callable[[], Awaitable[bool]],
     ) -> None:
+        """`ready` lets the gangs in line go first, and says whether pods may still be placed."""
         self._mirror, self._line, self._loop = mirror, line, loop
         self._assumptions, self._backlog = assumptions, backlog
-        self._bystanders, self._direct = bystanders, direct
+        self._bystanders, self._direct, self._ready = bystanders, direct, ready
+        self._crowd: set[str] = set()  # waiting pods that we have refused
         self._passed_over = ""  # the newcomer that was next at the last such call
+        mirror.pod_listeners.append(self._pod_changed)
 
-    async def serve(self) -> None:
+    async def serve(self, refused: Pod) -> None:
         """Call while holding the `filter` call of a pod that is being refused."""
-        if not self._direct.allowed or self._line.refusals < CROWD:
+        if refused.uid in self._mirror.gangs.pods:
+            self._crowd.add(refused.uid)
+        if not self._direct.allowed or len(self._crowd) < CROWD:
             return
         if newcomers := self._newcomers():
             await self._admit(newcomers)
         written: list[Slot] = []
+        # kube-scheduler is about to mark that pod as unschedulable, so it must not be bound now.
+        own = self._mirror.gangs.job_of.get(refused.uid)
         for assumption in self._assumptions:
-            if self._is_ready(assumption):
+            if assumption.request.job != own and self._is_ready(assumption):
                 written += self._direct.bind_at_once(assumption)
         await self._direct.until_heard(written)
 
@@ -74,7 +82,8 @@ class Overtaker:
         gangs = self._mirror.gangs
         for pod in {gangs.job_of[pod.uid]: pod for pod in pods}.values():
             await self._mirror.workloads.fetch_relatives(pod)
-        await self._loop.catch_up(None)
+        if not await self._ready():
+            return
         if asking := [pod for pod in self._unplanned(pods) if self._line.needs_admission(pod)]:
             with self._line.asking_about(asking):
                 await self._loop.next_cycle()
@@ -121,3 +130,7 @@ class Overtaker:
     def _as_created(self, slot: Slot) -> Member:
         """A member that was planned from its template lacks the labels that controllers add."""
         return replace(slot.placement.member, labels=self._mirror.gangs.pods[slot.pod].labels)
+
+    def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
+        if before and not (after and after.waiting):
+            self._crowd.discard(before.uid)

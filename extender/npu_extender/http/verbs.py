@@ -39,7 +39,7 @@ class Verbs:
         reason = (again and self._standing_refusal(pod, names)) or await self._held_back(pod)
         answer = refuse(reason) if reason else await self._answer(pod, names, nominated)
         if not answer.nodes:
-            await service.overtaker.serve()
+            await service.overtaker.serve(pod)
         return filter_result(offer, names, answer)
 
     async def _answer(self, pod: Pod, names: list[str], nominated: bool) -> FilterAnswer:

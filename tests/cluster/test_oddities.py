@@ -3,7 +3,7 @@
 import sys
 from contextlib import contextmanager
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 
 from npu_cli.outlook import outlook, why_waiting
 from npu_cluster.cache.mirror import Mirror
@@ -21,6 +21,7 @@ seeded = settings(
     max_examples=120,
     deadline=None,
     database=None,
+    phases=[Phase.generate],  # shrinking these objects takes minutes, and would hide the failure
     suppress_health_check=list(HealthCheck),
 )
 

@@ -78,17 +78,21 @@ class DirectBinder:
             for slot in slots
         )
 
-    async def serve(self, pod: Pod, offered: Sequence[str]) -> None:
-        """Call while holding the `filter` call of a pod that has been given a place."""
+    async def serve(self, pod: Pod, offered: Sequence[str]) -> str | None:
+        """Call while holding the `filter` call of a pod that has been given a place.
+
+        Returns its node if others were bound around it, so that no other node is as good any more.
+        """
         slot = self._assumptions.by_pod.get(pod.uid)
         if not slot or not self.takes(pod):
-            return
+            return None
         hold = _Hold(self._backlog.traits(pod), offered)
         if slot.assumption.planned:
             await self._gather(slot.assumption, hold)
         elif self._queued or self._next_like(hold):
             await self._drain(hold)
         await self.until_heard(hold.written)
+        return slot.placement.node if hold.written else None
 
     def bind_at_once(self, assumption: Assumption) -> list[Slot]:
         """Returns the members bound unasked: none if one would have to wait for its turn."""

@@ -49,8 +49,8 @@ class Verbs:
         service.nominator.note(pod, names, whole_offer=not nominated)
         if not answer.nodes:
             service.loop.wake()
-        elif not nominated:
-            await service.direct.serve(pod, names)
+        elif not nominated and (only := await service.direct.serve(pod, names)):
+            answer = FilterAnswer([only], reasons=answer.reasons)
         if not planned and (assumption := self._assumptions.gang_of(gang_id)):
             service.waker.wake_absent(assumption, now)
         return answer

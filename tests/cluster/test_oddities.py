@@ -3,6 +3,8 @@
 import sys
 from contextlib import contextmanager
 
+import hypothesis.internal.conjecture.providers
+import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
 from npu_cli.outlook import outlook, why_waiting
@@ -24,6 +26,13 @@ seeded = settings(
     phases=[Phase.generate],  # shrinking these objects takes minutes, and would hide the failure
     suppress_health_check=list(HealthCheck),
 )
+
+
+@pytest.fixture(autouse=True)
+def _same_examples_in_every_run(monkeypatch):
+    """Hypothesis also draws constants from whichever modules earlier tests have imported."""
+    providers = hypothesis.internal.conjecture.providers
+    monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
 
 
 class Feed(Mirror):
@@ -85,6 +94,16 @@ def test_the_plain_objects_that_the_others_vary_do_start():
     pod = oddities.stored(("v1", "Pod"), "p", oddities.kinds.template())
     [start] = live_through([*oddities.node("n0"), pod])
     assert start.plan
+
+
+def test_a_small_minimum_of_a_huge_job_costs_little():
+    spec = {"parallelism": 20_000, "completions": 20_000, "completionMode": "Indexed"}
+    body = {"spec": spec | {"template": oddities.kinds.template()}}
+    job = oddities.stored(("batch/v1", "Job"), "w", body, labels={"npusched.io/gang-size": "2"})
+    owners = oddities._controlled_by(job)
+    pod = oddities.stored(("v1", "Pod"), "w-0", oddities.kinds.template(), ownerReferences=owners)
+    [wait] = live_through([*oddities.node("n0"), job, pod])
+    assert [member.rank for member in wait.waiting.request.members] == [0, 1]
 
 
 @seeded

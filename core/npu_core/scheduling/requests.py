@@ -1,14 +1,14 @@
 """Turns a gang into the planner's question."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 
 from npu_core.nodes import Hold, Node
 from npu_core.plans import Member, Placement, Request
 from npu_core.recovery.state import JobState
-from npu_core.workloads import Gang, Pod, Seat
+from npu_core.workloads import Gang, Pod, Seat, Seats
 
 LARGE_GANG = 2048
 
@@ -113,7 +113,12 @@ def _vacant_seats(
     pods = (*_bound_beside(gang, first), *(pod for pod in gang.pods if pod.waiting))
     taken = {gang.seat_of.get(uid) for uid in (*(pod.uid for pod in pods), *claimed)}
     ranks = {placement.member.rank for placement in claimed.values()} - {-1}
-    vacant = [seat for seat in gang.seats if seat.key not in taken and seat.rank not in ranks]
+    seats: Iterable[Seat] = gang.seats
+    if gang.roles and gang.size < len(gang.seats) > LARGE_GANG:
+        # A small minimum of a huge job can need only the first few seats of each role.
+        most = gang.size + len(gang.pods) + len(claimed)
+        seats = chain.from_iterable(islice(Seats((role,)), most) for role in gang.roles)
+    vacant = [seat for seat in seats if seat.key not in taken and seat.rank not in ranks]
     if gang.size >= len(gang.seats):
         return vacant
     seen: Counter[str] = Counter()

@@ -226,6 +226,8 @@ def test_one_pod_is_replaced_alone(cluster, label):
 
 
 def test_a_pod_with_no_place_in_its_super_pod_falls_back_to_its_block(cluster):
+    # The Job controller may take a second to replace the block's other pod.
+    cluster.configure(SETTINGS | {"restarts": SETTINGS["restarts"] | {"jobAfterSeconds": 12}})
     cluster.add_nodes(6, "a3", super_pod_size=2)
     labels = FORCE | {"pod-rescheduling": "on"}
     cluster.job("train", 4, 16, labels, {"sp-block": "32"})

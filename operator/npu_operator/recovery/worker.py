@@ -17,6 +17,7 @@ from npu_core.plans import Plan
 from npu_core.recovery.elastic import largest_fit
 from npu_core.recovery.holds import released
 from npu_core.recovery.incidents import suspect_node
+from npu_core.recovery.incomplete import GANG_BIND
 from npu_core.recovery.judging import lacks_slice
 from npu_core.recovery.situation import Delete, OwnerStatus, Situation
 from npu_core.recovery.state import JobState
@@ -94,7 +95,9 @@ class Worker:
             self._orders[gang_id] = orders
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
-        if after and (lacks_slice(after) or after.crashed or after.phase == "Failed"):
+        # A gang's loss of a pod shows only against a decision that saw the pod bound.
+        joined = after and GANG_BIND in after.annotations and not (before and before.node)
+        if after and (joined or lacks_slice(after) or after.crashed or after.phase == "Failed"):
             self.queue.add(self._mirror.gangs.job_of[after.uid])
         elif before and (order := self._mirror.states.orders.get(before.uid)):
             self.queue.add(order.beneficiary or order.gang)  # its hold's clock may start

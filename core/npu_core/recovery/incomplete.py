@@ -51,7 +51,8 @@ def after_loss(state: JobState, situation: Situation, now: float, rules: Rules) 
 def releases(state: JobState, gang: Gang, rules: Rules) -> list[Release]:
     """Which pods to stop, and when, if the gang stays short. Needs `state.short_since`."""
     everyone = [pod.uid for pod in gang.bound]
-    if (began := half_bound_since(gang)) is not None:
+    # Times are whole seconds, so a drained pod's quick replacement can look left behind too.
+    if not state.is_recovering and (began := half_bound_since(gang)) is not None:
         return [(began + rules.rollback_after, dict.fromkeys(everyone, ROLLED_BACK))]
     options, waiting = gang.options, replacements(gang)
     if never_widens(options) or clusterd_recovers(options):

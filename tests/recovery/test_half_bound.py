@@ -1,6 +1,9 @@
 import pytest
 
-from npu_core.recovery.incomplete import half_bound_since
+from npu_core.nodes import Hold
+from npu_core.recovery.incomplete import half_bound_since, releases
+from npu_core.recovery.rules import Rules
+from npu_core.recovery.state import INCOMPLETE, ROLLED_BACK, JobState
 from npu_core.shapes import Shape
 from npu_core.workloads import Gang, Pod
 
@@ -22,3 +25,12 @@ GANGS = {
 @pytest.mark.parametrize(("pods", "since"), GANGS.values(), ids=list(GANGS))
 def test_half_bound(pods, since):
     assert half_bound_since(Gang("ns/j", "ns", "j", "u", tuple(pods), size=2)) == since
+
+
+@pytest.mark.parametrize(
+    ("hold", "cause"), [(None, ROLLED_BACK), (Hold("ns/j", "recovery", 700), INCOMPLETE)]
+)
+def test_a_pod_drained_in_the_second_of_its_binding_was_not_left_behind(hold, cause):
+    gang = Gang("ns/j", "ns", "j", "u", (pod("a", "n"), pod("b", created=100)), size=2)
+    state = JobState("ns/j", hold=hold, short_since=101)
+    assert [pods for _, pods in releases(state, gang, Rules())] == [{"a": cause}]

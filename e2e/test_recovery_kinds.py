@@ -1,5 +1,6 @@
 """Restarting, stopping and shrinking the kinds of workload other than a batch Job."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,23 @@ def test_a_spent_budget_frees_its_chips(cluster, kind):
     cluster.wait(lambda: cluster.events(reason="RetriesExhausted"), "the Event")
     cluster.job("next", 2)
     cluster.running("next", 2)
+
+
+@pytest.mark.parametrize(
+    ("retries", "reason", "charged"), [("-1", "RetriesExhausted", 0), ("3", "Rescheduling", 1)]
+)
+def test_a_crash_counts_though_the_controller_replaced_the_pod_first(
+    cluster, retries, reason, charged
+):
+    _, before = start(cluster, "pytorch-job", 2, **{"fault-retry-times": retries})
+    cluster.operator.send(signal.SIGSTOP)
+    try:
+        cluster.finish(before[1].pod)
+        cluster.running("", 2, replacing={1: before[1]})
+    finally:
+        cluster.operator.send(signal.SIGCONT)
+    cluster.wait(lambda: cluster.events(reason=reason), "the Event")
+    assert cluster.state("pytorch-job")["charged"] == charged
 
 
 def test_a_spent_volcano_job_is_aborted(cluster):

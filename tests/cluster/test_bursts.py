@@ -28,6 +28,15 @@ def test_a_batch_keeps_each_last_version_and_every_deletion():
     assert _without_superseded(events) == [events[at] for at in (1, 2, 3, 5, 6)]
 
 
+def test_a_batch_shows_that_a_pod_failed_before_it_was_deleted():
+    versions = [("Running", {}), ("Failed", {}), ("Failed", {"deletionTimestamp": "now"})]
+    events = [
+        {"type": "MODIFIED", "object": {"metadata": {"uid": "a"} | meta, "phase": phase}}
+        for phase, meta in versions
+    ]
+    assert _without_superseded(events) == events[1:]
+
+
 def test_routine_work_in_a_burst_runs_once_and_urgent_work_does_not_wait(monkeypatch):
     monkeypatch.setattr(work_queue, "BATCH_SECONDS", 0.05)
     handled = []

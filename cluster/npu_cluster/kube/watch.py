@@ -254,11 +254,11 @@ NewWatch = Callable[..., Watch]
 
 
 def _without_superseded(events: list[Json]) -> list[Json]:
-    """An object's last version says all. A deletion does not, since it is passed on bare."""
-    uids = [
-        event["object"]["metadata"]["uid"] if event["type"] in ("ADDED", "MODIFIED") else None
-        for event in events
-    ]
+    """An object's last version says all, except how it stood before its deletion began."""
+    changes = (
+        e["object"]["metadata"] if e["type"] in ("ADDED", "MODIFIED") else {} for e in events
+    )
+    uids = [None if "deletionTimestamp" in meta else meta.get("uid") for meta in changes]
     last = {uid: at for at, uid in enumerate(uids)}
     return [event for at, event in enumerate(events) if not uids[at] or last[uids[at]] == at]
 

@@ -28,6 +28,7 @@ from npu_operator.nodes.fleet import Fleet
 from npu_operator.nodes.quarantines import Quarantines
 from npu_operator.publishing.publisher import Publisher
 from npu_operator.recovery.actor import Actor
+from npu_operator.recovery.crashes import Crashes
 from npu_operator.recovery.reporting import Reporter
 from npu_operator.work_queue import WorkQueue
 
@@ -48,6 +49,7 @@ class Worker:
         self._publisher, self._quarantines = publisher, quarantines
         self._actor, self._reporter = Actor(context), Reporter(context, fleet)
         self.queue = WorkQueue(self._reconcile, self._refused)
+        self._crashes = Crashes(context.mirror.gangs)
         self._seen: dict[str, Gang] = {}  # each gang, as last decided on
         self._orders: dict[str, tuple[EvictionOrder, ...]] = {}  # whose victims have been queued
         self._scheduled: dict[str, EvictionOrder] = {}  # the cycle's orders, by pod UID
@@ -95,6 +97,7 @@ class Worker:
             self._orders[gang_id] = orders
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
+        self._crashes.note(before, after)
         # A gang's loss of a pod shows only against a decision that saw the pod bound.
         joined = after and GANG_BIND in after.annotations and not (before and before.node)
         if after and (joined or lacks_slice(after) or after.crashed or after.phase == "Failed"):
@@ -113,9 +116,15 @@ class Worker:
             # All shares are published at once, or the service's total would be wrong meanwhile.
             for replica, share in (await self._store.migrate(gang)).items():
                 self._publisher.note(replica, self._mirror.gangs.get(replica), share)
+        with self._crashes.judging(gang_id) as earlier:
+            if earlier:
+                self.queue.add(gang_id)  # the present is judged next
+            return await self._decide(gang_id, earlier)
+
+    async def _decide(self, gang_id: str, earlier: Gang | None) -> tuple[float | None, float]:
         async with self._store.lock(gang_id):
             started = time.monotonic()
-            gang = self._mirror.gangs.get(gang_id)
+            gang = earlier or self._mirror.gangs.get(gang_id)
             try:
                 if gang is None or not self._mirror.workloads.ours(gang):
                     return await self._let_go(gang_id, gang), 0.0

@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+from e2e.test_contract import post
+
 MARK = "npusched.io/nominated"
 
 
@@ -33,6 +35,18 @@ def test_a_backlog_of_small_pods_is_packed_as_tightly_and_ranked_as_ever(cluster
     assert sorted(layout) == list(range(80))
     assert len({seat.node for seat in layout.values()}) == 10
     assert any(MARK in pod["metadata"]["annotations"] for pod in cluster.pods("serve"))
+
+
+def test_the_pod_that_others_are_packed_around_may_not_go_elsewhere(cluster):
+    nodes = cluster.add_nodes(3)
+
+    def ask():
+        first, second = (cluster.pod(name, 1) for name in ("first", "second"))
+        post(cluster, "prioritize", {"Pod": second, "NodeNames": nodes})  # so that it is known
+        _, answer = post(cluster, "filter", {"Pod": first, "NodeNames": nodes})
+        assert len(answer["NodeNames"]) == 1
+
+    backlog(cluster, ask)
 
 
 def test_a_gang_that_waited_starts_on_its_nominated_nodes(cluster):

@@ -46,14 +46,21 @@ class Nominator:
     def active(self) -> bool:
         return 0 < self._from_nodes <= len(self._mirror.inventory.machines)
 
-    def note(self, pod: Pod, offered: Sequence[str], *, whole_offer: bool) -> None:
-        """kube-scheduler has asked about the pod."""
+    def note(self, pod: Pod, offered: Sequence[str], *, whole_offer: bool) -> str | None:
+        """kube-scheduler has asked about the pod.
+
+        Returns its node if others will be placed around it, so that no other is as good any more.
+        """
         self._ahead.discard(pod.uid)
         self._note_due()
         slot = self._assumptions.by_pod.get(pod.uid)
         if whole_offer and slot and not slot.assumption.planned and self.active:
             until = time.monotonic() + OFFER_SECONDS
             self._offer = (self._backlog.traits(pod), frozenset(offered), until)
+            queued = None if pod.has_preferences else self._next()
+            if queued and self._backlog.traits(queued) == self._offer[0]:
+                return slot.placement.node
+        return None
 
     def look_ahead(self, now: float) -> None:
         """Stops at the first pod that needs an offer of its own, so that none is overtaken."""

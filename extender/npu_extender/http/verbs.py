@@ -46,10 +46,10 @@ class Verbs:
         service, gang_id, now = self._service, self._mirror.gangs.job_of[pod.uid], time.time()
         planned = self._is_admitted(pod)
         answer = self._filter.filter(pod, names, now, whole_offer=not nominated)
-        service.nominator.note(pod, names, whole_offer=not nominated)
+        only = service.nominator.note(pod, names, whole_offer=not nominated)
         if not answer.nodes:
             service.loop.wake()
-        elif not nominated and (only := await service.direct.serve(pod, names)):
+        elif not nominated and (only := await service.direct.serve(pod, names) or only):
             answer = FilterAnswer([only], reasons=answer.reasons)
         if not planned and (assumption := self._assumptions.gang_of(gang_id)):
             service.waker.wake_absent(assumption, now)

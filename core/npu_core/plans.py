@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from npu_core.nodes import Tenant
 from npu_core.options import Options
-from npu_core.shapes import DYNAMIC_VNPU, Shape
+from npu_core.shapes import Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ class Request:
     def whole_chips(self) -> int:
         """How many its members take, slices and shares of chips aside."""
         shapes = () if self.options.soft_share else (member.shape for member in self.members)
-        return sum(shape.count for shape in shapes if shape.resource not in ("", DYNAMIC_VNPU))
+        return sum(shape.count for shape in shapes if shape.in_chips)
 
     def tenant(self, placement: Placement) -> Tenant:
         member = placement.member

@@ -131,6 +131,11 @@ class Shape:
     claims: bool = False  # it has ResourceClaims, which only kube-scheduler can allocate
 
     @property
+    def in_chips(self) -> bool:
+        """Whether it asks for NPUs that we assign, and not for a slice of AI cores."""
+        return self.resource not in ("", DYNAMIC_VNPU)
+
+    @property
     def minds_neighbours(self) -> bool:
         """Whether other pods can close a node to it, or open one, without taking its room."""
         return bool(self.anti_affinity or self.pod_affinity or self.spread or self.host_ports)

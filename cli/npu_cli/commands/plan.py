@@ -117,9 +117,8 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
 
 
 def _takes_whole_chips(gang: "Gang") -> bool:
-    from npu_core.shapes import DYNAMIC_VNPU
 
-    whole = all(role.shape.resource not in ("", DYNAMIC_VNPU) for role in gang.roles)
+    whole = all(role.shape.in_chips for role in gang.roles)
     return whole and not gang.options.soft_share
 
 

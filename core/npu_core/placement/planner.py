@@ -94,7 +94,7 @@ def judged_by_signature(request: Request) -> bool:
     """Whether nodes with equal `node_signature` are equally good for the lone member."""
     shape = request.members[0].shape
     personal = shape.group or request.layout or request.avoid or depends_on_neighbours(request)
-    return not personal and shape.resource not in ("", DYNAMIC_VNPU)
+    return not personal and shape.in_chips
 
 
 def depends_on_neighbours(request: Request) -> bool:

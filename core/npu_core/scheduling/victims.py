@@ -11,7 +11,6 @@ from npu_core.placement.planner import plan
 from npu_core.placement.policy import Policy
 from npu_core.placement.search.clearing import Cost, VictimSearch, fewest
 from npu_core.plans import Plan, Request
-from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.snapshot import Running
 
 # With this few candidates every cheaper set is tried, while plans x nodes stays within the limit.
@@ -132,11 +131,7 @@ class _Search:
                     masks[name] = masks.get(name, 0) | tenant.chips
         for unit in self._npus:  # the nodes may be only some of a gang's
             self._npus[unit] = max(self._npus[unit], int(gangs[unit].chips))
-        self._sizes = [
-            member.shape.count
-            for member in request.members
-            if member.shape.resource not in ("", DYNAMIC_VNPU)
-        ]
+        self._sizes = [member.shape.count for member in request.members if member.shape.in_chips]
         self._smallest = min(self._sizes, default=1)
         self._suitable = {name for name in nodes if self._clearing.suits(name)}
 

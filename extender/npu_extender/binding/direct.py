@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.mirror import BINDING_BATCH_SECONDS, Mirror
 from npu_cluster.settings import Settings
 from npu_core.workloads import Pod
 from npu_extender.backlog import Backlog
@@ -94,12 +94,14 @@ class DirectBinder:
         await self.until_heard(hold.written)
         return slot.placement.node if hold.written else None
 
+    def has_its_turns(self, assumption: Assumption) -> bool:
+        """Whether no member would have to wait for another pod on its node."""
+        turns = [turn for slot in assumption.slots.values() if (turn := self._binder.turn_of(slot))]
+        return len(set(turns)) == len(turns) and all(map(self._binder.is_free, turns))
+
     def bind_at_once(self, assumption: Assumption) -> list[Slot]:
-        """Returns the members bound unasked: none if one would have to wait for its turn."""
+        """For a gang that `has_its_turns`. Returns the members that are bound unasked."""
         slots = list(assumption.slots.values())
-        turns = [turn for slot in slots if (turn := self._binder.turn_of(slot))]
-        if len(set(turns)) < len(turns) or not all(map(self._binder.is_free, turns)):
-            return []
         self._barrier.commit(assumption)
         return [slot for slot in slots if slot.stage is Stage.PLANNED]
 
@@ -135,7 +137,8 @@ class DirectBinder:
     def _bind_gang(self, gang: Assumption, hold: "_Hold") -> None:
         self._assumptions.seat_all(gang)
         unasked = [slot for slot in gang.slots.values() if slot.stage is Stage.PLANNED]
-        if unasked and all(self._is_covered(slot, hold) for slot in unasked):
+        covered = unasked and all(self._is_covered(slot, hold) for slot in unasked)
+        if covered and self.has_its_turns(gang):
             hold.written += self.bind_at_once(gang)
         gang.indirect = not hold.written
 
@@ -146,7 +149,8 @@ class DirectBinder:
                 self._bind_next(turn, hold)
             if not hold.goes_on():
                 return
-            await asyncio.sleep(0 if placed == BURST else POLL_SECONDS)
+            # During a burst, news of pods comes no more often than this.
+            await asyncio.sleep(0 if placed == BURST else BINDING_BATCH_SECONDS)
 
     def _place_ahead(self, hold: "_Hold") -> int:
         now = time.time()

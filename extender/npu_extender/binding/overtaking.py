@@ -107,7 +107,9 @@ class Overtaker:
             return False
         self._assumptions.seat_all(assumption)
         unasked = [slot for slot in slots if slot.stage is Stage.PLANNED]
-        if not unasked or not all(self._is_admissible(slot) for slot in unasked):
+        if not unasked or not self._direct.has_its_turns(assumption):
+            return False
+        if not all(map(self._is_admissible, unasked)):
             return False
         nodes = self._mirror.nodes()
         repulsion = Repulsion(assumption.request, nodes.values())

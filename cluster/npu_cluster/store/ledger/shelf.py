@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Container, Iterable, Sequence
 
 from npu_cluster.kube.api import CONFIG_MAPS, Api, ApiError
+from npu_cluster.kube.parallel import each
 from npu_cluster.settings.ledger import LedgerLimits
 from npu_cluster.store.job_state import StateError
 from npu_cluster.store.ledger import layout, wire
@@ -65,13 +66,15 @@ class Shelf:
 
     async def _fetch(self, pages: Iterable[Page]) -> dict[str, bytes]:
         """In the order given. A page that is gone is empty."""
-        names, turn = [page.name for page in pages], asyncio.Semaphore(PARALLEL_READS)
+        found = {page.name: b"" for page in pages}
 
-        async def fetch(name: str) -> bytes:
-            async with turn:
-                return wire.packed_in(await self._api.get(CONFIG_MAPS, self._namespace, name) or {})
+        async def fetch(name: str) -> None:
+            item = await self._api.get(CONFIG_MAPS, self._namespace, name)
+            found[name] = wire.packed_in(item or {})
 
-        return dict(zip(names, await asyncio.gather(*map(fetch, names)), strict=True))
+        for error in (await each(list(found), fetch, at_once=PARALLEL_READS)).values():
+            raise error
+        return found
 
 
 class WritableShelf(Shelf):

@@ -23,7 +23,7 @@ from npu_core.placement.topology.levels import levels_needed
 from npu_core.placement.topology.rules import SERVICE
 from npu_core.placement.topology.runs import block_pods
 from npu_core.plans import Member, Request
-from npu_core.shapes import DYNAMIC_VNPU, Shape
+from npu_core.shapes import Shape
 
 ANTI_AFFINITY = Why.ANTI_AFFINITY.of()
 
@@ -66,7 +66,7 @@ class MemberClass:
             t.topology_key for t in (*shape.pod_affinity, *(s.term for s in shape.spread))
         ]
         self._sociable = bool(self._closed or self._keys or shape.group or shape.host_ports)
-        whole_chips = shape.resource not in ("", DYNAMIC_VNPU)
+        whole_chips = shape.in_chips
         named = named_kind(options, shape, policy.kinds) if whole_chips else None
         self.named = kind = named if isinstance(named, HardwareProfile) else None
         self._share = options.soft_share if kind and kind.soft_share else None

@@ -104,9 +104,10 @@ class Loop:
             self._releases_seen = releases
 
     async def run_once(self, now: float) -> Decisions:
+        started = time.monotonic()
         self._line.tick(now)
         snapshot = self._line.snapshots.take(now, self._assumptions.tentative())
-        openings, started = self._placer.openings.count(), time.monotonic()
+        openings = self._placer.openings.count()
         self._line_changed = False
         memory = self._mirror.schedule.memory
         # In a thread, so that probes, binds and watches go on during a long search.

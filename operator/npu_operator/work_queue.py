@@ -13,7 +13,7 @@ from npu_cluster.kube.retry import retry
 log = logging.getLogger(__name__)
 
 LONGEST_RETRY_SECONDS = 5.0
-BATCH_SECONDS = 1.0
+BATCH_SECONDS = 3.0  # long enough for a pod to be created, bound and started
 # A conflict or a lost reply is routine, and is gone at the next attempt.
 TOLERATED_FAILURES = 3
 

@@ -112,14 +112,39 @@ def test_a_daemon_that_starts_late_agrees_on_bound_pods_and_gives_no_rank_twice(
     assert all(live.gang(n).id == late.gang(n).id for n, rank in ranks.items() if rank is not None)
 
 
-def test_a_change_of_one_pod_or_of_the_owners_status_touches_one_gang():
+def test_a_change_of_one_pod_touches_one_gang_and_the_owners_count_none():
     service = Service(replicas=500)
     for name in range(500):
         service.add(name)
     service.changed.clear()
     service.add(7, rank=7)
     service.gangs.set_owner(service.owner | {"status": {"readyReplicas": 1}})
-    assert set(service.changed) == {f"{WEB}:7", WEB}
+    assert set(service.changed) == {f"{WEB}:7"}
+
+
+@pytest.mark.parametrize(
+    ("status", "metadata", "is_news"),
+    [
+        ({"active": 2}, {}, False),
+        ({"active": 2}, {"annotations": {"npusched.io/shrunk": "2/3"}}, True),
+        ({"active": 2}, {"deletionTimestamp": LEAVING}, True),
+        ({"conditions": [{"type": "Suspended", "status": "True"}]}, {}, True),
+        ({"conditions": [{"type": "Failed", "status": "True"}]}, {}, True),
+        ({"succeeded": 1, "completedIndexes": "0"}, {}, True),
+    ],
+)
+def test_a_jobs_update_is_passed_on_only_if_it_matters(status, metadata, is_news):
+    spec = {"parallelism": 3, "completions": 9, "completionMode": "Indexed"}
+    job, mirror, changed = (
+        workload("batch/v1/Job", "web", spec | {"template": template(1)}),
+        new_mirror(),
+        [],
+    )
+    mirror.gangs.set_owner(job)
+    mirror.job_listeners.append(changed.append)
+    mirror.gangs.set_owner(job | {"metadata": job["metadata"] | metadata, "status": status})
+    assert bool(changed) == is_news
+    assert mirror.gangs.blueprint(mirror.gangs[WEB]).owner.item["status"] == status
 
 
 def test_jobs_without_pods_cost_no_memory_for_them():

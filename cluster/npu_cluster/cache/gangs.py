@@ -132,8 +132,10 @@ class GangIndex(Mapping[str, Gang]):
             self._move(uid, pod, self.lineage.identify(pod) if pod else None)
 
     def set_owner(self, item: Json) -> None:
+        before = self.owners.by_uid.get(item["metadata"]["uid"])
+        if before and before.takes_status(item):
+            return
         owner = read_owner(item, self.npu_resources)
-        before = self.owners.by_uid.get(owner.ref.uid)
         if not before:
             self._forget_owner(self._retired.pop(f"{owner.namespace}/{owner.pod_group}", ""))
         self.owners.put(owner)

@@ -193,5 +193,7 @@ async def connect(kubeconfig: str | None) -> AsyncIterator[Api]:
         raise ApiError(0, str(error)) from error
     # A handshake costs more than many requests, and the API server keeps idle connections 90 s.
     connector = aiohttp.TCPConnector(ssl=context, limit=256, keepalive_timeout=75)
-    async with aiohttp.ClientSession(connector=connector, read_bufsize=2**20) as session:
+    async with aiohttp.ClientSession(
+        connector=connector, read_bufsize=2**20, cookie_jar=aiohttp.DummyCookieJar()
+    ) as session:
         yield Api(session, configuration)

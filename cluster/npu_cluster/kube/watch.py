@@ -255,12 +255,14 @@ NewWatch = Callable[..., Watch]
 
 def _without_superseded(events: list[Json]) -> list[Json]:
     """An object's last version says all, except how it stood before its deletion began."""
-    changes = (
-        e["object"]["metadata"] if e["type"] in ("ADDED", "MODIFIED") else {} for e in events
-    )
-    uids = [None if "deletionTimestamp" in meta else meta.get("uid") for meta in changes]
+    uids = [event["object"]["metadata"]["uid"] if _stays(event) else None for event in events]
     last = {uid: at for at, uid in enumerate(uids)}
     return [event for at, event in enumerate(events) if not uids[at] or last[uids[at]] == at]
+
+
+def _stays(event: Json) -> bool:
+    changed = event["type"] in ("ADDED", "MODIFIED")
+    return changed and "deletionTimestamp" not in event["object"]["metadata"]
 
 
 def _key(item: Json) -> tuple[str, str]:

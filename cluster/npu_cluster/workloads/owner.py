@@ -41,6 +41,25 @@ class Owner:
         """Infer Operator's InstanceSet, which deletes and re-creates this for every restart."""
         return self.parent if self.parent and self.parent.kind == "InstanceSet" else None
 
+    def takes_status(self, item: Json) -> bool:
+        """Keep a newer version's status, if that is all that differs and it changes nothing.
+
+        A controller updates its workload's status for every pod, and few updates concern us.
+        """
+        known, adapter = self.item, self.adapter
+        if _unversioned(item) != _unversioned(known):
+            return False
+        newer = known | {"metadata": item["metadata"], "status": item.get("status")}
+        try:
+            outline = adapter.outline(newer)
+            same = (outline, outline.indexes) == (self.outline, self.outline.indexes)
+            same = same and adapter.has_paused(newer) == adapter.has_paused(known)
+        except MALFORMED:
+            return False
+        if same:
+            known.update(newer)
+        return same
+
 
 def read_owner(item: Json, npu_resources: Set[str]) -> Owner:
     meta, parent = item["metadata"], controller_of(item)
@@ -74,6 +93,10 @@ def read_owner(item: Json, npu_resources: Set[str]) -> Owner:
         or text(item, "spec", "template", "metadata", "labels", keys.POD_GROUP_LABEL),
         item=item,
     )
+
+
+def _unversioned(item: Json) -> Json:
+    return item | {"metadata": item["metadata"] | {"resourceVersion": ""}, "status": None}
 
 
 def malformed(error: Exception) -> str:

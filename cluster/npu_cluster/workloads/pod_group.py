@@ -52,8 +52,6 @@ def is_automatic(name: str) -> bool:
 
 def read_pod_group(item: Json) -> PodGroup:
     meta, spec = item["metadata"], item.get("spec") or {}
-    waiting = conditions(item).get("Unschedulable") or {}
-    waiting = waiting if waiting.get("status") == "True" else {}
     return PodGroup(
         ref=ref_to(item),
         namespace=meta["namespace"],
@@ -68,10 +66,15 @@ def read_pod_group(item: Json) -> PodGroup:
         problem=f"PodGroup {meta['name']} was set aside: {TOO_DEEP}"
         if is_too_deep(item)
         else partition_problem("subGroupPolicy", dig(spec, "subGroupPolicy") or ()),
-        status=GroupStatus(
-            text(item, "status", "phase"), text(waiting, "reason"), waiting.get("message") or ""
-        ),
+        status=read_status(item),
     )
+
+
+def read_status(item: Json) -> GroupStatus:
+    waiting = conditions(item).get("Unschedulable") or {}
+    waiting = waiting if waiting.get("status") == "True" else {}
+    phase = text(item, "status", "phase")
+    return GroupStatus(phase, text(waiting, "reason"), waiting.get("message") or "")
 
 
 def network_topology(spec: Json | None) -> NetworkTopology | None:

@@ -9,13 +9,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from npu_cluster.decode.objects import timestamp
 from npu_cluster.kube.api import POD_GROUPS, Json
 from npu_cluster.kube.parallel import each
 from npu_cluster.workloads import adapter_for
-from npu_cluster.workloads.pod_group import GroupStatus, PodGroup, read_pod_group
+from npu_cluster.workloads.pod_group import GroupStatus, PodGroup, read_status
 from npu_core.placement.filters.validity import invalid
 from npu_core.scheduling.eligibility import incomplete
 from npu_core.scheduling.requests import missing, obstacle, request_for
@@ -88,18 +87,17 @@ class PodGroups:
         # The count of pods usually settles it, and then a large gang need not be built.
         minimum = max(group.minimum, 1)
         status = GroupStatus(phase_of(pods, minimum, None))
+        if status.phase == "Inqueue" and group.status.reason and not rewording:
+            self._dirty.add(key)  # it says why it waits, and a large gang is costly to ask again
+            return
         if status.phase == "Inqueue":
             waiting = [pod for pod in pods if pod.waiting]
             gang = gangs.of((waiting or pods)[0]) if pods else gangs.get(key)
             status = GroupStatus(phase_of(pods, minimum, gang))
             if gang and status.phase == "Inqueue" and (why := self._why_waiting(gang, waiting)):
                 status = GroupStatus("Inqueue", why[0], why[1][:MAX_MESSAGE])
-        if status == group.status:
-            return
-        if rewording or replace(status, message=group.status.message) != group.status:
+        if status != group.status:
             await self._write(group, status)
-        else:
-            self._dirty.add(key)
 
     def _why_waiting(self, gang: Gang, waiting: Sequence[Pod]) -> tuple[str, str] | None:
         """One of the reasons that ClusterD knows, and a message."""
@@ -131,7 +129,7 @@ class PodGroups:
         where = POD_GROUPS, group.namespace, group.ref.name
         stored = await self._api.patch(*where, patch)
         # Volcano's own CRD has no status subresource. One that has ignores the first patch.
-        if read_pod_group(stored).status != status:
+        if read_status(stored) != status:
             await self._api.patch(*where, patch, "status")
 
 

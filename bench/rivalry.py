@@ -37,6 +37,7 @@ LIMITS = {
 }
 # On a larger cluster only memory has a target, and the floor and the queue would add an hour.
 FULL_UP_TO = 1024
+STEP_PODS = 2000
 # Where a target is below the floor, this is the share of their time above it that we aim at.
 ABOVE_FLOOR = 1 / 3
 # Its shipped configuration, but for what describes this cluster: no ClusterD runs on either side.
@@ -135,7 +136,9 @@ class _Side:
         rig.settle()
         used, began = self._used(), time.monotonic()
         seen = rig.pods(namespace := rig.submit(jobs))
-        rig.wait(lambda: len(seen.running) >= pods, f"{pods} pods to run under {self._side}")
+        # In steps, so that a slow scheduler is waited for as long as it gets on.
+        for step in (*range(STEP_PODS, pods, STEP_PODS), pods):
+            rig.wait(lambda n=step: len(seen.running) >= n, f"{step} pods under {self._side}")
         self._cpu += self._used() - used
         return namespace, time.monotonic() - began
 

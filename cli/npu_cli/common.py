@@ -2,9 +2,8 @@
 
 import asyncio
 import json
-import re
-from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
@@ -17,10 +16,10 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.kube.api import Api
     from npu_cluster.settings import Settings
 
 T = TypeVar("T")
-_UID = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(?=$|:)")
 
 
 class Format(StrEnum):
@@ -86,12 +85,12 @@ def run(
         fail(str(error))
 
 
-def moment(option: str, text: str, now: float) -> float:
+def moment(option: str, text: str, now: float, *, ahead: bool = False) -> float:
     """The time that a value such as `30d` or `2026-11-01` means."""
     from npu_cli.accounting.periods import ChoiceError, read_moment
 
     try:
-        return read_moment(text, now)
+        return read_moment(text, now, ahead=ahead)
     except ChoiceError as error:
         fail(f"{option} {error}")
 
@@ -113,40 +112,20 @@ def look(kubeconfig: str | None, settings: "Settings", view: Callable[["Mirror"]
     return run(work())
 
 
-def job_names(known: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """How to show each job, from (id, name) pairs: as `namespace/name`.
+@asynccontextmanager
+async def following(
+    kubeconfig: str | None, settings: "Settings"
+) -> AsyncIterator[tuple["Api", "Mirror"]]:
+    """The cluster, read at once so that errors show, and then kept current."""
+    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.kube.api import connect
 
-    Jobs that would look the same keep their ids. `find_job` accepts either form. A name that is
-    not known may be left empty.
-    """
-    names = {i: f"{i.partition('/')[0]}/{name}" if name else _UID.sub("", i) for i, name in known}
-    uses = Counter(names.values())
-    return {i: name if uses[name] == 1 else i for i, name in names.items()}
-
-
-def find_jobs(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> list[str]:
-    """The ids of all that `name`, `namespace/name` or an id may mean, among (id, name) pairs.
-
-    A workload's name also means its replicas, which are called `name:3`.
-    """
-    from difflib import get_close_matches
-
-    space, _, name = given.strip().rpartition("/")
-    space = space or namespace or ""
-    jobs = {i: n for i, n in known if space in ("", i.partition("/")[0])}
-    matches = [i for i, n in jobs.items() if name in (n, n.partition(":")[0], i.partition("/")[2])]
-    if not matches:
-        close = get_close_matches(name, set(jobs.values()), n=1)
-        hint = f"Did you mean {close[0]}?" if close else "`npusched status` lists the jobs."
-        fail(f"there is no NPU job {name!r}{f' in namespace {space}' if space else ''}. {hint}")
-    return sorted(matches)
-
-
-def find_job(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> str:
-    """Like `find_jobs`, but there must be only one."""
-    names = dict(known)
-    matches = find_jobs(given, namespace, names.items())
-    if len(matches) > 1:
-        choices = list(job_names((i, names[i]) for i in matches).values())
-        fail(f"{given!r} could be any of {', '.join(choices[:8])}. Give one of these.")
-    return matches[0]
+    async with connect(kubeconfig) as api:
+        mirror = Mirror(api, settings, for_operator=True)
+        await mirror.load()
+        watching = asyncio.create_task(mirror.run())
+        try:
+            yield api, mirror
+        finally:
+            watching.cancel()
+            await asyncio.wait([watching])

@@ -2,70 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
-from difflib import get_close_matches
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from npu_cli import common
+from npu_cli.names import job_names, listed
 from npu_cluster.cache.mirror import Mirror
-from npu_cluster.kube.api import Api, connect
-from npu_cluster.settings import Settings
-from npu_core.options import quoted
 from npu_core.recovery.judging import is_whole
 from npu_core.recovery.moves import Departure
 from npu_core.workloads import Gang
 
 POLL_SECONDS = 0.1
-NAMED_NODES = 6
-
-
-@asynccontextmanager
-async def following(
-    kubeconfig: str | None, settings: Settings
-) -> AsyncIterator[tuple[Api, Mirror]]:
-    """The cluster, read at once so that errors show, and then kept current."""
-    async with connect(kubeconfig) as api:
-        mirror = Mirror(api, settings, for_operator=True)
-        await mirror.load()
-        watching = asyncio.create_task(mirror.run())
-        try:
-            yield api, mirror
-        finally:
-            watching.cancel()
-            await asyncio.wait([watching])
-
-
-def known_node(mirror: Mirror, given: str) -> str:
-    name, machines = given.strip().removeprefix("node/"), mirror.inventory.machines
-    if name not in machines:
-        close = get_close_matches(name, machines, n=1)
-        hint = f"Did you mean {close[0]}?" if close else "`kubectl get nodes` lists them."
-        common.fail(f"there is no node {quoted(given)}. {hint}")
-    return name
-
-
-def chosen_nodes(mirror: Mirror, names: Iterable[str], super_pod: int | None) -> list[str]:
-    nodes = {known_node(mirror, name) for name in names}
-    if super_pod is not None:
-        ids = {name: node.super_pod for name, node in mirror.nodes().items() if node.super_pod >= 0}
-        if super_pod not in ids.values():
-            there = listed(str(each) for each in sorted(set(ids.values())))
-            common.fail(f"no node is in super-pod {super_pod}. There are: {there or 'none'}.")
-        nodes.update(name for name, each in ids.items() if each == super_pod)
-    if not nodes:
-        common.fail("name at least one node, or give --super-pod.")
-    return sorted(nodes)
-
-
-def listed(names: Iterable[str]) -> str:
-    every = list(names)
-    more = f" and {len(every) - NAMED_NODES} more" if len(every) > NAMED_NODES else ""
-    return ", ".join(every[:NAMED_NODES]) + more
 
 
 def rows_of(departures: Sequence[Departure]) -> list[dict[str, Any]]:
-    names = common.job_names((each.gang.id, each.gang.name) for each in departures)
+    names = job_names((each.gang.id, each.gang.name) for each in departures)
     return [
         {
             "job": each.gang.id,
@@ -106,7 +57,7 @@ async def follow(
     refusal: Callable[[Gang], str | None] = lambda _: None,
 ) -> list[str]:
     """Tell of each gang's progress. Returns the names of those that did not get away."""
-    names = common.job_names((each.gang.id, each.gang.name) for each in departures)
+    names = job_names((each.gang.id, each.gang.name) for each in departures)
     pending = {each.gang.id: each for each in departures}
     failed, said, deadline = [], dict.fromkeys(pending, ""), time.monotonic() + seconds
     while pending and time.monotonic() < deadline:

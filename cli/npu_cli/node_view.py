@@ -7,6 +7,7 @@ from rich.table import Table
 
 from npu_cli import common
 from npu_cli.accounting.periods import rfc3339
+from npu_cli.names import job_names
 from npu_cluster.cache.maintenance import drain_time, is_cordoned
 from npu_cluster.cache.mirror import Mirror
 from npu_cluster.store import quarantine as stored
@@ -30,7 +31,7 @@ def view(mirror: Mirror, name: str, now: float) -> Json:
     node, gangs = mirror.nodes()[name], mirror.gangs
     devices, barred = mirror.health(name).devices or Devices(), quarantines(mirror, name, now)
     ids = {*(tenant.job for tenant in node.tenants), *(hold.job for hold in node.holds)}
-    names = common.job_names((i, gangs[i].name if i in gangs else "") for i in ids if i)
+    names = job_names((i, gangs[i].name if i in gangs else "") for i in ids if i)
     due = drain_time(mirror, name)
     return {
         "name": name,

@@ -1,8 +1,8 @@
 """What `npusched queue` shows, as plain data."""
 
 import math
-from datetime import UTC, datetime
 
+from npu_cli.accounting.periods import rfc3339
 from npu_cli.outlook import Outlook, why_waiting
 from npu_cluster.kube.api import Json
 from npu_core.scheduling import reasons
@@ -41,7 +41,7 @@ def estimated_start(decision: Start | Wait, outlook: Outlook) -> str | None:
         return None
     else:
         start = next_minute(found)
-    return datetime.fromtimestamp(start, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return rfc3339(start)
 
 
 def _needs_more_than_its_turn(decision: Start | Wait) -> bool:

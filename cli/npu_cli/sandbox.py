@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from npu_cli.common import settings_from
 from npu_sandbox.errors import SandboxError
 from npu_sandbox.faults import FAULTS
 from npu_sandbox.hardware import HARDWARE
@@ -35,15 +36,11 @@ def _node_group(text: str) -> tuple[str, int]:
 
 
 def _settings(path: Path | None) -> dict[str, Any]:
-    import yaml
+    """Checked now, so that a mistake is told before anything starts."""
+    from npu_cluster.files import read_documents
 
-    try:
-        settings = (yaml.safe_load(path.read_bytes()) if path else None) or {}
-    except yaml.YAMLError as error:
-        raise SandboxError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(settings, dict):
-        raise SandboxError(f"{path} should hold a mapping of settings")
-    return settings
+    settings_from(path)
+    return next(iter(read_documents(path)), {}) if path else {}
 
 
 @app.command()

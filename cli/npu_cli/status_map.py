@@ -7,7 +7,7 @@ from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from npu_cli.common import job_names
+from npu_cli.names import job_names
 from npu_cluster.kube.api import Json
 from npu_core.text import printable, utc
 

@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 from npu_cli.accounting import formats
 from npu_cli.accounting.periods import ChoiceError, read_moment
 from npu_cli.accounting.report import report
-from npu_cli.common import find_jobs, job_names
 from npu_cli.dashboard.rendering import render
 from npu_cli.main import app
+from npu_cli.names import find_jobs, job_names
 from npu_cli.traces import read_jobs
 from npu_core.ledger.accounts import Account, summarise
 from npu_core.ledger.book import Book

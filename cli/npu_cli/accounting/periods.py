@@ -1,5 +1,6 @@
 """Times as people type and read them."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from npu_core.options import LabelReader, quoted
@@ -11,16 +12,16 @@ class ChoiceError(ValueError):
     """The message follows the option's name."""
 
 
-def read_moment(text: str, now: float) -> float:
-    """So long ago, or a date. One that names no time zone is in UTC."""
-    if not text.strip().isdigit():
-        if seconds := LabelReader({"": text}).duration(""):
-            return now - seconds
-        try:
-            when = datetime.fromisoformat(text.strip())
+def read_moment(text: str, now: float, *, ahead: bool = False) -> float:
+    """So long ago, or so far `ahead`, or a date. One that names no time zone is in UTC."""
+    given = text.strip().removeprefix("+") if ahead else text.strip()
+    # A bare number could be seconds from now, a Unix time or a date.
+    if not given.isdigit():
+        if seconds := LabelReader({"": given}).duration(""):
+            return now + seconds if ahead else now - seconds
+        with suppress(ValueError, OverflowError):
+            when = datetime.fromisoformat(given)
             return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-        except (ValueError, OverflowError):
-            pass
     raise ChoiceError(
         f"{quoted(text)} is not a time: use 90m, 12h, 30d, 2026-11-01 or 2026-11-01T08:00+08:00."
     )

@@ -2,8 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +9,7 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Output
+from npu_cli.names import chosen_nodes, listed
 from npu_core.options import LabelReader, quoted
 from npu_core.text import utc
 
@@ -50,7 +49,6 @@ def drain(
     config: Config = None,
 ) -> None:
     """Take nodes out of service: cordon them and move their NPU jobs, at no cost in retries."""
-    from npu_cli import departures
     from npu_cluster.cache import maintenance
 
     settings, now, seconds = common.settings_from(config), time.time(), read_timeout(timeout)
@@ -58,8 +56,8 @@ def drain(
     say = partial(common.say, err=output is Format.JSON)
 
     async def work() -> None:
-        async with departures.following(kubeconfig, settings) as (api, mirror):
-            names = departures.chosen_nodes(mirror, nodes or (), super_pod)
+        async with common.following(kubeconfig, settings) as (api, mirror):
+            names = chosen_nodes(mirror, nodes or (), super_pod)
             rules = settings.recovery_rules()
             found = maintenance.departures(mirror, set(names), settings.policy(), rules)
             found = [each for each in found if due == now or not _ends_by(each, due)]
@@ -85,7 +83,7 @@ def _preview(nodes: list[str], due: float, found: list["Departure"], output: For
         return common.print_json({"nodes": nodes, "at": rfc3339(due), "jobs": rows})
     for row in rows:
         departures.show(row)
-    return None if rows else common.say(f"No NPU job is disturbed on {departures.listed(nodes)}.")
+    return None if rows else common.say(f"No NPU job is disturbed on {listed(nodes)}.")
 
 
 async def _follow(
@@ -95,7 +93,7 @@ async def _follow(
     seconds: float,
     say: Callable[[str], None],
 ) -> None:
-    from npu_cli.departures import follow, listed
+    from npu_cli.departures import follow
 
     for_good = {d.gang.id: d.why_not for d in found if d.obstacle and not d.obstacle.passes}
     if stuck := await follow(mirror, found, say, seconds, lambda gang: for_good.get(gang.id)):
@@ -121,17 +119,7 @@ def read_timeout(text: str) -> float:
 
 
 def _read_time(text: str, now: float) -> float:
-    """So long from now, or a date. One that names no time zone is in UTC."""
-    due = None
-    # A bare number could be seconds from now, a Unix time or a date.
-    if not text.strip().isdigit():
-        if seconds := LabelReader({"": text.strip().removeprefix("+")}).duration(""):
-            return now + seconds
-        with suppress(ValueError, OverflowError):
-            when = datetime.fromisoformat(text.strip())
-            due = when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-    if due is None:
-        common.fail(f"--at {quoted(text)} is not a time: use 90m, 4h or 2027-01-09T22:00+08:00.")
+    due = common.moment("--at", text, now, ahead=True)
     if not now < due < now + LATEST_SECONDS:
         common.fail(f"--at {quoted(text)} is not within the next ten years. It is now {utc(now)}.")
     return due
@@ -144,14 +132,13 @@ def undrain(
     config: Config = None,
 ) -> None:
     """Give drained nodes back, or call off a drain."""
-    from npu_cli import departures
     from npu_cluster.cache import maintenance
 
     settings = common.settings_from(config)
 
     async def work() -> None:
-        async with departures.following(kubeconfig, settings) as (api, mirror):
-            for name in departures.chosen_nodes(mirror, nodes or (), super_pod):
+        async with common.following(kubeconfig, settings) as (api, mirror):
+            for name in chosen_nodes(mirror, nodes or (), super_pod):
                 ours = maintenance.CORDONED_LABEL in mirror.inventory.machines[name].labels
                 theirs = maintenance.is_cordoned(mirror, name) and not ours
                 words = "was not drained"

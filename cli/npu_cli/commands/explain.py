@@ -8,6 +8,7 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
+from npu_cli.names import find_job, find_jobs
 from npu_cli.placements import show_rows
 
 if TYPE_CHECKING:
@@ -38,9 +39,9 @@ def explain(
 
         gangs, now = mirror.gangs, time.time()
         known = [(i, gang.name) for i, gang in gangs.items() if mirror.workloads.ours(gang)]
-        found = [gangs[each] for each in common.find_jobs(job, namespace, known)]
+        found = [gangs[each] for each in find_jobs(job, namespace, known)]
         if len({gang.workload.id for gang in found}) > 1:
-            common.find_job(job, namespace, known)  # which fails, and lists them
+            find_job(job, namespace, known)  # which fails, and lists them
         # Of a service's replicas, one that waits is the one to ask about.
         first, *others = sorted(
             found, key=lambda gang: (len(gang.bound) >= gang.size, gang.created)

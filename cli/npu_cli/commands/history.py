@@ -7,6 +7,7 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
+from npu_cli.names import find_jobs, job_names
 from npu_core.text import utc
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def history(
     start = 0.0 if since is None else common.moment("--since", since, time.time())
     histories = common.run(_read(kubeconfig, common.settings_from(config), start))
     if job is not None:
-        chosen = common.find_jobs(job, namespace, histories.names.items())
+        chosen = find_jobs(job, namespace, histories.names.items())
     else:
         chosen = [i for i in histories.troubled if not namespace or i.startswith(f"{namespace}/")]
     summaries = [histories.of(each, start, node.strip()) for each in chosen]
@@ -42,7 +43,7 @@ def history(
     filtered = " that matches" if since or node else ""
     if not summaries:
         typer.echo(f"No job has had an incident{filtered}.")
-    names = common.job_names((each["job"], each["name"]) for each in summaries)
+    names = job_names((each["job"], each["name"]) for each in summaries)
     for summary in summaries:
         if summary["incidents"]:
             _show(names[summary["job"]], summary)

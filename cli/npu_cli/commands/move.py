@@ -34,7 +34,7 @@ def move(
     settings, seconds = common.settings_from(config), read_timeout(timeout)
 
     async def work() -> None:
-        async with departures.following(kubeconfig, settings) as (api, mirror):
+        async with common.following(kubeconfig, settings) as (api, mirror):
             found = _find(mirror, pod, namespace)
             gang, states = mirror.gangs.of(found), mirror.states.by_job
             planner = mover(mirror, settings.policy(), settings.recovery_rules())

@@ -9,6 +9,7 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Output
+from npu_cli.names import known_node
 
 if TYPE_CHECKING:
     from npu_cluster.cache.mirror import Mirror
@@ -31,14 +32,13 @@ def node(
 ) -> None:
     """Show a node's chips, jobs, faults and quarantine, or lift that quarantine."""
     from npu_cli import node_view
-    from npu_cli.departures import following, known_node
 
     settings = common.settings_from(config)
     if chip is not None and not lift:
         common.fail("--chip goes with --lift.")
 
     async def work() -> dict[str, Any]:
-        async with following(kubeconfig, settings) as (api, mirror):
+        async with common.following(kubeconfig, settings) as (api, mirror):
             found = known_node(mirror, name)
             if lift:
                 await _lift(api, mirror, settings.namespace, found, chip)

@@ -117,9 +117,7 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
 
 
 def _takes_whole_chips(gang: "Gang") -> bool:
-
-    whole = all(role.shape.in_chips for role in gang.roles)
-    return whole and not gang.options.soft_share
+    return all(role.shape.in_chips for role in gang.roles) and not gang.options.soft_share
 
 
 def register(app: typer.Typer) -> None:

@@ -7,6 +7,7 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Output
+from npu_cli.names import job_names
 
 if TYPE_CHECKING:
     from npu_cluster.cache.mirror import Mirror
@@ -69,7 +70,7 @@ def _show_queues(queues: list[dict[str, Any]]) -> None:
 def _show_jobs(waiting: list[dict[str, Any]]) -> None:
     if not waiting:
         return common.say("No job is waiting.")
-    names = common.job_names((each["job"], each["name"]) for each in waiting)
+    names = job_names((each["job"], each["name"]) for each in waiting)
     rows = [
         [
             *(each["position"], names[each["job"]], each["queue"], each["chips"]),

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -28,7 +28,6 @@ def status(
     """Map super-pods, nodes and chips, with waiting jobs and open incidents."""
     from npu_cli.outlook import outlook
     from npu_cli.overview import overview
-    from npu_cli.status_map import draw
 
     settings = common.settings_from(config)
     if watch:
@@ -40,6 +39,12 @@ def status(
         settings,
         lambda mirror: overview(mirror, outlook(mirror, settings, time.time())),
     )
+    _show(view, output, chips)
+
+
+def _show(view: dict[str, Any], output: Format, chips: bool) -> None:
+    from npu_cli.status_map import draw
+
     if output is Format.JSON:
         common.print_json(view)
     else:
@@ -53,7 +58,6 @@ async def _follow(
 ) -> None:
     from npu_cli.outlook import outlook
     from npu_cli.overview import overview
-    from npu_cli.status_map import draw
     from npu_cluster.cache.mirror import Mirror
     from npu_cluster.kube.api import connect
 
@@ -65,11 +69,9 @@ async def _follow(
         while not following.done():
             if (view := overview(mirror, outlook(mirror, settings, time.time()))) != shown:
                 shown = view
-                if output is Format.JSON:
-                    common.print_json(view)
-                else:
+                if output is Format.TEXT:
                     console.clear()
-                    console.print(draw(view, every_chip=chips))
+                _show(view, output, chips)
             await asyncio.sleep(REDRAW_SECONDS)
         following.result()
 

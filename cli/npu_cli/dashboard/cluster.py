@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from npu_cli.common import job_names
+from npu_cli.names import job_names
 from npu_cli.outlook import outlook
 from npu_cli.overview import overview
 from npu_cluster.cache.mirror import Mirror

@@ -119,6 +119,7 @@ PEERS = {
             "--plugins-dir=/peer/plugins",
             "--kube-api-qps=2000",
             "--kube-api-burst=2000",
+            "--percentage-nodes-to-find=100",  # as in Huawei's manifest; Volcano alone would sample
             "-v=2",
         ),
         needs=("volcano",),

@@ -1,15 +1,12 @@
 """How soon the commands answer files that ask for far too much, and in how much memory."""
 
-import os
-import subprocess
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
 import yaml
 
-from bench import workloads
+from bench import usage, workloads
 from bench.rig import Rig
 from bench.rows import Row
 from npu_sandbox import manifests
@@ -45,12 +42,7 @@ def measure(rig: Rig, runs: int) -> Iterator[Row]:
 
 
 def _run(arguments: list[str]) -> tuple[float, float]:
-    began = time.monotonic()
-    with subprocess.Popen(
-        [*NPUSCHED, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as child:
-        said = child.stdout.read() if child.stdout else ""
-        _, _, used = os.wait4(child.pid, 0)
+    said, seconds, megabytes = usage.of_command([*NPUSCHED, *arguments])
     if "would not fit" not in said and "with its aliases written out" not in said:
         raise SandboxError(f"npusched {arguments[0]} gave no clear answer:\n{said[-2000:]}")
-    return time.monotonic() - began, used.ru_maxrss * 1024 / 1e6
+    return seconds, megabytes

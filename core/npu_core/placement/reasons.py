@@ -58,6 +58,7 @@ class Why(Enum):
     FEW_UNCUT = "chips", "too few uncut NPUs for {} AI cores"
     NO_SLICE = "chips", "no NPU has room for a {} slice"
     NO_SHARE = "chips", "no NPU has {} % of its cores and {} MB free under policy {}"
+    FAULTY = "chips", "{}, because NPUs are faulty or quarantined"
     HELD = "held", "NPUs are held for another job"
     DRAIN = "held", "node must be empty by {:time}, and the job may run past that"
     RESERVED = "reserved", "reserved.npusPerNode keeps {:NPU} free"

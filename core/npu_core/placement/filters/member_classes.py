@@ -1,9 +1,10 @@
 """Members that are alike are judged once against each node."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
-from npu_core.nodes import Hold, Node
+from npu_core.nodes import Hold, Node, chips_of
 from npu_core.placement.filters.affinity import Repulsion, domain, fellows
 from npu_core.placement.filters.company import Attraction, Balance, Constraint
 from npu_core.placement.filters.kubernetes import (
@@ -105,7 +106,7 @@ class MemberClass:
             return rejection
         verdict = self._npus(node) if shape.resource else Fit(filled=filled(node.chips, node.free))
         if isinstance(verdict, NodeRejection):
-            return verdict
+            return self._with_faults(verdict, node) if node.unhealthy else verdict
         for level in self._levels:
             if isinstance(place := level.locate(node), NodeRejection):
                 return place
@@ -155,6 +156,13 @@ class MemberClass:
         if node.undescribed and self.chips == node.chips.bit_count():
             return Why.UNDESCRIBED.of()  # for such a pod, only we can write the rank table's entry
         return verdict
+
+    def _with_faults(self, rejection: NodeRejection, node: Node) -> NodeRejection:
+        """A node that looks idle and is refused needs a better reason than too few free chips."""
+        unused = node.unhealthy & ~chips_of(node.tenants)
+        mended = replace(node, unhealthy=0, free=node.free | unused)
+        decisive = rejection.code == "chips" and isinstance(self._npus(mended), Fit)
+        return Why.FAULTY.of(rejection.text) if decisive else rejection
 
     def _part_of_chip(self, node: Node, held: int) -> Verdict:
         if self._share:

@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import random
 import subprocess
+import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -199,6 +200,7 @@ def _bytes_of_one_job(rig: Rig) -> float:
 def appearing(rig: Rig, runs: int) -> Iterator[Row]:
     """From starting each command until its map is drawn, with half the nodes in use."""
     if not browsing.CHROMIUM:
+        print("dashboard was skipped: Chromium is not installed", file=sys.stderr)
         return
     rig.use(OURS)
     count = rig.nodes // 2

@@ -66,6 +66,8 @@ class Rig:
         """Run only these, so that neither side pays for the other's watches."""
         if OURS not in schedulers:
             self.sandbox.product.kill()
+            # Every run breaks the same chip, and its third fault would take it from the cluster.
+            self.sandbox.api.delete(path_of("v1", "ConfigMap", "npusched", "npusched-quarantine"))
         if PLAIN not in schedulers and self._plain:
             self._plain.kill()
         if OURS in schedulers:

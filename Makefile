@@ -43,6 +43,13 @@ BASE ?= python:3.12-slim
 test-image: $(READY)
 	NPUSCHED_BASE_IMAGE=$(BASE) $(BIN)/pytest e2e/test_chart_image.py
 
+.PHONY: test-real
+
+# Needs what test-image does, and Huawei's device plugin: see docs/real-nodes.md.
+test-real: compile
+	@$(BIN)/python -m npu_sandbox.real.needs
+	NPUSCHED_BASE_IMAGE=$(BASE) $(BIN)/pytest $(or $(ARGS),e2e/real)
+
 manifests: $(READY)
 	$(BIN)/python deploy/render.py
 

@@ -12,7 +12,7 @@ from npu_sandbox.checker.monitor import Monitor
 from npu_sandbox.sandbox import Sandbox
 
 _numbers = itertools.count(1)
-_PASSED = pytest.StashKey[bool]()
+_REAL = Path(__file__).parent / "real"
 # These are faults of the product however rarely they show, so they never get a second try.
 _VERDICTS = ["invariant", "logged a traceback", " died", "is not running"]
 
@@ -20,7 +20,9 @@ _VERDICTS = ["invariant", "logged a traceback", " died", "is not running"]
 def pytest_collection_modifyitems(items):
     """Several control planes on two cores can starve a test. The summary lists each second try."""
     for item in items:
-        if Path(__file__).parent in item.path.parents:
+        if _REAL in item.path.parents:  # these run one at a time, and start nodes and images
+            item.add_marker(pytest.mark.timeout(1200))
+        elif Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.flaky(reruns=1, rerun_except=_VERDICTS))
 
 
@@ -28,7 +30,7 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_makereport(item, call):
     report = yield
     if call.when == "call":
-        item.stash[_PASSED] = not report.failed
+        item.stash[teardown.PASSED] = not report.failed
     return report
 
 
@@ -49,7 +51,7 @@ def monitor(sandbox):
 
 def _judged(request, cluster):
     yield cluster
-    if problems := teardown.finish(cluster, request.node.stash.get(_PASSED, False)):
+    if problems := teardown.finish(cluster, request.node.stash.get(teardown.PASSED, False)):
         pytest.fail("\n".join(problems), pytrace=False)
 
 

@@ -13,7 +13,7 @@ from npu_sandbox.errors import SandboxError
 from npu_sandbox.faults import FAULTS
 from npu_sandbox.hardware import HARDWARE
 
-app = typer.Typer(help="A real local control plane with simulated nodes.", no_args_is_help=True)
+app = typer.Typer(help="A real local control plane with NPU nodes.", no_args_is_help=True)
 
 Chips = Annotated[list[int] | None, typer.Option("--chip", help="A chip's number; repeatable.")]
 
@@ -35,6 +35,19 @@ def _node_group(text: str) -> tuple[str, int]:
     return hardware, int(count)
 
 
+def _real_group(count: int, hardware: str, simulated_only: dict[str, object]) -> tuple[str, int]:
+    """Checks the options and the machine, before anything starts."""
+    from npu_sandbox.real import driver, needs
+
+    for option, value in simulated_only.items():
+        if value:
+            raise SandboxError(f"{option} is for simulated nodes; leave it out, or --real-nodes")
+    if hardware not in driver.MODELS:
+        raise SandboxError(f"--real-hardware {hardware} should be {' or '.join(driver.MODELS)}")
+    needs.require()
+    return hardware, count
+
+
 def _settings(path: Path | None) -> dict[str, Any]:
     """Checked now, so that a mistake is told before anything starts."""
     from npu_cluster.files import read_documents
@@ -52,6 +65,18 @@ def up(
             help=f"Repeatable. Hardware: {', '.join(HARDWARE)}.",
             show_default="a3=16",
         ),
+    ] = None,
+    real_nodes: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=16,
+            help="Run this many real kubelets with Huawei's device plugin, in place of "
+            "simulated nodes. Needs root, and the plugin in NPUSCHED_PEER_DIR.",
+        ),
+    ] = None,
+    real_hardware: Annotated[
+        str | None, typer.Option(help="Of the real nodes: 910b or a3.", show_default="910b")
     ] = None,
     super_pod_size: Annotated[int, typer.Option(min=1, help="Nodes in a super-pod.")] = 4,
     config: Annotated[Path | None, typer.Option(help="Settings for the daemons.")] = None,
@@ -78,17 +103,25 @@ def up(
 
     exit_on_signals()
     with plain_errors():
-        groups = [_node_group(text) for text in nodes or ["a3=16"]]
+        if real_nodes:
+            simulated_only: dict[str, object] = {"--nodes": nodes, "--prometheus": prometheus}
+            groups = [_real_group(real_nodes, real_hardware or "910b", simulated_only)]
+        elif real_hardware:
+            raise SandboxError("--real-hardware is for real nodes; add --real-nodes N")
+        else:
+            groups = [_node_group(text) for text in nodes or ["a3=16"]]
         names = scheduler_name or ["npu-scheduler"]
+        extras = (prometheus, standins, peer, bool(real_nodes))
         request = background.Request(
-            groups, super_pod_size, _settings(config), names, kubernetes, prometheus, standins, peer
+            groups, super_pod_size, _settings(config), names, kubernetes, *extras
         )
         state = background.up(request, lambda step: typer.echo(f"{step}...", err=True))
     # Only the exports go to stdout, so that `eval "$(npusched sandbox up)"` works.
     for name, where in {**state["urls"], "logs": state["logs"]}.items():
         typer.echo(f"{name:>10}  {where}", err=True)
     total = sum(count for _, count in groups)
-    typer.echo(f"The sandbox is up, with {total} simulated nodes.", err=True)
+    kind = "real" if real_nodes else "simulated"
+    typer.echo(f"The sandbox is up, with {total} {kind} nodes.", err=True)
     typer.echo("For kubectl, and for `npusched dashboard` to show it in a browser, run:", err=True)
     typer.echo(f"export KUBECONFIG={shlex.quote(state['kubeconfig'])}")
     typer.echo(f'export PATH={shlex.quote(state["bin"])}:"$PATH"')

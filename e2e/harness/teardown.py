@@ -2,13 +2,16 @@
 
 import time
 
+import pytest
+
 from e2e.harness.cluster import STATE_LABEL, STATES
 from npu_sandbox.client import path_of
 
+PASSED = pytest.StashKey[bool]()
 # A claim may live out its 60 s if the extender cannot tell that its gang is gone.
 CLAIM_SECONDS = 70
 _SHARED = {"etcd", "kube-apiserver", "kube-controller-manager", "agent", "standins"}
-_OWNERS = (
+OWNERS = (
     ("batch/v1", "Job"),
     *(("apps/v1", k) for k in ("Deployment", "ReplicaSet", "StatefulSet")),
 )
@@ -34,16 +37,19 @@ def finish(cluster, passed):
         _remove_workloads(cluster)
         if passed and not problems and not _drains(cluster, "extender", "claims", CLAIM_SECONDS):
             problems += [] if 5 in cluster.waived else ["invariant 5: a claim outlived its pods"]
-        problems += _tracebacks(cluster)
+        problems += tracebacks(cluster)
     finally:
         _reset(cluster, reuse=passed and not problems and not cluster.proxies)
     return problems
 
 
-def _tracebacks(cluster):
+def tracebacks(cluster):
     if "traceback" in cluster.waived:
         return []
-    logs = {name: cluster.log(name) for name in cluster.sandbox.processes.all}
+    return tracebacks_in({name: cluster.log(name) for name in cluster.sandbox.processes.all})
+
+
+def tracebacks_in(logs):
     marker = "Traceback (most recent call last)"
     return [
         f"{name} logged a traceback:\n{log[max(0, log.index(marker) - 300) :][:5000]}"
@@ -61,7 +67,7 @@ def _remove_workloads(cluster):
     for namespace in namespaces:
         pods = path_of("v1", "Pod", namespace)
         while True:
-            for kind in _OWNERS:
+            for kind in OWNERS:
                 api.delete(path_of(*kind, namespace))
             api.delete(pods, force=True)
             if not (left := api.items(pods)):

@@ -27,6 +27,8 @@ from npu_sandbox.hardware import HARDWARE
 from npu_sandbox.peers import catalog
 from npu_sandbox.processes import exit_on_signals
 from npu_sandbox.product import Setup
+from npu_sandbox.real.control import NodeControl
+from npu_sandbox.real.sandbox import RealSandbox
 from npu_sandbox.sandbox import Sandbox
 
 
@@ -40,6 +42,7 @@ class Request:
     prometheus: bool = False
     standins: bool = False
     peers: list[str] | None = None
+    real: bool = False
 
 
 def home() -> Path:
@@ -61,8 +64,11 @@ def _state() -> Json:
     return dict(orjson.loads((home() / "state.json").read_bytes()))
 
 
-def nodes() -> AgentControl:
-    if not (url := _state().get("agent")):
+def nodes() -> AgentControl | NodeControl:
+    state = _state()
+    if folder := state.get("real_nodes"):
+        return NodeControl(Path(folder))
+    if not (url := state.get("agent")):
         raise SandboxError("the sandbox is still starting")
     return AgentControl(url)
 
@@ -114,7 +120,13 @@ def _save(**state: object) -> None:
     draft.replace(home() / "state.json")
 
 
-def _furnish(sandbox: Sandbox, request: Request) -> None:
+def _add_nodes(sandbox: Sandbox | RealSandbox, request: Request) -> Json:
+    """Returns what `nodes` needs in order to reach them."""
+    if isinstance(sandbox, RealSandbox):
+        print("step Starting real nodes and Huawei's device plugin", flush=True)
+        for hardware, number in request.nodes:
+            sandbox.nodes.add(number, hardware, request.super_pod_size)
+        return {"real_nodes": sandbox.nodes.folder}
     print("step Adding simulated nodes", flush=True)
     count = super_pods = 0
     for hardware, number in request.nodes:
@@ -123,6 +135,11 @@ def _furnish(sandbox: Sandbox, request: Request) -> None:
         sandbox.nodes.add(number, hardware, "node-", count, size, **options)
         count += number
         super_pods += -(-number // size) if size else 0
+    return {"agent": sandbox.nodes.url}
+
+
+def _furnish(sandbox: Sandbox | RealSandbox, request: Request) -> None:
+    node_control = _add_nodes(sandbox, request)
     # As in the chart, the daemons are told the names that kube-scheduler answers to.
     settings, prometheus = {"schedulerNames": request.scheduler_names, **request.settings}, None
     if request.standins or request.peers:
@@ -131,14 +148,14 @@ def _furnish(sandbox: Sandbox, request: Request) -> None:
             raise SandboxError(f"{catalog.HUAWEI_SCHEDULER} cannot run beside npusched")
         print(f"step Starting {', '.join([*peers, 'the stand-ins'])}", flush=True)
         sandbox.start_controllers(peers)
-    if request.prometheus:
+    if request.prometheus and isinstance(sandbox, Sandbox):
         print("step Starting Prometheus", flush=True)
         prometheus = sandbox.start_prometheus()
         settings["metrics"] = {"prometheusUrl": prometheus, **(settings.get("metrics") or {})}
     print("step Starting the extender, the operator and kube-scheduler", flush=True)
     sandbox.product.run(Setup(settings, request.scheduler_names))
     _save(
-        agent=sandbox.nodes.url,
+        **node_control,
         kubeconfig=sandbox.kubeconfig,
         bin=sandbox.binaries.path("kubectl").parent,
         logs=sandbox.processes.logs,
@@ -162,7 +179,8 @@ def _supervise(request: Request) -> None:
     _save()
     print("step Starting the control plane (the first run downloads it)", flush=True)
     try:
-        with Sandbox(home(), request.kubernetes) as sandbox:
+        kind = RealSandbox if request.real else Sandbox
+        with kind(home(), request.kubernetes) as sandbox:
             _furnish(sandbox, request)
             print("ready", flush=True)
             while True:

@@ -23,7 +23,7 @@ def cache_dir() -> Path:
 
 
 class Binaries:
-    """Helm and Prometheus install separately, so a first demo does not wait for them."""
+    """Helm, Prometheus and the kubelet install separately, so a first demo starts sooner."""
 
     def __init__(self, kubernetes: str | None = None) -> None:
         version = kubernetes or os.environ.get("NPUSCHED_KUBERNETES") or NEWEST_KUBERNETES
@@ -40,6 +40,9 @@ class Binaries:
         if program in _CONTROL_PLANE:
             specs = [f"kubernetes-{part} {self.kubernetes}.*" for part in ("server", "client")]
             return _ensure(f"kubernetes-{self.kubernetes}", [*specs, "etcd"]) / "bin" / program
+        if program == "kubelet":
+            specs = [f"kubernetes-node {self.kubernetes}.*"]
+            return _ensure(f"kubelet-{self.kubernetes}", specs) / "bin" / program
         return _ensure(program, [_EXTRAS[program]]) / "bin" / program
 
 

@@ -10,10 +10,12 @@ def template(
     pod_labels: Json | None = None,
     pod_annotations: Json | None = None,
     spec: Json | None = None,
+    container: Json | None = None,
 ) -> Json:
     limits = {resource: str(chips)} if chips else {}
-    container = {"name": "ascend", "image": "trainer", "resources": {"limits": limits}}
-    base = {"schedulerName": scheduler, "restartPolicy": "Never", "containers": [container]}
+    main = {"name": "ascend", "image": "trainer", "resources": {"limits": limits}}
+    main |= container or {}
+    base = {"schedulerName": scheduler, "restartPolicy": "Never", "containers": [main]}
     meta = {"labels": dict(pod_labels or {}), "annotations": dict(pod_annotations or {})}
     return {"metadata": meta, "spec": base | (spec or {})}
 

@@ -16,6 +16,9 @@ _CONTROLLERS = (
     "job,deployment,replicaset,statefulset,garbagecollector,namespace,disruption,"
     "serviceaccount,podgc,clusterrole-aggregation"
 )
+_CONTROLLERS_FOR_KUBELETS = (
+    "daemonset,nodelifecycle,taint-eviction-controller,root-ca-certificate-publisher-controller"
+)
 
 # With Go's default, collecting garbage is a good part of the API server's work on a small machine.
 _LAZY_COLLECTOR = ("env", "GOGC=300")
@@ -30,9 +33,15 @@ _AUDIT_POLICY = {
 
 
 class ControlPlane:
-    """etcd, kube-apiserver and kube-controller-manager. Restarts keep data and ports."""
+    """etcd, kube-apiserver and kube-controller-manager. Restarts keep data and ports.
 
-    def __init__(self, folder: Path, binaries: Binaries, processes: Processes) -> None:
+    `egress` is a file that tells the API server how to reach real kubelets. With it, the plane
+    also runs the controllers and admission plugins that real nodes and pods need.
+    """
+
+    def __init__(
+        self, folder: Path, binaries: Binaries, processes: Processes, egress: Path | None = None
+    ) -> None:
         self.folder = folder
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
@@ -40,16 +49,28 @@ class ControlPlane:
         # the same key spares us a cryptography dependency.
         self.certificate = folder / "pki" / "apiserver.crt"
         self.key = folder / "pki" / "apiserver.key"
-        self._token, audited = secrets.token_hex(16), secrets.token_hex(16)
+        self.token, audited = secrets.token_hex(16), secrets.token_hex(16)
         tokens = folder / "tokens.csv"
         tokens.touch(mode=0o600)
-        users = {"admin": self._token, "audited": audited}
+        users = {"admin": self.token, "audited": audited}
         tokens.write_text("".join(f"{t},{u},{u},system:masters\n" for u, t in users.items()))
         self.kubeconfig = self.write_kubeconfig("admin")
         # Every write made with this second kubeconfig adds a line to the audit log.
         self.audited_kubeconfig = self.write_kubeconfig("audited", token=audited)
         self.audit_log, policy = folder / "audit.log", folder / "audit.yaml"
         policy.write_text(yaml.safe_dump(_AUDIT_POLICY))
+
+        server_flags = ["--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"]
+        controller_flags = [f"--controllers={_CONTROLLERS}"]
+        if egress:
+            server_flags = [
+                f"--egress-selector-config-file={egress}",
+                "--kubelet-preferred-address-types=InternalIP",
+            ]
+            controller_flags = [
+                f"--controllers={_CONTROLLERS},{_CONTROLLERS_FOR_KUBELETS}",
+                f"--root-ca-file={self.certificate}",
+            ]
 
         store, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self._store = store
@@ -88,7 +109,7 @@ class ControlPlane:
                 f"--service-account-signing-key-file={self.key}",
                 "--service-cluster-ip-range=10.96.0.0/16",
                 "--endpoint-reconciler-type=none",
-                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+                *server_flags,
                 "--allow-privileged",
                 "--profiling=false",
                 f"--audit-policy-file={policy}",
@@ -101,7 +122,7 @@ class ControlPlane:
             [
                 binaries.path("kube-controller-manager"),
                 f"--kubeconfig={self.kubeconfig}",
-                f"--controllers={_CONTROLLERS}",
+                *controller_flags,
                 "--leader-elect=false",
                 "--secure-port=0",
                 "--kube-api-qps=5000",
@@ -130,7 +151,7 @@ class ControlPlane:
     def write_kubeconfig(self, name: str, url: str = "", token: str = "") -> Path:
         """A kubeconfig with another address (a proxy's) or token (a ServiceAccount's)."""
         path = self.folder / f"{name}.kubeconfig"
-        return kubeconfig.write(path, url or self.url, self.certificate, token or self._token)
+        return kubeconfig.write(path, url or self.url, self.certificate, token or self.token)
 
     def service_account_kubeconfig(self, namespace: str, name: str) -> Path:
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token"

@@ -1,6 +1,7 @@
 """Puts the parts together: control plane, node agent, and on demand everything else."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Collection
 from pathlib import Path
 from typing import Self
@@ -18,12 +19,11 @@ from npu_sandbox.product import Product
 from npu_sandbox.standins import crds
 
 
-class Sandbox:
-    """A context manager. Given a `kubeconfig`, it adds simulated nodes to that cluster."""
+class BaseSandbox(ABC):
+    """What a sandbox has whether its nodes are simulated or real."""
 
     api: Client
     kubeconfig: Path
-    nodes: AgentControl
     product: Product
     processes: Processes
     peers: Peers
@@ -35,7 +35,6 @@ class Sandbox:
         self.binaries = Binaries(kubernetes)
         self.plane: ControlPlane | None = None
         self._given = kubeconfig
-        self._prometheus_url = ""
 
     def __enter__(self) -> Self:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -43,27 +42,34 @@ class Sandbox:
         try:
             self._start()
         except BaseException:
-            self.processes.close()
+            self._close()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def _close(self) -> None:
         self.processes.close()
+
+    def _make_plane(self) -> ControlPlane:
+        return ControlPlane(self.folder, self.binaries, self.processes)
+
+    @abstractmethod
+    def _prepare_nodes(self) -> None:
+        """Start whatever must run before a node can be added."""
 
     def _start(self) -> None:
         if self._given:
             self.kubeconfig = self._given.absolute()
         else:
-            self.plane = ControlPlane(self.folder, self.binaries, self.processes)
+            self.plane = self._make_plane()
             self.plane.start()
             self.kubeconfig = self.plane.kubeconfig
         self.api = Client.from_kubeconfig(self.kubeconfig)
         for namespace in ("default", "mindx-dl"):
             self.api.ensure_namespace(namespace)
-        port = free_port()
-        self.nodes = AgentControl(f"http://127.0.0.1:{port}")
-        command = [sys.executable, "-m", "npu_sandbox.agent", self.kubeconfig, port]
-        self.processes.define("agent", command, self.nodes.ready).start()
+        self._prepare_nodes()
         self.product = self.replica("")
         self.peers = Peers(self.folder / "peers", self.plane, self.api, self.processes)
 
@@ -98,6 +104,19 @@ class Sandbox:
         """Volcano's scheduler with Huawei's plugin, named `volcano`, to compare with."""
         self.peers.configure_huawei_scheduler(init_params or {})
         self.start_controllers(self.peers.running | {"volcano", catalog.HUAWEI_SCHEDULER})
+
+
+class Sandbox(BaseSandbox):
+    """A context manager. Given a `kubeconfig`, it adds simulated nodes to that cluster."""
+
+    nodes: AgentControl
+    _prometheus_url = ""
+
+    def _prepare_nodes(self) -> None:
+        port = free_port()
+        self.nodes = AgentControl(f"http://127.0.0.1:{port}")
+        command = [sys.executable, "-m", "npu_sandbox.agent", self.kubeconfig, port]
+        self.processes.define("agent", command, self.nodes.ready).start()
 
     def start_prometheus(self) -> str:
         """Scrape every node each second. Returns Prometheus's URL."""

@@ -44,7 +44,10 @@ class _Binding:
 
 
 class Checker:
-    def __init__(self, lookup: facts.Lookup = lambda *_: None) -> None:
+    """Without `chips_by_pod`, it leaves it to `containers` to find a chip that is used twice."""
+
+    def __init__(self, lookup: facts.Lookup = lambda *_: None, chips_by_pod: bool = True) -> None:
+        self._chips_by_pod = chips_by_pod
         self._lookup = lookup
         self._found: list[Violation] = []
         self.pods = Pods()
@@ -174,6 +177,8 @@ class Checker:
             where = f"chip {chip} of {pod.node}"
             if bound_at - faults.get(chip, math.inf) > NOTICE_SECONDS and not pod.logical_ids:
                 self._flag(1, f"{pod.name} was given {where}, which was known to be unhealthy")
+            if not self._chips_by_pod:
+                continue
             # Slices may share a chip; the node agent fails one that oversubscribes it.
             for other in others:
                 if chip in other.chips and facts.WHOLE in (cores, other.chips[chip]):

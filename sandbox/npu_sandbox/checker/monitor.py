@@ -19,13 +19,14 @@ _OUTAGE_SECONDS = 30.0
 
 
 class Monitor:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, chips_by_pod: bool = True) -> None:
+        self._chips_by_pod = chips_by_pod
         self._api = Client(endpoint, timeout=10)
         self._lock = threading.Lock()
         self._owners: dict[str, tuple[float, Json | None]] = {}
         self._markers: dict[str, str] = {}
         self._closing = threading.Event()
-        self.checker = Checker(self._lookup)
+        self.checker = Checker(self._lookup, chips_by_pod)
         self._thread = threading.Thread(target=asyncio.run, args=(self._follow(),), daemon=True)
         self._thread.start()
         self.catch_up()
@@ -40,7 +41,7 @@ class Monitor:
     def reset(self) -> None:
         """Forget the past, between tests."""
         with self._lock:
-            self.checker = Checker(self._lookup)
+            self.checker = Checker(self._lookup, self._chips_by_pod)
             self._owners.clear()
 
     def excuse(self, namespace: str, seconds: float = EXCUSE_SECONDS) -> None:

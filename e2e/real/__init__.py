@@ -1,0 +1,1 @@
+"""Tests on real kubelets, with Huawei's device plugin: `make test-real`."""

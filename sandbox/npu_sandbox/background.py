@@ -27,6 +27,7 @@ from npu_sandbox.hardware import HARDWARE
 from npu_sandbox.peers import catalog
 from npu_sandbox.processes import exit_on_signals
 from npu_sandbox.product import Setup
+from npu_sandbox.real import daemonsets
 from npu_sandbox.real.control import NodeControl
 from npu_sandbox.real.sandbox import RealSandbox
 from npu_sandbox.sandbox import Sandbox
@@ -126,6 +127,9 @@ def _add_nodes(sandbox: Sandbox | RealSandbox, request: Request) -> Json:
         print("step Starting real nodes and Huawei's device plugin", flush=True)
         for hardware, number in request.nodes:
             sandbox.nodes.add(number, hardware, request.super_pod_size)
+        if daemonsets.folder_of(daemonsets.EXPORTER):
+            print(f"step Starting {daemonsets.EXPORTER}", flush=True)
+            sandbox.nodes.run_daemonset(daemonsets.EXPORTER)
         return {"real_nodes": sandbox.nodes.folder}
     print("step Adding simulated nodes", flush=True)
     count = super_pods = 0

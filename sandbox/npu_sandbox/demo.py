@@ -21,7 +21,7 @@ from npu_sandbox.client import Json
 from npu_sandbox.errors import SandboxError
 from npu_sandbox.layout import Seat, layout
 from npu_sandbox.product import Setup
-from npu_sandbox.sandbox import Sandbox
+from npu_sandbox.sandbox import BaseSandbox, Sandbox
 
 T = TypeVar("T")
 
@@ -33,32 +33,32 @@ def run(console: Console) -> None:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="npusched-demo-")))
         sandbox = Sandbox(folder)
-        with _step(console, f"Kubernetes {sandbox.binaries.kubernetes}, downloaded on first use"):
+        with step(console, f"Kubernetes {sandbox.binaries.kubernetes}, downloaded on first use"):
             sandbox.binaries.path("kubectl")
-        with _step(console, "Real etcd, kube-apiserver and kube-controller-manager"):
+        with step(console, "Real etcd, kube-apiserver and kube-controller-manager"):
             stack.enter_context(sandbox)
-        with _step(console, "16 simulated Ascend A3 nodes in 4 super-pods (no real NPUs)"):
+        with step(console, "16 simulated Ascend A3 nodes in 4 super-pods (no real NPUs)"):
             sandbox.nodes.add(16, "a3", super_pod_size=4)
-        with _step(console, "npusched's extender and operator, and the stock kube-scheduler"):
+        with step(console, "npusched's extender and operator, and the stock kube-scheduler"):
             sandbox.product.run(Setup())
         _story(console, sandbox)
     console.print("\nTo explore a cluster like this with kubectl: [bold]npusched sandbox up")
 
 
 def _story(console: Console, sandbox: Sandbox) -> None:
-    with _step(console, f"Job llm placed whole: {RANKS} pods of 16 chips, sp-block 32"):
+    with step(console, f"Job llm placed whole: {RANKS} pods of 16 chips, sp-block 32"):
         labels = {"fault-scheduling": "force", "fault-retry-times": "3"}
         meta = {"name": "llm", "labels": labels, "annotations": {"sp-block": "32"}}
         sandbox.api.create(manifests.indexed_job(meta, RANKS, manifests.template(16)), "default")
-        before = _wait(sandbox, "the job to run", lambda: _running(sandbox))
+        before = wait(sandbox, "the job to run", lambda: running(sandbox, RANKS))
     _show_map(console, sandbox, before)
 
     node = before[BROKEN_RANK].node
-    with _step(console, f"Chip {BROKEN_CHIP} of {node} fails, under rank {BROKEN_RANK}"):
+    with step(console, f"Chip {BROKEN_CHIP} of {node} fails, under rank {BROKEN_RANK}"):
         sandbox.nodes.fault(node, "chip", BROKEN_CHIP)
-    with _step(console, "Job llm is running again"):
+    with step(console, "Job llm is running again"):
         old = {seat.uid for seat in before.values()}
-        after = _wait(sandbox, "the job to come back", lambda: _running(sandbox, old))
+        after = wait(sandbox, "the job to come back", lambda: running(sandbox, RANKS, old))
     _show_map(console, sandbox, after)
     for rank, seat in after.items():
         was = before[rank].node
@@ -76,26 +76,28 @@ def _story(console: Console, sandbox: Sandbox) -> None:
         printed = subprocess.run([*kubectl, *query], capture_output=True, text=True).stdout
         return printed if "RescheduleReason" in printed else None
 
-    record = _wait(sandbox, "the reason to be published", reason)
+    record = wait(sandbox, "the reason to be published", reason)
     console.print(f"\n$ kubectl {shlex.join(query)}", style="bold", markup=False, soft_wrap=True)
     console.print_json(record)
 
 
 @contextlib.contextmanager
-def _step(console: Console, title: str) -> Iterator[None]:
+def step(console: Console, title: str) -> Iterator[None]:
     began = time.monotonic()
     with console.status(title):
         yield
     console.print(f"[green]ok[/] {title} [dim]{time.monotonic() - began:.1f} s")
 
 
-def _running(sandbox: Sandbox, gone: Set[str] = frozenset()) -> dict[int, Seat] | None:
+def running(
+    sandbox: BaseSandbox, ranks: int, gone: Set[str] = frozenset()
+) -> dict[int, Seat] | None:
     pods = sandbox.api.items("/api/v1/namespaces/default/pods")
     seats = layout(pod for pod in pods if pod["metadata"]["uid"] not in gone)
-    return seats if list(seats) == list(range(RANKS)) else None
+    return seats if list(seats) == list(range(ranks)) else None
 
 
-def _wait(sandbox: Sandbox, what: str, read: Callable[[], T | None]) -> T:
+def wait(sandbox: BaseSandbox, what: str, read: Callable[[], T | None]) -> T:
     deadline = time.monotonic() + 60
     while (value := read()) is None:
         dead = [process for process in sandbox.processes.all.values() if process.died]

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from npu_sandbox.real import linux
-from npu_sandbox.real.node import SHARED_FOLDER, STOPPED_FOLDER, Node
+from npu_sandbox.real.node import RUNNING_FOLDER, SHARED_FOLDER, STOPPED_FOLDER, Node
 from npu_sandbox.real.node_files import SERVICE_PATH, commands
 
 # A kubelet sets these on its machine unless they have these values, so files stand in for them.
@@ -115,9 +115,12 @@ def _supervise(services: dict[str, list[str]], logs: dict[str, int]) -> None:
                 running[name] = os.posix_spawnp(
                     command[0], command, environment, file_actions=output
                 )
+                Path("/", RUNNING_FOLDER, name).touch()
         time.sleep(0.2)
         ended = _reap()
-        running = {name: pid for name, pid in running.items() if pid not in ended}
+        for name in [name for name, pid in running.items() if pid in ended]:
+            del running[name]
+            Path("/", RUNNING_FOLDER, name).unlink()
 
 
 def _reap() -> set[int]:

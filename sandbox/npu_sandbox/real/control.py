@@ -1,18 +1,26 @@
 """Breaks and heals real nodes. It works on their files and cgroups, so any process can use it."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from npu_sandbox.errors import SandboxError
 from npu_sandbox.real import cgroups, driver
-from npu_sandbox.real.node import DRIVER_FOLDER, NETWORK_FILE, STOPPED_FOLDER, Node, nodes_in
+from npu_sandbox.real.node import (
+    DRIVER_FOLDER,
+    NETWORK_FILE,
+    RUNNING_FOLDER,
+    STOPPED_FOLDER,
+    Node,
+    nodes_in,
+)
 
 _NODE_FAULTS = ("not-ready", "dead")
 KINDS = (*driver.FAULT_CODES, *_NODE_FAULTS)
 
 
 class NodeControl:
-    """Each call returns at once. The kubelet and the plugin report its effect in their own time."""
+    """A fault is set at once. The kubelet and the plugin report it in their own time."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -44,8 +52,14 @@ class NodeControl:
             driver.write_faults(folder, driver.read_faults(folder) - healed)
 
     def stop_kubelet(self, node: str) -> None:
-        """Kill the kubelet and keep it down. Its containers run on."""
-        (self._node(node).root / STOPPED_FOLDER / "kubelet").touch()
+        """Kill the kubelet and keep it down. Returns once it has ended. Its containers run on."""
+        root = self._node(node).root
+        (root / STOPPED_FOLDER / "kubelet").touch()
+        deadline = time.monotonic() + 30
+        while (root / RUNNING_FOLDER / "kubelet").exists():
+            if time.monotonic() > deadline:
+                raise SandboxError(f"the kubelet of {node} did not stop; heal the node first")
+            time.sleep(0.05)
 
     def start_kubelet(self, node: str) -> None:
         (self._node(node).root / STOPPED_FOLDER / "kubelet").unlink(missing_ok=True)

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import yaml
 
-from npu_sandbox.client import Json
+from npu_sandbox.client import Client, Json, path_of
 from npu_sandbox.errors import SandboxError
 from npu_sandbox.real import images
 from npu_sandbox.real.node import DRIVER_FOLDER
 
 PLUGIN = "device-plugin"
+EXPORTER = "npu-exporter"
 MANIFEST = "manifest.yaml"
 
 
@@ -36,6 +37,20 @@ class DaemonSet:
         except (yaml.YAMLError, KeyError, TypeError, ValueError):
             problem = "should be Huawei's manifest, with one DaemonSet"
             raise SandboxError(f"{folder / MANIFEST} {problem}") from None
+
+    def ready_nodes(self, api: Client) -> set[str]:
+        """The nodes on which its pod is ready."""
+        labels = self.manifest["spec"]["selector"]["matchLabels"]
+        pods = api.items(
+            path_of("v1", "Pod", self.manifest["metadata"]["namespace"]),
+            labelSelector=",".join(f"{key}={value}" for key, value in labels.items()),
+        )
+        return {
+            pod["spec"]["nodeName"]
+            for pod in pods
+            for condition in pod["status"].get("conditions", ())
+            if (condition["type"], condition["status"]) == ("Ready", "True")
+        }
 
     def write_image(self, folder: Path) -> Path:
         tree = self._folder / "files"

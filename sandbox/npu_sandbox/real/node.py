@@ -13,6 +13,8 @@ DRIVER_FOLDER = "usr/local/Ascend/driver"
 NETWORK_FILE = "etc/cni/net.d/10-pods.conflist"
 # A service does not run while a file of its name is in this folder.
 STOPPED_FOLDER = "run/stopped"
+# The node's first process keeps a file here for each service that runs.
+RUNNING_FOLDER = "run/running"
 
 
 @dataclass(frozen=True)

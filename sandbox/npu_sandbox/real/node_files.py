@@ -11,10 +11,19 @@ from npu_sandbox.client import Json
 from npu_sandbox.real import gateway
 from npu_sandbox.real.images import PAUSE
 from npu_sandbox.real.needs import CNI_FOLDER, SYSTEM_PATH
-from npu_sandbox.real.node import NETWORK_FILE, SHARED_FOLDER, STOPPED_FOLDER, Node
+from npu_sandbox.real.node import NETWORK_FILE, RUNNING_FOLDER, SHARED_FOLDER, STOPPED_FOLDER, Node
 
 SERVICE_PATH = f"/usr/local/bin:{SYSTEM_PATH}"
-_FOLDERS = ("dev", "proc", "sys", "tmp", "var/log", STOPPED_FOLDER, SHARED_FOLDER.lstrip("/"))
+_FOLDERS = (
+    "dev",
+    "proc",
+    "sys",
+    "tmp",
+    "var/log",
+    STOPPED_FOLDER,
+    RUNNING_FOLDER,
+    SHARED_FOLDER[1:],
+)
 
 # Without restrict_oom_score_adj, runc needs CAP_SYS_RESOURCE. An AppArmor profile would be
 # loaded into the machine's kernel, and stay there.

@@ -35,13 +35,13 @@ class RealNodes(NodeControl):
         self.shared = folder / "shared"
         self.shared.mkdir()
         self.shared.chmod(0o1777)
-        self.plugin = daemonsets.DaemonSet(daemonsets.PLUGIN)
+        self._plugin = daemonsets.DaemonSet(daemonsets.PLUGIN)
         self._in_network = ["nsenter", f"--net={network}"]
         self._groups, self._kubelet, self._plane = groups, kubelet, plane
         self._processes = processes
         self._api = Client.from_kubeconfig(plane.kubeconfig)
         self._library = driver.build(folder)
-        self._archives = [*images.write_basics(folder), self.plugin.write_image(folder)]
+        self._archives = [*images.write_basics(folder), self._plugin.write_image(folder)]
 
     def add(self, count: int, hardware: str = "910b", super_pod_size: int = 4) -> list[str]:
         """Add nodes, and return their names once each offers all its chips.
@@ -57,7 +57,7 @@ class RealNodes(NodeControl):
             added.append(self._start(len(present) + index, hardware, *place))
         for archive in self._archives:
             self._load(archive, added)
-        for manifest in self.plugin.objects:
+        for manifest in self._plugin.objects:
             self._api.ensure(manifest)
         for node in added:
             self._wait(node, f"offer {node.model.chips} chips", self.is_ready)
@@ -68,6 +68,15 @@ class RealNodes(NodeControl):
         if archive not in self._archives:
             self._load(archive, list(self.all.values()))
             self._archives.append(archive)
+
+    def run_daemonset(self, name: str) -> None:
+        """Run another of Huawei's programs from NPUSCHED_PEER_DIR, and wait for its pods."""
+        program = daemonsets.DaemonSet(name)
+        self.load_image(program.write_image(self.folder))
+        for manifest in program.objects:
+            self._api.ensure(manifest)
+        for node in self.all.values():
+            self._wait(node, f"run {name}", lambda on: on.name in program.ready_nodes(self._api))
 
     def is_ready(self, node: Node) -> bool:
         """Whether the node is Ready, has no taint, and offers all its chips."""

@@ -17,12 +17,10 @@
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-#ifndef FOLDER
 #define FOLDER "/usr/local/Ascend/driver"
-#endif
 
 enum { OK = 0, BAD_ARGUMENT = -8001, NOT_READY = -8012, NOT_SUPPORTED = -8255 };
-enum { MAX_FAULTS = 128, POLL_MICROSECONDS = 50000, HBM_MEGABYTES = 65536 };
+enum { MAX_FAULTS = 128, POLL_MICROSECONDS = 50000, HBM_MEGABYTES = 65536, CELSIUS = 40 };
 static const uint32_t LINK_DOWN = 0x81078603;
 
 /* Hardware */
@@ -141,7 +139,17 @@ struct hbm { uint64_t megabytes; uint32_t megahertz; uint64_t used; int32_t cels
 int dcmi_get_device_hbm_info(int card, int device, struct hbm *hbm)
 {
     *hbm = (struct hbm){.megabytes = HBM_MEGABYTES, .megahertz = 1600};
-    return answer(card, device, &hbm->celsius, 40);
+    return answer(card, device, &hbm->celsius, CELSIUS);
+}
+
+int dcmi_get_device_temperature(int card, int device, int *celsius)
+{
+    return answer(card, device, celsius, CELSIUS);
+}
+
+int dcmi_get_device_utilization_rate(int card, int device, int unit, unsigned *percent)
+{
+    return answer(card, device, percent, 0);
 }
 
 struct address { uint8_t bytes[16]; int32_t is_ipv6; };

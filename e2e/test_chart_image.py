@@ -4,32 +4,25 @@ import json
 import os
 import shutil
 import socket
-import subprocess
-import uuid
 from pathlib import Path
 
 import pytest
 import yaml
 
+from e2e.real import images
+from e2e.real.images import output
 from e2e.test_chart import ROOT, live_a_life
 
-BASE = os.environ.get("NPUSCHED_BASE_IMAGE")
 BUILT = os.environ.get("NPUSCHED_IMAGE")  # test this one instead of building another
 
 pytestmark = [
-    pytest.mark.skipif(not (BASE or BUILT), reason="slow: run `make test-image`"),
+    pytest.mark.skipif(not (images.BASE or BUILT), reason="slow: run `make test-image`"),
     pytest.mark.skipif(
         not (shutil.which("buildah") and os.geteuid() == 0),
         reason="needs buildah and root",
     ),
     pytest.mark.timeout(1200),
 ]
-
-
-def output(*command):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900)
-    assert not done.returncode, done.stdout + done.stderr
-    return done.stdout.strip()
 
 
 class Image:
@@ -65,10 +58,7 @@ class Image:
 
 @pytest.fixture(scope="module")
 def image():
-    name = BUILT or f"localhost/npusched-test:{uuid.uuid4().hex}"
-    options = [f"--build-arg=PYTHON_IMAGE={BASE}", "--file=deploy/Dockerfile", f"--tag={name}"]
-    if not BUILT:
-        output("env", "-C", ROOT, "buildah", "build", "--isolation=chroot", *options, ".")
+    name = BUILT or output("buildah", "pull", "-q", f"docker-archive:{images.npusched().archive}")
     built = Image(name)
     yield built
     output("buildah", "rm", built.container)

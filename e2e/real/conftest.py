@@ -4,11 +4,14 @@ A module may set `NODES`, the arguments of `RealNodes.add`, and `SETTINGS` for t
 """
 
 import itertools
+import os
 import time
 
 import pytest
 
 from e2e.harness import real, teardown
+from e2e.real import images
+from e2e.real.chart import Chart
 from npu_sandbox.checker.containers import ContainerMonitor
 from npu_sandbox.checker.monitor import Monitor
 from npu_sandbox.product import Setup
@@ -43,7 +46,22 @@ def containers(sandbox):
 
 @pytest.fixture(scope="module")
 def npusched(request, sandbox, monitor, containers):
-    sandbox.product.run(Setup(getattr(request.module, "SETTINGS", {})))
+    """The chart's pods, on the last node, which tests do not freeze or stop.
+
+    Without a base image the daemons run as processes, which is quicker while changing them.
+    """
+    settings = getattr(request.module, "SETTINGS", {})
+    if not os.environ.get("NPUSCHED_BASE_IMAGE"):
+        sandbox.product.run(Setup(settings))
+        return
+    if reason := images.missing():
+        pytest.fail(reason, pytrace=False)
+    cluster = real.RealCluster(sandbox, monitor, containers, next(_numbers))
+    values = {
+        "nodeSelector": {"kubernetes.io/hostname": cluster.names[-1]},
+        "extender": {"resources": {"requests": {"cpu": "200m"}}},  # so that all fit on two cores
+    }
+    Chart(cluster, settings, values).install()
 
 
 @pytest.fixture

@@ -146,7 +146,8 @@ def test_a_pod_deleted_while_the_watch_is_down_frees_its_chips(cluster):
     proxy = cluster.proxy("extender")
     cluster.configure({"watchTimeoutSeconds": 1})
     cluster.add_nodes(1)
-    pod = cluster.pod("first", 8)
+    # Nobody sees its containers end, so its chips are kept for its whole grace period.
+    pod = cluster.pod("first", 8, spec={"terminationGracePeriodSeconds": 1})
     cluster.running("first")
     expired = proxy.refuse(410, method="GET", path=r"/pods\?", times=None)
     cluster.wait(lambda: expired.hits, "the watch to be refused")

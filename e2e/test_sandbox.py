@@ -99,18 +99,23 @@ def test_equal_pods_admitted_out_of_order_swap_chips(cluster):
     }
 
 
-def test_taken_broken_and_lingering_chips_fail_a_pod(cluster):
+def test_a_container_outlives_a_forced_deletion_and_the_checker_sees_the_clash(cluster):
     cluster.waived.add(1)
-    [node] = cluster.add_nodes(1)
-    cluster.nodes.fault(node, "chip", 7)
-    assert cluster.api.get(f"/api/v1/nodes/{node}")["status"]["allocatable"][NPU] == "7"
-    owner = reaches(cluster, place(cluster, "owner", node, 0, linger=30), "Running")
-    assert "in use" in reaches(cluster, place(cluster, "b", node, 0), "Failed")["status"]["message"]
-    assert [each.invariant for each in cluster.monitor.violations()] == [1]
+    [node] = cluster.add_nodes(1, "910b-card")
+    owner = reaches(cluster, place(cluster, "owner", node, 0, terminate="never"), "Running")
+    cluster.delete(owner)
     cluster.delete(owner, force=True)
-    for name, chip in (("c", 0), ("d", 7)):
-        failed = reaches(cluster, place(cluster, name, node, chip), "Failed")
-        assert failed["status"]["reason"] == "UnexpectedAdmissionError"
+    cluster.wait(lambda: free(cluster, node) == "Ascend910-0,Ascend910-1")
+    assert not cluster.monitor.violations()
+    reaches(cluster, place(cluster, "next", node, 0), "Running")
+    assert [each.invariant for each in cluster.monitor.violations()] == [1]
+
+
+def test_a_pod_that_is_deleted_before_its_admission_takes_the_next_ones_turn(cluster):
+    [node] = cluster.add_nodes(1)
+    cluster.delete(place(cluster, "deleted", node, 0, stamp=1, admit=0.5))
+    failed = reaches(cluster, place(cluster, "next", node, 1, stamp=2, admit=0.7), "Failed")
+    assert "not get valid pod" in failed["status"]["message"]
 
 
 def test_pods_of_a_dead_node_stay_until_it_heals(cluster):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 LINK_DOWN_CODE = "81078603"
+_WHEN_IDLE = ("PreSeparateNPU", "FreeRestartNPU")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,7 @@ class Devices:
     """The device plugin's report. Chip sets are masks."""
 
     resource: str = ""
-    free: int = 0
+    free: int | None = None  # None: the list is not published
     unhealthy: int = 0
     network_unhealthy: int | None = 0  # None: the list is not published
     recovering: int = 0
@@ -36,6 +37,12 @@ class Devices:
     @property
     def sub_healthy(self) -> int:
         return sum({1 << f.chip for f in self.faults if f.fault_handling == "SubHealthFault"})
+
+    @property
+    def withdrawn(self) -> int:
+        """Chips that the device plugin will call unhealthy, or reset, as soon as they are idle."""
+        faults = (f for f in self.faults if f.fault_type != "CardNetworkUnhealthy")
+        return sum({1 << f.chip for f in faults if f.fault_handling in _WHEN_IDLE})
 
     @property
     def link_down(self) -> int:

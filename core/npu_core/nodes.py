@@ -81,7 +81,7 @@ class Node:
     free: int = 0
     unhealthy: int = 0  # quarantined chips too
     network_unhealthy: int | None = 0  # None: the device plugin does not publish the list
-    draining: int = 0  # lately released, and not yet listed free by the device plugin
+    draining: int = 0  # their pods are gone, but the containers may still run
     sub_healthy: bool = False
     withheld: str = ""  # why it takes no new NPU pod
     ready: bool = True
@@ -128,7 +128,7 @@ def occupy(node: Node, tenants: Iterable[Tenant]) -> Node:
 
 
 def vacate(node: Node, tenants: Iterable[Tenant]) -> Node:
-    """The node as it will be once these tenants have gone and their chips are listed free."""
+    """The node as it will be once these tenants have gone."""
     leaving = {tenant.key for tenant in tenants}
     staying = tuple(tenant for tenant in node.tenants if tenant.key not in leaving)
     room, freed = dict(node.room), 0
@@ -146,4 +146,6 @@ def settled(node: Node) -> Node:
     leaving = [tenant for tenant in node.tenants if tenant.terminating]
     if not leaving and not node.draining:
         return node
-    return vacate(replace(node, free=node.free | node.draining, draining=0), leaving)
+    return vacate(
+        replace(node, free=node.free | node.draining & ~chips_of(node.tenants), draining=0), leaving
+    )

@@ -9,6 +9,9 @@ from typing import overload
 from npu_core.options import OptionPairs, Options
 from npu_core.shapes import Shape
 
+LEAST_GRACE = 2  # seconds that a kubelet leaves between SIGTERM and SIGKILL, whatever it is told
+KILL_SECONDS = 10.0  # after its grace period, a working kubelet has removed a pod within this time
+
 _REVISION_LABELS = (
     "leaderworkerset.sigs.k8s.io/template-revision-hash",
     "controller-revision-hash",
@@ -72,6 +75,20 @@ class Pod:
     group: str = ""  # the PodGroup that it names
     deadline: int = 0  # activeDeadlineSeconds
     options: OptionPairs = frozenset()  # those that its labels and annotations set
+    grace: int = 30  # terminationGracePeriodSeconds
+    deleted: float = 0.0  # when we saw its deletion begin
+    stop_grace: int = 0  # the grace period of its first deletion, which no later one shortens
+    bypassed: bool = False  # it has NPUs on a node, and no scheduler chose them
+
+    @property
+    def stops_by(self) -> float:
+        """When the kubelet kills the containers of a terminating pod."""
+        return self.deleted + max(self.stop_grace, LEAST_GRACE)
+
+    @property
+    def lacks_devices(self) -> bool:
+        """Whether the kubelet rejected it for want of its NPUs, so that its program never ran."""
+        return self.reason == "UnexpectedAdmissionError" or self.reason.startswith("OutOfhuawei.")
 
     @property
     def finished(self) -> bool:

@@ -19,7 +19,9 @@ from npu_cluster.settings import Settings
 from npu_operator.context import Context
 from npu_operator.ledger.writer import LedgerWriter
 from npu_operator.nodes.announcements import NodeEvents
+from npu_operator.nodes.bypassing import BypassReporter
 from npu_operator.nodes.fleet import Fleet
+from npu_operator.nodes.lingering import LingeringWriter
 from npu_operator.nodes.pressure import PressureLabels
 from npu_operator.nodes.quarantines import Quarantines
 from npu_operator.publishing.pod_groups import PodGroups
@@ -133,7 +135,12 @@ class Replica:
                 tasks.create_task(fleet.run())
                 # In a dry run another scheduler places the jobs, and only restarts are compared.
                 if not self._dry_run:
-                    self.config_maps = (*publisher.config_maps, quarantines.config_map)
+                    BypassReporter(context)
+                    self.config_maps = (
+                        *publisher.config_maps,
+                        quarantines.config_map,
+                        LingeringWriter(context).config_map,
+                    )
                     for part in (
                         *self.config_maps,
                         LedgerWriter(context),
@@ -160,6 +167,7 @@ class Replica:
             mirror.health_listeners,
             mirror.pod_listeners,
             mirror.inventory.rebuilt,
+            mirror.inventory.lingering.listeners,
         ]
         lengths = [len(listeners) for listeners in lists]
         self.registry.register(registry)

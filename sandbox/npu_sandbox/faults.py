@@ -10,6 +10,8 @@ FAULTS = {
     "node-preseparate": "NodeD reports PreSeparate",
     "switch": "the switch is UnHealthy",
     "switch-subhealth": "the switch is SubHealthy",
+    "plugin": "the device plugin is away, and the node advertises no NPUs",
+    "plugin-restart": "the device plugin is restarting, which the Node does not show yet",
     "not-ready": "the kubelet reports NotReady, but still stops pods",
     "dead": "the node is silent, Ready is Unknown, and its pods never terminate",
     "lease": "the node is silent and its Lease lapses, but it still looks Ready",

@@ -21,7 +21,7 @@ class Hardware:
     """Its nodes stand in racks, and a rack numbers its chips from 0 to 63."""
     soft_share: bool = False
     """Each chip is offered as 100 units, which several pods may share."""
-    memory_gb: int = 0
+    memory_gb: int = 64
 
     @property
     def resource(self) -> str:
@@ -48,7 +48,9 @@ class Hardware:
 
 
 def _910(chips: int, layout: str) -> Hardware:
-    return Hardware("Ascend910", chips, "910A", "Ascend910", 32, {"accelerator-type": layout})
+    return Hardware(
+        "Ascend910", chips, "910A", "Ascend910", 32, {"accelerator-type": layout}, memory_gb=32
+    )
 
 
 def _910b(chips: int, layout: str, dynamic: bool = False) -> Hardware:
@@ -58,7 +60,7 @@ def _910b(chips: int, layout: str, dynamic: bool = False) -> Hardware:
 
 def _950(chips: int, super_pod: bool = False, racked: bool = False) -> Hardware:
     chip = ("npu", chips, "Ascend950PR", "Ascend950", 32)
-    return Hardware(*chip, super_pod=super_pod, racked=racked, memory_gb=64)
+    return Hardware(*chip, super_pod=super_pod, racked=racked)
 
 
 _SOFT_SHARE = {"huawei.com/scheduler.chip1softsharedev.enable": "true"}
@@ -69,6 +71,7 @@ HARDWARE = {
     "910-half": _910(4, "half"),
     "910-card": _910(2, "card"),
     "910b": _910b(8, "module-910b-8"),
+    "910b-unlabelled": replace(_910b(8, ""), labels={}),
     "910b-16": _910b(16, "module-910b-16"),
     "910b-card": _910b(2, "card-910b-2"),
     "910b-infer": _910b(2, "card-910b-infer"),

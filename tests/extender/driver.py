@@ -89,6 +89,7 @@ class Extender:
 
     def finish(self, name):
         for each in self._pods_of(name):
+            self.mirror.learn_pod(self.pods[each.uid] | {"status": {"phase": "Succeeded"}})
             self.mirror.forget_pod(each.uid)
             del self.pods[each.uid]
 

@@ -33,7 +33,7 @@ REASONS = {
     "briefly NotReady": (not_ready(40), {}, {}, None),
     "NotReady for long": (not_ready(60), {}, {}, "NodeUnhealthy"),
     "deleted node": (Health(exists=False, ready=False), {}, {}, "NodeUnhealthy"),
-    "capacity only just lost": (replace(HEALTHY, has_capacity=False), {}, {}, None),
+    "the device plugin is away": (replace(HEALTHY, has_capacity=False), {}, {}, None),
     "link down": (Health(devices=Devices(NPU, network_unhealthy=8)), {}, {}, None),
     "PreSeparate": (replace(HEALTHY, noded="PreSeparate"), {}, {}, None),
     "sub-healthy chip": (sub_healthy(), {}, {}, "SubHealthFault"),

@@ -51,12 +51,13 @@ def test_the_hold_ends_though_the_job_never_fits_and_its_timeline_goes_on():
 
 
 def test_a_job_is_suspended_first_and_resumed_last():
-    world = World(suspends=True)
+    world = World(suspends=True, fault_scheduling="grace")
     crash(world, 1)
     assert world.operate().actions == (do.Suspend(),)
     assert world.operate().actions == ()
     world.control()
-    assert world.deleted() == dict.fromkeys(range(4), True)
+    assert world.deleted() == {1: False}
+    world.terminate()
     assert world.operate().actions == (do.Resume(),)
 
 

@@ -88,10 +88,17 @@ class World:
 
     @property
     def situation(self):
-        nodes = {n: NodeView(h, self.heartbeats.get(n, 0), START) for n, h in self.health.items()}
+        nodes = {n: NodeView(h, self.heartbeats.get(n, 0)) for n, h in self.health.items()}
         paused = self.marked and self.suspended
         owner = OwnerStatus(
-            self.suspends, self.marked, paused, self.stopped, self.halted, True, self.full_size
+            self.suspends,
+            self.suspends,
+            self.marked,
+            paused,
+            self.stopped,
+            self.halted,
+            True,
+            self.full_size,
         )
         return Situation(
             self.gang,
@@ -134,8 +141,11 @@ class World:
 
     def deleted(self):
         """Rank -> whether by force, for the deletions that a decision asks for now."""
-        deletions = [action for action in self.operate().actions if isinstance(action, do.Delete)]
-        return {int(action.name.removeprefix("bert-")): action.force for action in deletions}
+        decision = self.operate()
+        deletions = [a for a in (*decision.first, *decision.actions) if isinstance(a, do.Delete)]
+        return {
+            int(action.name.removeprefix("bert-")): action.grace in (0, 1) for action in deletions
+        }
 
     def _apply(self, action):
         match action:
@@ -151,12 +161,15 @@ class World:
             case do.Resize(size, full):
                 self.size, self.full_size = size, full if size < full else 0
                 self.pods = {uid: pod for uid, pod in self.pods.items() if pod.task_index < size}
-            case do.Delete(uid, _, force):
-                self.delete(uid, force)
+            case do.Delete(uid, _, grace):
+                self.delete(uid, grace == 0, grace)
 
-    def delete(self, uid, force=False):
+    def delete(self, uid, force=False, grace=None):
         pod = self.pods[uid]
-        self.pods[uid] = replace(pod, terminating=True)
+        if not pod.terminating:
+            self.pods[uid] = replace(
+                pod, terminating=True, deleted=self.now, stop_grace=grace or pod.grace
+            )
         if force or not pod.node or pod.finished:
             del self.pods[uid]
 

@@ -212,6 +212,20 @@ def health(survey: Survey) -> Iterator[Finding]:
         yield Finding(Status.ERROR, f"{survey.switch_problem}.", fix)
 
 
+def hardware(survey: Survey) -> Iterator[Finding]:
+    if not survey.has_inventory:
+        yield _UNREAD
+    nodes_of = defaultdict(list)
+    for node, kind in survey.guessed.items():
+        nodes_of[kind].append(node)
+    for kind, nodes in nodes_of.items():
+        yield Finding(
+            Status.WARNING,
+            f"The kind of {_some(nodes)} is a guess, {kind}: its labels and chips do not tell.",
+            "Set the node label accelerator-type; docs/placement.md lists its values.",
+        )
+
+
 def jobs(survey: Survey) -> Iterator[Finding]:
     if not survey.has_inventory:
         yield _UNREAD
@@ -235,6 +249,7 @@ CHECKS: dict[str, tuple[Callable[[Survey], Iterator[Finding]], str]] = {
     "queue": (default_queue, "The Queue `default` exists."),
     "device-plugin": (device_plugin, "It runs with the right flags."),
     "health": (health, "Every NPU node has readable, fresh health data."),
+    "hardware": (hardware, "Every NPU node's labels tell its kind."),
     "jobs": (jobs, "Every label and annotation of today's NPU jobs is honoured."),
 }
 

@@ -15,6 +15,7 @@ from npu_cluster.kube.watch import SetAside
 from npu_cluster.rights import Access, Account, is_allowed, needs
 from npu_cluster.settings import Settings
 from npu_core.health import Health
+from npu_core.placement.hardware.selection import build_of, is_guessed, own_kind
 from npu_core.workloads import Pod
 
 T = TypeVar("T")
@@ -55,6 +56,7 @@ class Survey:
     queues: set[str] | None = None
     has_inventory: bool = False  # whether everything below is complete
     health: dict[str, Health] = field(default_factory=dict)  # of NPU nodes
+    guessed: dict[str, str] = field(default_factory=dict)  # node -> the kind that it is taken for
     switch_problem: str | None = None
     pods: list[Pod] = field(default_factory=list)  # those that use NPUs and have not finished
     complaints: list[tuple[str, str]] = field(default_factory=list)  # on their jobs, by name
@@ -98,6 +100,10 @@ def _note_inventory(survey: Survey, mirror: Mirror) -> None:
     machines, gangs = mirror.inventory.machines, mirror.gangs
     survey.has_inventory = True
     survey.health = {name: mirror.health(name) for name, m in machines.items() if m.advertises}
+    kinds = survey.settings.policy().kinds
+    for name, node in mirror.nodes().items():
+        if is_guessed(build := build_of(node), kinds) and (kind := own_kind(build, kinds)):
+            survey.guessed[name] = kind.name
     survey.switch_problem = mirror.inventory.switch_problem or None
     survey.pods = [p for p in gangs.pods.values() if uses_npus(p.shape) and not p.finished]
     for gang in (gangs[key] for key in sorted({gangs.job_of[pod.uid] for pod in survey.pods})):

@@ -130,5 +130,5 @@ def _lags(entry: Report | None, awaited: _Awaited) -> bool:
     if entry.updated >= own.updated or entry == own:
         return False
     # ClusterD ignores refreshes, and keeps an old copy to which it has added faults of its own.
-    only_adds = not (own.unhealthy | (own.free ^ entry.free)) & ~entry.unhealthy
+    only_adds = not (own.unhealthy | ((own.free or 0) ^ (entry.free or 0))) & ~entry.unhealthy
     return not (awaited.first and only_adds)

@@ -128,7 +128,7 @@ class Mirror:
         """Returns why the pod's chips are unknown, if they are, for its watch to tell."""
         uid = item["metadata"]["uid"]
         try:
-            pod = read_pod(item, self.npu_resources, self.gangs.pods.get(uid))
+            pod = read_pod(item, self.npu_resources, self.gangs.pods.get(uid), time.time())
         except Exception:  # the watch names the pod; what it holds on its node is unknown
             self.inventory.set_aside(uid, dig(item, "spec", "nodeName"))
             raise
@@ -209,8 +209,8 @@ class Mirror:
             return
         self.gangs.set_pod(uid, pod)
         if before and before.chips and not before.finished and (not pod or pod.finished):
-            self.inventory.release(before)
             self.releases += 1
+        self.inventory.pod_changed(before, pod, time.time())
         for pod_listener in self.pod_listeners:
             pod_listener(before, pod)
         if (latest := pod or before) and latest.node:

@@ -5,11 +5,14 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
+from operator import or_
 from typing import TypeVar
 
 from npu_cluster.cache.gangs import GangIndex
 from npu_cluster.cache.health import HealthIndex
 from npu_cluster.cache.hyper_nodes import HYPER_NODES, HyperNodeIndex
+from npu_cluster.cache.lingering import Lingering, leftover_of
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.machines import Machine, read_machine
 from npu_cluster.decode.objects import dig, whole_number
@@ -37,7 +40,10 @@ log = logging.getLogger(__name__)
 
 SWITCH_MAP = "basic-tor-node-cm"
 # After this long, a released chip that is still not listed free is taken to be in other use.
-DRAIN_SECONDS = 60.0
+LISTING_SECONDS = 60.0
+# A kubelet updates its Node every 10 s. Until then it may offer NPUs that it cannot give.
+STATUS_SECONDS = 11.0
+PLUGIN_POD = ("kube-system", "ascend-device-plugin-ds")  # its namespace, and its label `name`
 RESOURCE_SLICES = Resource("resource.k8s.io/v1", "resourceslices")
 DRA_DRIVER = "npu.huawei.com"
 
@@ -88,7 +94,9 @@ class NodeIndex:
         self._dirty: set[str] = set()
         self._holds_on: dict[str, dict[str, Hold]] = {}
         self._assumed_on: dict[str, dict[str, Tenant]] = {}
-        self._released: dict[str, tuple[int, float]] = {}
+        self.lingering = Lingering(self.touch)
+        self._released: dict[str, tuple[int, float]] = {}  # chips that the free list may still lack
+        self._unsettled: dict[str, float] = {}  # node -> until when its plugin may be restarting
         self._switches: Mapping[str, Switch] = {}
         self._barred: Mapping[str, Barred] = {}
         self._loads: Mapping[str, float] = {}
@@ -143,6 +151,7 @@ class NodeIndex:
             else:
                 self._views.pop(name, None)
                 self._released.pop(name, None)
+                self._unsettled.pop(name, None)
             for listener in self.rebuilt:
                 listener(name, self._views.get(name))
         return self._views
@@ -150,15 +159,16 @@ class NodeIndex:
     def health(self, name: str) -> Health:
         if not (machine := self.machines.get(name)):
             return Health(exists=False, ready=False, has_capacity=False)
+        devices = self._health.devices(name)
         return Health(
             ready=machine.ready,
             not_ready_since=machine.not_ready_since,
             has_capacity=machine.advertises,
-            devices=self._health.devices(name),
+            devices=devices,
             noded_enabled=machine.labels.get("nodeDEnable", "").lower() in ("on", "true"),
             noded=self._health.status("node", name),
             switch=self._health.status("switch", name),
-            problem=self._health.problem(name) if machine.resource else None,
+            problem=self._health.problem(name) if machine.resource or devices else None,
             condemned=machine.condemned,
         )
 
@@ -210,11 +220,30 @@ class NodeIndex:
         before, self._loads = self._loads, loads
         self._dirty.update(n for n in {*before, *loads} if before.get(n) != loads.get(n))
 
-    def release(self, pod: Pod) -> None:
-        chips, _ = self._released.get(pod.node, (0, 0.0))
-        self._released[pod.node] = (chips | self._physical_chips(pod), time.time() + DRAIN_SECONDS)
+    def pod_changed(self, before: Pod | None, after: Pod | None, now: float) -> None:
+        """Note the chips that a pod has left, and any sign that its node cannot admit pods."""
+        if not before or before.finished or not (machine := self.machines.get(before.node)):
+            return
+        if _shows_plugin_trouble(before, after):
+            self._unsettled[machine.name] = now + STATUS_SECONDS
+        if (after and not after.finished) or not (chips := self._physical_chips(before)):
+            return
+        # Only a kubelet's word shows that the containers have ended, and a silent one gave none.
+        if after and not machine.silent:
+            earlier, _ = self._released.get(machine.name, (0, 0.0))
+            self._released[machine.name] = (earlier | chips, now + LISTING_SECONDS)
+        else:
+            self.lingering.add(before.uid, leftover_of(before, chips, machine, now), now)
+
+    def _unlisted(self, name: str) -> int:
+        devices = self._health.devices(name)
+        if not devices or devices.free is None:
+            return 0
+        used = (self._physical_chips(pod) for pod in self._gangs.pods_on(name) if not pod.finished)
+        return ~reduce(or_, used, devices.free | devices.unhealthy | devices.recovering)
 
     def tick(self, now: float) -> None:
+        self.lingering.tick(self.machines, self._unlisted, now)
         for job in [job for job, hold in self.holds.items() if hold.until <= now]:
             self.set_hold(job, None)
         for name in [name for name, when in self._review.items() if when <= now]:
@@ -236,28 +265,33 @@ class NodeIndex:
         used = chips_of(tenants)
         barred = self._barred.get(name) or _NOT_BARRED
         quarantined = mask_of(chip for chip, until in barred.chips_until.items() if until > now)
-        unhealthy = devices.unhealthy | devices.recovering | quarantined
-        draining, until = self._released.pop(name, (0, 0.0))
-        draining = draining & ~(devices.free | used | unhealthy) if until > now else 0
-        if draining:
-            self._released[name] = (draining, until)
-        lapses = [until if draining else 0, barred.node_until, barred.links_until]
+        unhealthy = devices.unhealthy | devices.recovering | devices.withdrawn | quarantined
+        lingering = reduce(or_, (each.chips for each in self.lingering.on(name)), 0)
+        # Where the device plugin publishes a free list, a chip that it leaves out is used by some
+        # process. The list lags, so that does not hold for a chip whose pod has just ended.
+        listed = -1 if devices.free is None else devices.free
+        released, until = self._released.pop(name, (0, 0.0))
+        if released := released & ~(listed | used) if until > now else 0:
+            self._released[name] = (released, until)
+        lapses = [until if released else 0, self._unsettled.get(name, 0.0)]
+        lapses += (barred.node_until, barred.links_until)
         lapses += barred.chips_until.values()
         if future := [when for when in lapses if when > now]:
             self._review[name] = min(future)
         unlinked = devices.network_unhealthy
         if unlinked is not None and barred.links_until > now:
             unlinked |= devices.link_down
-        chips = _inventory(machine, devices, used | draining)
+        chips = _inventory(machine, devices, used | lingering | released)
         tenants += self._assumed_on.get(name, {}).values()
+        taken = unhealthy | lingering | chips_of(tenants)
         return Node(
             name=name,
             resource=machine.resource,
             chips=chips,
-            free=devices.free & ~(unhealthy | chips_of(tenants)) if machine.resource else 0,
+            free=chips & (listed | released) & ~taken if health.devices else 0,
             unhealthy=unhealthy,
             network_unhealthy=unlinked,
-            draining=draining,
+            draining=chips & lingering & ~unhealthy,
             sub_healthy=health.sub_healthy,
             withheld=health.withheld or self._doubt(machine, pods, barred, now) or "",
             ready=machine.ready,
@@ -286,8 +320,10 @@ class NodeIndex:
             return "its chips are offered both by the device plugin and through DRA: stop one"
         if machine.name in self._unread_pods:
             return "a pod there cannot be read, so its chips are unknown"
-        if any(pod.problem for pod in pods):
+        if any(pod.problem or (pod.shape.resource and not pod.chips) for pod in pods):
             return "the chips of a pod there are unknown"
+        if self._unsettled.get(machine.name, 0.0) > now:
+            return "its device plugin or kubelet seems to be restarting"
         return None
 
     def _physical_chips(self, pod: Pod) -> int:
@@ -315,6 +351,15 @@ class NodeIndex:
         )
 
 
+def _shows_plugin_trouble(before: Pod, after: Pod | None) -> bool:
+    """Whether the device plugin's pod has stopped, or the kubelet found no NPUs for another."""
+    if (before.namespace, before.labels.get("name")) == PLUGIN_POD:
+        serves = after and after.live and after.ready and after.restarts == before.restarts
+        return before.live and before.ready and not serves
+    # A pod that names its node itself fails like this on a sound node too.
+    return bool(after and after.lacks_devices and after.chips and not after.bypassed)
+
+
 def _put(table: dict[str, dict[str, T]], node: str, key: str, value: T | None) -> None:
     entries = table.setdefault(node, {})
     if value is None:
@@ -336,7 +381,7 @@ def _drain(machine: Machine, chips: int) -> tuple[Hold, ...]:
 def _inventory(machine: Machine, devices: Devices, used: int) -> int:
     if not machine.resource:
         return 0
-    chips = machine.chips | devices.free | devices.unhealthy | devices.recovering | used
+    chips = machine.chips | (devices.free or 0) | devices.unhealthy | devices.recovering | used
     # Chips that unknown processes use are in no list, so the capacity says how many there are.
     units = UNITS_PER_SHARED_CHIP if machine.labels.get(SOFT_SHARE_LABEL) == "true" else 1
     count = 0 if machine.resource == DYNAMIC_VNPU else min(machine.capacity // units, 1024)

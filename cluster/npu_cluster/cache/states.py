@@ -1,4 +1,4 @@
-"""The ConfigMaps of our own namespace: job states, with their holds, and quarantines."""
+"""The ConfigMaps of our own namespace: job states, quarantines and lingering containers."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from dataclasses import replace
 from npu_cluster.cache.nodes import NodeIndex
 from npu_cluster.decode.objects import dig
 from npu_cluster.kube.api import Json
-from npu_cluster.store import job_state, quarantine
+from npu_cluster.store import job_state, lingering, quarantine
 from npu_core.health import Barred
 from npu_core.orders import EvictionOrder
 from npu_core.recovery.quarantine import link_cool_offs
@@ -37,6 +37,8 @@ class StateIndex:
                 self.config_maps[name] = item
                 self._quarantined = quarantine.read_barred(item)
                 self._bar()
+            elif name == lingering.NAME:
+                self._inventory.lingering.adopt(lingering.read_leftovers(item), time.time())
             elif dig(item, "metadata", "labels", job_state.STATE_LABEL):
                 self.config_maps[name] = item
                 state = job_state.read_state(item)
@@ -53,6 +55,8 @@ class StateIndex:
         if name == quarantine.NAME:
             self._quarantined = {}
             self._bar()
+        elif name == lingering.NAME:
+            self._inventory.lingering.adopt({}, time.time())
         elif job_id := self._job_of.pop(name, ""):
             self._set(job_id, None)
 

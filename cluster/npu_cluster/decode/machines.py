@@ -1,5 +1,6 @@
 """Turns a Node object's JSON into the little that is kept of it."""
 
+import re
 import sys
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -13,6 +14,9 @@ from npu_core.placement.filters.kubernetes import CORDON
 from npu_core.placement.hardware.profiles import ANY_NPU
 from npu_core.placement.hardware.vnpu import CHIP_NAME
 from npu_core.shapes import DYNAMIC_VNPU, Taint
+
+# Some older kubelets give a pod that is deleted by force its whole grace period.
+_OBEYS_FORCE = (1, 34)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +37,9 @@ class Machine:
     server_index: str
     condemned: bool  # by ClusterD, after a failed stress test
     too_deep: bool  # part of the Node was too deeply nested to be read
+    silent: bool  # its kubelet has stopped reporting
+    boot_id: str
+    obeys_force: bool  # its kubelet kills a pod that is deleted by force within seconds
 
     @property
     def lacks_logical_ids(self) -> bool:
@@ -72,6 +79,7 @@ def read_machine(item: Json, npu_resources: Set[str]) -> Machine:
     two_ids = resource == ANY_NPU and (
         logical_ids or labels.get(CHIP_NAME, "").startswith("Ascend950")
     )
+    release = re.findall(r"[0-9]{1,4}", dig(status, "nodeInfo", "kubeletVersion") or "")
     return Machine(
         name=meta["name"],
         address=next(addresses, ""),
@@ -90,6 +98,9 @@ def read_machine(item: Json, npu_resources: Set[str]) -> Machine:
         server_index=annotations.get("serverIndex", ""),
         condemned=annotations.get("NodeHealthyStatus") == "UnHealthy",
         too_deep=is_too_deep(item),
+        silent=dig(condition, "status") == "Unknown",
+        boot_id=dig(status, "nodeInfo", "bootID") or "",
+        obeys_force=tuple(map(int, release[:2])) >= _OBEYS_FORCE,
     )
 
 

@@ -59,7 +59,9 @@ _KEPT = OPTION_KEYS | {
 }
 
 
-def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> Pod:
+def read_pod(
+    item: Json, npu_resources: Set[str], before: Pod | None = None, now: float = 0.0
+) -> Pod:
     meta, spec, status = item["metadata"], item["spec"], item.get("status") or {}
     namespace, labels = meta.get("namespace") or "default", meta.get("labels") or {}
     annotations = {
@@ -91,6 +93,10 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
     scheduled = known.get("PodScheduled") or {}
     containers = status.get("containerStatuses") or ()
     restarts, exit_code, crashed = _crashes(containers)
+    grace = spec.get("terminationGracePeriodSeconds", 30)
+    deleted, stop_grace = _deletion(meta, grace, before, now)
+    # A Binding adds the condition, and a scheduler that chooses chips adds the annotation.
+    unplaced = not scheduled or keys.PREDICATE_TIME not in annotations
     return Pod(
         uid=meta["uid"],
         name=meta["name"],
@@ -132,7 +138,24 @@ def read_pod(item: Json, npu_resources: Set[str], before: Pod | None = None) -> 
         group=group,
         options=_pairs(labels, annotations),
         deadline=spec.get("activeDeadlineSeconds") or 0,
+        grace=grace,
+        deleted=deleted,
+        stop_grace=stop_grace,
+        bypassed=before.bypassed
+        if before and before.node
+        else bool(node and shape.resource and unplaced),
     )
+
+
+def _deletion(meta: Json, grace: int, before: Pod | None, now: float) -> tuple[float, int]:
+    """When the pod's deletion was first seen, and the grace period that the kubelet goes by."""
+    if not meta.get("deletionTimestamp"):
+        return 0.0, 0
+    if before and before.terminating:
+        return before.deleted, before.stop_grace
+    given = meta.get("deletionGracePeriodSeconds") or 0
+    # On a pod that we have not seen before, a forced deletion may have followed a graceful one.
+    return now, given if given or before else grace
 
 
 def option_pairs(*items: Json | None) -> OptionPairs:
@@ -179,7 +202,7 @@ def _held(shape: Shape, annotations: Mapping[str, str], phase: str) -> tuple[int
     sliced = shape.resource == DYNAMIC_VNPU
     key = keys.REAL if annotations.get(keys.REAL) and not sliced else shape.resource
     if key not in annotations:
-        # Another scheduler placed it. Once it runs, the device plugin's list leaves its chips out.
+        # Another scheduler placed it. The device plugin names its chips soon after it starts.
         starting = shape.resource and phase == "Pending"
         return 0, "", "it has no chip annotation yet" if starting else ""
     try:

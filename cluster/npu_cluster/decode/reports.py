@@ -109,7 +109,9 @@ def _digest(value: object, option: int) -> str:
 def read_devices(report: object, npu_resources: Set[str]) -> Devices:
     info: _DeviceInfo = _valid(_DEVICE_INFO, report)
     lists = info.lists or {}
-    named = [name for name in lists if name in npu_resources and name != DYNAMIC_VNPU]
+    # The list of free chips, whose key is the bare resource, is being retired.
+    stems = (key.removesuffix("-Unhealthy") for key in lists)
+    named = [name for name in stems if name in npu_resources and name != DYNAMIC_VNPU]
     if not named:
         raise ValueError("it lists no chips yet; the device plugin may be starting")
     resource = named[0]
@@ -120,7 +122,7 @@ def read_devices(report: object, npu_resources: Set[str]) -> Devices:
     has_network_list = resource + "-NetworkUnhealthy" in lists
     return Devices(
         resource=resource,
-        free=chips(""),
+        free=chips("") if resource in lists else None,
         unhealthy=chips("-Unhealthy"),
         network_unhealthy=chips("-NetworkUnhealthy") if has_network_list else None,
         recovering=chips("-Recovering"),

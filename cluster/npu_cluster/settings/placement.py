@@ -79,6 +79,7 @@ class HardwareKind(Section):
         derived: dict[str, Any] = {
             "sizes": self.sizes or self._possible(),
             "schedule_policy": self.schedule_policy.lower(),
+            "family": next((kind.family for kind in BUILT_IN if kind.name == self.name), ""),
         }
         return HardwareProfile(**dict(self) | derived)
 

@@ -17,7 +17,7 @@ class Holds(Section):
 
 class Faults(Section):
     not_ready_seconds: float = Field(_DEFAULT.not_ready_seconds, ge=0)
-    """How long a node may be NotReady, or advertise no NPUs, before its jobs restart."""
+    """How long a node may be NotReady before its jobs restart."""
 
     heartbeat_seconds: float = Field(_DEFAULT.heartbeat_seconds, ge=0)
     """How long a node's Lease may go unrenewed before its jobs restart. 0 ignores Leases."""

@@ -121,6 +121,7 @@ class Adapter:
     wraps = False  # it only passes its spec on, to a child that has an adapter
     stop: ClassVar[Json] = {}  # the part of a spec that stops it for good
     suspension = ""  # the path of `suspend`, if a whole restart is to set it and then clear it
+    needs_suspension = False  # no mark on its pods makes their deletion free
     free_marks: ClassVar[Json] = {}  # pod metadata by which a deletion costs it nothing
 
     def outline(self, item: Json) -> Outline:

@@ -57,6 +57,7 @@ class Control:
         size, _, full = _annotation(top, SHRUNK).partition("/")
         return OwnerStatus(
             suspends=self._suspends(top),
+            needs_suspension=adapter.needs_suspension,
             marked=marked,
             paused=marked and gang.suspended,
             stopped=gang.suspended and adapter.has_paused(top.item),
@@ -112,15 +113,15 @@ class Control:
         elif command := top.adapter.stop_command(top.item):
             await api.create(command[0], top.namespace, command[1])
 
-    async def mark(self, api: Api, pod: Pod, *, force: bool = False) -> None:
+    async def mark(self, api: Api, pod: Pod, *, vanishing: bool = False) -> None:
         """Say that the pod is about to be removed, and keep its controller from counting that.
 
         Mark every target before deleting any: one pod's end makes the others fail.
         """
+        owner = self.blueprint.owner
         if pod.terminating and self.gang.suspended:
             return  # its controller is removing it, at no cost
-        owner = self.blueprint.owner
-        if force and owner and not owner.adapter.minds_vanished_pods(owner.item):
+        if vanishing and owner and not owner.adapter.minds_vanished_pods(owner.item):
             return
         adapter = adapter_for(pod.owner.api_version, pod.owner.kind) if pod.owner else None
         patch: Json = {"metadata": {"uid": pod.uid, **(adapter.free_marks if adapter else {})}}
@@ -138,9 +139,9 @@ class Control:
             if error.status not in _GONE:
                 raise
 
-    async def delete(self, api: Api, pod: Pod, *, force: bool) -> None:
+    async def delete(self, api: Api, pod: Pod, grace: int | None = None) -> None:
         owner = self.blueprint.owner
-        body: Json = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": 0 if force else None}
+        body: Json = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace}
         if owner and owner.adapter.takes_others_along(pod):
             body["propagationPolicy"] = "Foreground"
         try:

@@ -1,8 +1,9 @@
 """The batch Job.
 
 Its controller backs off after a deleted pod, twice as long each time, and counts them all against
-`backoffLimit`. So a whole Job is suspended and resumed, and a single pod first loses the finalizer
-by which the controller counts it.
+`backoffLimit`. So a whole Job is suspended and resumed. A pod that we delete ourselves, because it
+restarts alone or must not get its whole grace period, first loses the finalizer by which the
+controller counts it.
 """
 
 from collections.abc import Iterator

@@ -51,6 +51,7 @@ class ReplicaSpecs(Adapter):
 
 class Suspendable(ReplicaSpecs):
     suspension = "/spec/runPolicy/suspend"
+    needs_suspension = True
     stop: ClassVar = {"runPolicy": {"suspend": True}}
 
     def is_delegated(self, item: Json) -> bool:

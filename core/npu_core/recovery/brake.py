@@ -16,7 +16,7 @@ from npu_core.recovery.situation import NodeView
 def is_failing(view: NodeView, now: float, rules: Rules) -> bool:
     """A node counts from its first symptom, so the brake is on before the first restart."""
     health = view.health
-    if health.reported_down or unhealthy_chips(view) or not (health.ready and health.has_capacity):
+    if health.reported_down or unhealthy_chips(view) or not health.ready:
         return True
     # Leases lapse a few seconds apart in one outage; half the limit catches the stragglers.
     return any(time - rules.heartbeat_seconds / 2 <= now for time in outages(view, rules).values())

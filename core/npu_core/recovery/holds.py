@@ -28,7 +28,7 @@ def keeping(gang: Gang, members: Collection[IncidentPod], bad: Iterable[str], un
 
 
 def recovery_hold(gang: Gang, incident: Incident, rules: Rules) -> Hold:
-    bad = (member.node for member in incident.faulty)
+    bad = (member.node for member in incident.members if member.reason or member.stranded)
     return keeping(gang, incident.members, bad, hold_end(incident, rules))
 
 

@@ -160,6 +160,13 @@ def widen(
     )
 
 
+def strand(state: JobState, gang: Gang, uids: Collection[str], rules: Rules) -> JobState:
+    """Mark targets whose containers will outlast the stop. Their nodes are then chosen last."""
+    assert state.incident
+    members = (replace(m, stranded=True) if m.uid in uids else m for m in state.incident.members)
+    return _stored(state, gang, replace(state.incident, members=tuple(members)), rules)
+
+
 def fall_back(state: JobState, gang: Gang, step: Widening, now: float, rules: Rules) -> JobState:
     assert state.incident
     pods = runs_around(gang, (member.rank for member in state.incident.faulty), step.run)

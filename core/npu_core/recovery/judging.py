@@ -29,7 +29,6 @@ class Outage(StrEnum):
     DELETED = "the node was deleted"
     SILENT = "heartbeatTimeOut"
     NOT_READY = "the node is NotReady"
-    NO_NPUS = "the node advertises no NPUs"
 
 
 def is_whole(gang: Gang, without: Container[str] = ()) -> bool:
@@ -43,8 +42,12 @@ def is_whole(gang: Gang, without: Container[str] = ()) -> bool:
     return bound + sum(seat in seats for seat in done) >= wanted
 
 
-def outages(view: NodeView, rules: Rules, *, needs_npus: bool = True) -> dict[Outage, float]:
-    """What looks wrong with a node, and from when each symptom counts as a fault."""
+def outages(view: NodeView, rules: Rules) -> dict[Outage, float]:
+    """What looks wrong with a node, and from when each symptom counts as a fault.
+
+    A node that advertises no NPUs is not among them. That shows only that its device plugin is
+    away, and running pods do not need the plugin.
+    """
     health, found = view.health, {}
     if not health.exists:
         return {Outage.DELETED: 0.0}
@@ -52,8 +55,6 @@ def outages(view: NodeView, rules: Rules, *, needs_npus: bool = True) -> dict[Ou
         found[Outage.SILENT] = view.heartbeat + rules.heartbeat_seconds
     if not health.ready:
         found[Outage.NOT_READY] = health.not_ready_since + rules.not_ready_seconds
-    if needs_npus and not health.has_capacity:
-        found[Outage.NO_NPUS] = view.bare_since + rules.not_ready_seconds
     return found
 
 
@@ -105,18 +106,15 @@ def _has_crashed(pod: Pod, now: float) -> bool:
 
 
 def _judge_hardware(member: IncidentPod, view: NodeView, now: float, rules: Rules) -> IncidentPod:
-    found = outages(view, rules, needs_npus=bool(member.resource))
-    outage = next((symptom for symptom, since in found.items() if since <= now), None)
-    # A node that has only lost its device plugin can still stop its pods.
-    dead = outage not in (None, Outage.NO_NPUS)
-    if report := view.health.reported_down:
-        return replace(member, reason=NODE_UNHEALTHY, detail=report, stranded=dead)
-    if not dead and (bad := member.chips & unhealthy_chips(view)):
+    outage = next(
+        (symptom for symptom, since in outages(view, rules).items() if since <= now), None
+    )
+    if detail := view.health.reported_down or (outage and outage.value):
+        return replace(member, reason=NODE_UNHEALTHY, detail=detail, stranded=bool(outage))
+    if bad := member.chips & unhealthy_chips(view):
         return replace(
             member, reason=CARD_UNHEALTHY, detail=describe_chips(view, bad), bad_chips=bad
         )
-    if outage:
-        return replace(member, reason=NODE_UNHEALTHY, detail=outage.value, stranded=dead)
     return member
 
 
@@ -155,6 +153,7 @@ def faulty_members(situation: Situation, now: float, rules: Rules) -> dict[str, 
     for pod in gang.pods:
         view = situation.nodes.get(pod.node)
         over = pod.phase == "Succeeded" or (leftovers and pod.finished and not pod.terminating)
+        over = over or is_rejected(pod)
         # Until a backup has taken over, its troubles are ClusterD's.
         if view and not over and not (pod.backup and pod.replaces in names):
             member = judge(pod, gang, view, now, rules)
@@ -165,8 +164,17 @@ def faulty_members(situation: Situation, now: float, rules: Rules) -> dict[str, 
 
 def lacks_slice(pod: Pod) -> bool:
     """Whether the device plugin could not create the pod's vNPU. No controller retries that."""
-    refused = pod.reason == "UnexpectedAdmissionError" and not pod.terminating
-    return refused and ("NoNPUResource" in pod.message or "NPUSegmentFailed" in pod.message)
+    causes = ("NoNPUResource", "NPUSegmentFailed")
+    return pod.lacks_devices and any(cause in pod.message for cause in causes)
+
+
+def is_rejected(pod: Pod) -> bool:
+    """Whether the pod never got the NPUs that we chose, and is simply to be replaced.
+
+    Its program has not run, so the gang's other pods have lost nothing, and it is no fault.
+    """
+    replaceable = pod.owner is not None and not pod.bypassed
+    return pod.lacks_devices and bool(pod.shape.resource) and (replaceable or lacks_slice(pod))
 
 
 def next_verdict(situation: Situation, now: float, rules: Rules) -> float | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from npu_core.recovery.judging import HARDWARE, POD_STATUS
+from npu_core.recovery.judging import HARDWARE, POD_STATUS, lacks_slice
 from npu_core.recovery.situation import Notice
 from npu_core.recovery.state import (
     DRAINED,
@@ -79,9 +79,14 @@ def not_restarting(gang: Gang, faulty: Sequence[IncidentPod]) -> list[Notice]:
     return [Notice("FaultIgnored", text)] if text else []
 
 
-def slice_failed(pod: Pod) -> Notice:
-    text = f"The vNPU of pod {pod.name} could not be created on {pod.node}, so the pod is deleted."
-    return Notice("SliceFailed", text)
+def rejected(pod: Pod) -> Notice:
+    if lacks_slice(pod):
+        text = (
+            f"The vNPU of pod {pod.name} could not be created on {pod.node}, so the pod is deleted."
+        )
+        return Notice("SliceFailed", text)
+    text = f"The kubelet of {pod.node} could not give pod {pod.name} its NPUs, so it is replaced."
+    return Notice("PodRejected", f"{text} That spends no retry.")
 
 
 def widened(incident: Incident) -> Notice:
@@ -101,7 +106,7 @@ def spent(state: JobState, faulty: Sequence[IncidentPod]) -> Notice:
 
 
 def escalated(incident: Incident) -> Notice:
-    text = f"Incident {incident.number}: pods outlasted graceOverTime and are deleted by force."
+    text = f"Incident {incident.number}: pods outlasted graceOverTime and are stopped by force."
     return Notice("GraceExpired", text)
 
 

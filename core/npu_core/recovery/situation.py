@@ -13,7 +13,6 @@ from npu_core.workloads import Gang
 class NodeView:
     health: Health = field(default_factory=Health)
     heartbeat: float = 0.0  # the last renewal of its Lease; 0 without one
-    bare_since: float = 0.0  # when it was first seen advertising no NPUs
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +20,7 @@ class OwnerStatus:
     """The gang's owner, as far as restarting goes."""
 
     suspends: bool = False  # a whole restart is a suspension, then a resumption
+    needs_suspension: bool = False  # its controller would hold pods deleted without one against it
     marked: bool = False  # it carries our note that its suspension is ours
     paused: bool = False  # it is suspended, and by us
     stopped: bool = False  # its controller has acted on the suspension
@@ -69,7 +69,7 @@ class Resize:
 class Delete:
     uid: str
     name: str
-    force: bool
+    grace: int | None = None  # seconds, if less than its own; 0 removes the object at once
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +122,6 @@ class Decision:
 
     state: JobState
     actions: tuple[Action, ...] = ()
-    first: tuple[Action, ...] = ()  # the new state no longer remembers that these are owed
+    first: tuple[Action, ...] = ()  # urgent, or the new state no longer shows that they are owed
     notices: tuple[Notice, ...] = ()
     due: float | None = None  # when to decide again although nothing has changed

@@ -46,7 +46,7 @@ class IncidentPod:
     detail: str = ""
     bad_chips: int = 0
     target: bool = False  # it has to go
-    stranded: bool = False  # no kubelet is there to stop it gracefully
+    stranded: bool = False  # its kubelet cannot stop it in time, so only its object is removed
     delegated: bool = False  # we only mark it, and the workload's own operator deletes it
 
 

@@ -12,8 +12,8 @@ from npu_core.recovery.judging import (
     HARDWARE,
     POD_STATUS,
     faulty_members,
+    is_rejected,
     is_whole,
-    lacks_slice,
     next_verdict,
 )
 from npu_core.recovery.rules import GIVE_UP_SECONDS, Rules
@@ -31,7 +31,7 @@ from npu_core.recovery.situation import (
     Situation,
 )
 from npu_core.recovery.state import GROWN, POD_FAILED, Incident, IncidentPod, JobState
-from npu_core.recovery.stopping import name_ranks, stop_actions
+from npu_core.recovery.stopping import name_ranks, stop_actions, too_slow
 
 BRAKE_POLL_SECONDS = 2.0
 
@@ -81,8 +81,9 @@ class _Step:
             self._release_if_short()
             self._grow()
             self._keep_through_update()
+        self._leave_behind()
         self._stop()
-        self._clear_failed_slices()
+        self._clear_rejected()
         self._halt()
         self._resume()
         self._come_back()
@@ -271,21 +272,29 @@ class _Step:
         if grown:
             self._open(grown)
 
+    def _leave_behind(self) -> None:
+        """Go on without the targets that their kubelets will not stop in time."""
+        if incident := self.stopping:
+            times = {pod.uid: time for pod, time in too_slow(incident, self.gang, self.now)}
+            self.times += times.values()
+            if late := {uid for uid, time in times.items() if time <= self.now}:
+                self.state = incidents.strand(self.state, self.gang, late, self.rules)
+
     def _stop(self) -> None:
         if incident := self.stopping:
-            actions = stop_actions(incident, self.situation, self.now)
-            self.actions += actions
+            self.actions += stop_actions(incident, self.situation, self.now, self.rules)
             self.times += [incident.deadline, incident.deadline + GIVE_UP_SECONDS]
             if self.now >= incident.deadline and not incident.force:
                 self.notices.append(notices.escalated(incident))
         if self.state.incident and self.gang.alone:
             self.actions += name_ranks(self.state.incident)
 
-    def _clear_failed_slices(self) -> None:
-        for pod in filter(lacks_slice, self.gang.pods):
-            if not (self.stopping and pod.uid in self.stopping.targets):
-                self.actions.append(Delete(pod.uid, pod.name, True))
-                self.notices.append(notices.slice_failed(pod))
+    def _clear_rejected(self) -> None:
+        """Delete them whatever the job's labels, and quickly, before its controller counts them."""
+        for pod in filter(is_rejected, self.gang.pods):
+            if not (pod.terminating or (self.stopping and pod.uid in self.stopping.targets)):
+                self.first.append(Delete(pod.uid, pod.name, 0))
+                self.notices.append(notices.rejected(pod))
 
     def _halt(self) -> None:
         if not self.state.halting:
@@ -296,7 +305,7 @@ class _Step:
             # A retired replica's new pods stay, and wait: deleting them would only make more.
             retired = [pod for pod in self.gang.bound if pod.revision == self.state.retired]
             pods = retired if self.gang.owner else self.gang.pods
-            owed = [Delete(pod.uid, pod.name, False) for pod in pods if pod.live]
+            owed = [Delete(pod.uid, pod.name) for pod in pods if pod.live]
         self.actions += owed
         self.state = replace(self.state, halting=bool(owed))
 

@@ -1,7 +1,15 @@
-"""The actions that remove an incident's targets."""
+"""The actions that remove an incident's targets.
+
+A pod's first deletion fixes how long its containers may run. A later one only removes the object,
+and the containers run on. So we delete a pod before its controller can, with the grace period that
+the incident allows. A pod's object is removed at once only if its kubelet cannot stop it in time.
+"""
+
+from collections.abc import Iterator
 
 from npu_core.masks import ids_of
 from npu_core.recovery.judging import HARDWARE, POD_STATUS
+from npu_core.recovery.rules import Rules
 from npu_core.recovery.situation import (
     Action,
     Delete,
@@ -13,33 +21,57 @@ from npu_core.recovery.situation import (
     Suspend,
 )
 from npu_core.recovery.state import GROWN, Incident
+from npu_core.workloads import KILL_SECONDS, LEAST_GRACE, Gang, Pod
+
+# The shortest grace period with which the object stays until its containers have ended.
+FORCE_GRACE = 1
 
 
-def stop_actions(incident: Incident, situation: Situation, now: float) -> list[Action]:
+def stop_actions(
+    incident: Incident, situation: Situation, now: float, rules: Rules
+) -> list[Action]:
     gang, owner = situation.gang, situation.owner
     if incident.cause == GROWN and gang.replicas != incident.resized and owner.full_size:
         return [Resize(incident.resized, owner.full_size)]
-    by_suspension = owner.suspends and incident.scope == "job"
+    urgent = incident.force or now >= incident.deadline
+    allowed = FORCE_GRACE if urgent else max(int(rules.grace_over_time), FORCE_GRACE)
+    # On a suspension the controller deletes the pods, each with its own grace period.
+    hurried = any(pod.grace > max(allowed, LEAST_GRACE) for pod in gang.pods)
+    suspending = owner.suspends and incident.scope == "job"
+    suspending = suspending and (owner.needs_suspension or owner.paused or not hurried)
     actions: list[Action] = [GracefulExit(True)] if incident.graceful_exit else []
-    if by_suspension and not gang.suspended:
+    if suspending and not gang.suspended:
         actions.append(Suspend())
-    targets, overdue = incident.targets, now >= incident.deadline
+    targets = incident.targets
     for pod in gang.pods:
         if not (target := targets.get(pod.uid)):
             continue
         if target.delegated:
             if POD_STATUS not in pod.annotations and not pod.terminating:
                 actions.append(MarkFaulty(pod.uid, pod.name, target.reason))
-            continue
-        force = incident.force or overdue or target.stranded
-        # Deleted before the controller knows of the suspension, a pod would be replaced at once.
-        early = by_suspension and not (owner.stopped or pod.terminating or overdue)
-        # The API server removes an ended pod in two steps. If the client dies between them, the
-        # pod stays terminating until it is deleted again.
-        leaving = not pod.finished and (pod.terminating or by_suspension)
-        if not early and (force or not leaving):
-            actions.append(Delete(pod.uid, pod.name, force))
+        elif suspending and not (hurried or urgent or owner.stopped or pod.terminating):
+            continue  # its controller would replace it at once, not knowing of the suspension yet
+        elif target.stranded:
+            actions.append(Delete(pod.uid, pod.name, 0))
+        elif pod.finished:
+            # The API server removes an ended pod in two steps. If the client dies between them,
+            # the pod stays terminating until it is deleted again.
+            actions.append(Delete(pod.uid, pod.name, 0 if urgent else None))
+        elif not pod.terminating and (hurried or urgent or not suspending):
+            grace = allowed if allowed < pod.grace or not pod.grace else None
+            actions.append(Delete(pod.uid, pod.name, grace))
     return actions
+
+
+def too_slow(incident: Incident, gang: Gang, now: float) -> Iterator[tuple[Pod, float]]:
+    """Each terminating target, with the time from which the gang no longer waits for it."""
+    limit = now if incident.force else max(incident.deadline, now)
+    targets = incident.targets
+    for pod in gang.pods:
+        target = targets.get(pod.uid)
+        if target and pod.terminating and not (pod.finished or target.delegated or target.stranded):
+            soon = pod.stops_by <= limit + KILL_SECONDS / 2
+            yield pod, max(limit, pod.stops_by + KILL_SECONDS) if soon else limit
 
 
 def name_ranks(incident: Incident) -> list[Action]:

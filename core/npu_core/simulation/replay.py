@@ -14,6 +14,7 @@ from npu_core.plans import Plan
 from npu_core.recovery.rules import Rules
 from npu_core.recovery.situation import Decision, Delete, NodeView, Situation
 from npu_core.recovery.step import step
+from npu_core.recovery.stopping import FORCE_GRACE
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.playback import Playback
 from npu_core.simulation.hardware import Hardware
@@ -158,7 +159,9 @@ class _Replay:
         if not (deletions := [action for action in actions if isinstance(action, Delete)]):
             return
         gone = self._now + (
-            0 if all(each.force for each in deletions) else self._costs.stop_seconds
+            0
+            if all(each.grace in (0, FORCE_GRACE) for each in deletions)
+            else self._costs.stop_seconds
         )
         worked = max(0.0, self._now - run.working_from)
         saved = bool(evicted) and run.job.preemptible

@@ -112,12 +112,17 @@ class Binder:
                 await self._change_on(node, RETRY_SECONDS)
 
     def _unconsumed_for(self, node: str, resource: str, count: int) -> float:
-        """Seconds until the last pod of this size that the plugin has not taken is overdue."""
+        """Seconds until the last pod of this size that the plugin has not taken is overdue.
+
+        A deleted pod counts too. The kubelet still admits it, and the plugin, which passes over
+        deleted pods, would give it the chips of the next one.
+        """
+        vanished = (each.unadmitted for each in self._mirror.inventory.lingering.on(node))
         stamps = [
             int(stamp) / 1e9
-            for pod in self._mirror.gangs.pods_on(node)
+            for pod in (*self._mirror.gangs.pods_on(node), *filter(None, vanished))
             if (stamp := pod.annotations.get(keys.PREDICATE_TIME, "")) != keys.CONSUMED
-            if pod.live and _confusable(pod.shape) == (resource, count)
+            if not pod.finished and _confusable(pod.shape) == (resource, count)
             if stamp.isascii() and stamp.isdigit() and len(stamp) < 21
         ]
         now, patience = time.time(), self._patience

@@ -21,6 +21,8 @@ def lapsed(slot: Slot, mirror: Mirror) -> str | None:
         return None
     if node.withheld:
         return f"node {node.name} is withheld: {node.withheld}"
+    if node.room.get(shape.resource, 0) < 0:  # the room already counts this pod
+        return f"node {node.name} now offers fewer NPUs"
     if chips & node.unhealthy:
         return f"a chip of node {node.name} has become unhealthy"
     if chips & (node.network_unhealthy or 0) & ~slot.unlinked and request.npu_pods > 1:

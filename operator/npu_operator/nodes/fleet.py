@@ -32,7 +32,6 @@ class Fleet:
         self._late: set[str] = set()  # their Leases are halfway to lapsing
         self._renewals: dict[str, tuple[float, float]] = {}  # node -> its stamp, and our time
         self._unready_since: dict[str, float] = {}
-        self._bare_since: dict[str, float] = {}
         self._blind_at = 0.0
         self._braked = False
         self._brake_until: float | None = None  # None: a node has changed since
@@ -48,7 +47,7 @@ class Fleet:
         # While we could not reach the API server, kubelets may not have either.
         renewed = self._renewed(node, time.time())
         heartbeat = max(renewed, self._blind_at) if renewed else 0.0
-        return NodeView(health, heartbeat, self._bare_since.get(node, 0.0))
+        return NodeView(health, heartbeat)
 
     def braked(self) -> bool:
         self._reckon()
@@ -114,7 +113,6 @@ class Fleet:
     def _observe(self, node: str, onset: float | None = None) -> None:
         health, now = self._mirror.health(node), time.time()
         self._brake_until = None
-        _since(self._bare_since, node, health.exists and not health.has_capacity, now)
         _since(self._unready_since, node, health.exists and not health.ready, now)
         if health.has_capacity:
             self.npu_nodes.add(node)

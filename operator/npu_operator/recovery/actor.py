@@ -44,30 +44,35 @@ class Actor:
     async def act(self, gang: Gang, control: Control, actions: Sequence[Action]) -> None:
         done = self._done.get(gang.id, ())
         owed = [action for action in actions if _key(action, control) not in done]
+        # After a suspension the controller deletes the pods, and only the first deletion counts.
+        racing = Suspend() in owed
         for deleting, group in groupby(owed, lambda action: isinstance(action, Delete)):
             if deleting:
-                await self._delete(gang, control, [a for a in group if isinstance(a, Delete)])
+                deletions = [action for action in group if isinstance(action, Delete)]
+                await self._delete(gang, control, deletions, marking=not racing)
                 continue
             for action in group:
                 await self._perform(gang, control, action)
                 self._done.setdefault(gang.id, set()).add(_key(action, control))
 
-    async def _delete(self, gang: Gang, control: Control, deletions: Sequence[Delete]) -> None:
+    async def _delete(
+        self, gang: Gang, control: Control, deletions: Sequence[Delete], *, marking: bool
+    ) -> None:
         """All are marked first: at the first deletion, a controller may remove the rest itself."""
         pods = {pod.uid: pod for pod in gang.pods}
 
         async def delete(action: Delete) -> None:
-            await control.delete(self._api, pods[action.uid], force=action.force)
+            await control.delete(self._api, pods[action.uid], action.grace)
             self._done.setdefault(gang.id, set()).add(_key(action, control))
 
         async def mark(action: Delete) -> None:
-            await control.mark(self._api, pods[action.uid], force=action.force)
+            await control.mark(self._api, pods[action.uid], vanishing=action.grace == 0)
 
         # Where no mark protects a budget, one pod goes ahead, so that the restart begins at once.
         ahead = 0 if control.counts_losses else 1
         errors: list[ApiError] = []
         for batch in (deletions[:ahead], deletions[ahead:]):
-            unmarked = await each(batch, mark, at_once=PARALLEL_REQUESTS)
+            unmarked = await each(batch if marking else (), mark, at_once=PARALLEL_REQUESTS)
             marked = (action for action in batch if action not in unmarked)
             undeleted = await each(marked, delete, at_once=PARALLEL_REQUESTS)
             errors += (*unmarked.values(), *undeleted.values())

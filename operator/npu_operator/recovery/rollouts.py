@@ -29,7 +29,7 @@ class Rollouts:
             gang, leader = found
             control = workloads.control(gang)
             await control.mark(self._api, leader)
-            await control.delete(self._api, leader, force=False)
+            await control.delete(self._api, leader)
             message = (
                 f"Replacing {gang.name} now, since the update has no room for a further group."
             )

@@ -18,7 +18,6 @@ from npu_core.recovery.elastic import largest_fit
 from npu_core.recovery.holds import released
 from npu_core.recovery.incidents import suspect_node
 from npu_core.recovery.incomplete import GANG_BIND
-from npu_core.recovery.judging import lacks_slice
 from npu_core.recovery.situation import Delete, OwnerStatus, Situation
 from npu_core.recovery.state import JobState
 from npu_core.recovery.step import after_gang, step
@@ -100,7 +99,7 @@ class Worker:
         self._crashes.note(before, after)
         # A gang's loss of a pod shows only against a decision that saw the pod bound.
         joined = after and GANG_BIND in after.annotations and not (before and before.node)
-        if after and (joined or lacks_slice(after) or after.crashed or after.phase == "Failed"):
+        if after and (joined or after.crashed or after.phase == "Failed"):
             self.queue.add(self._mirror.gangs.job_of[after.uid])
         elif before and (order := self._mirror.states.orders.get(before.uid)):
             self.queue.add(order.beneficiary or order.gang)  # its hold's clock may start
@@ -231,7 +230,7 @@ class Worker:
         pods = [pod for pod in gang.pods if pod.uid in evicted and pod.live]
         if not pods:
             return self._actor.forget(gang.id)
-        deletions = [Delete(pod.uid, pod.name, False) for pod in pods]
+        deletions = [Delete(pod.uid, pod.name) for pod in pods]
         await self._actor.act(gang, self._mirror.workloads.control(gang), deletions)
         for pod in pods:
             self._reporter.evicted(pod, evicted[pod.uid])

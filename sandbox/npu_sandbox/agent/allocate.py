@@ -7,12 +7,17 @@ from npu_sandbox.agent.reports import text
 
 CONSUMED = str(2**64 - 1)
 REAL = "huawei.com/AscendReal"
+CLASH = "sandbox.npusched.io/clash"
 CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
 NPU_CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-npu-configuration"
 
 
 class AdmissionError(Exception):
     """The pod ends Failed, with reason UnexpectedAdmissionError."""
+
+
+class NoCandidate(AdmissionError):
+    """The plugin looks again for a while before it gives up."""
 
 
 def named_chips(node: Node, value: str) -> dict[int, int]:
@@ -29,8 +34,10 @@ def named_chips(node: Node, value: str) -> dict[int, int]:
     return {node.chips.start + int(each): hardware.units for each in ids}
 
 
-def allocate(node: Node, pod: Pod) -> list[Pod]:
-    """Give `pod` its chips. Returns the pods whose `predicate-time` this consumed."""
+def allocate(node: Node, pod: Pod) -> tuple[dict[int, int], list[Pod]]:
+    """The chips that `pod` gets, and the pods whose `predicate-time` that consumed."""
+    if pod.requests and not node.serves:
+        raise AdmissionError("no healthy devices present; cannot allocate unhealthy devices")
     winners = []
     chips: dict[int, int] = {}
     for count in pod.requests:
@@ -46,9 +53,9 @@ def allocate(node: Node, pod: Pod) -> list[Pod]:
             winner.consumed = True
             winners.append(winner)
             chips |= _wanted(node, winner)
-    _check(node, chips)
-    pod.holds = chips
-    return winners
+    if unknown := chips.keys() - set(node.chips):
+        raise AdmissionError(f"{node.hardware.kind}-{min(unknown)} does not exist")
+    return chips, winners
 
 
 def _wanted(node: Node, pod: Pod) -> dict[int, int]:
@@ -73,21 +80,17 @@ def _oldest_candidate(node: Node, count: int) -> Pod:
         and size(pod) == count
     ]
     if not candidates:
-        raise AdmissionError("not get valid pod")
+        raise NoCandidate("not get valid pod")
     return min(candidates, key=stamp)
 
 
-def _check(node: Node, chips: dict[int, int]) -> None:
-    """The real plugin checks nothing and the job crashes later; failing here is easier to see."""
-    used, broken = node.cores_in_use(), node.unhealthy()
+def clash(node: Node, chips: dict[int, int]) -> dict[str, str]:
+    """An annotation for the checker, if a chip is still in use. The real plugin checks nothing."""
+    used = node.cores_in_use(lingering=True)
     for chip, cores in chips.items():
-        name = f"{node.hardware.kind}-{chip}"
-        if chip not in node.chips:
-            raise AdmissionError(f"{name} does not exist")
-        if chip in broken:
-            raise AdmissionError(f"{name} is unhealthy")
         if used.get(chip, 0) + cores > node.hardware.units:
-            raise AdmissionError(f"{name} is in use")
+            return {CLASH: f"{node.hardware.kind}-{chip} was open in another container"}
+    return {}
 
 
 def plugin_annotations(node: Node, pod: Pod) -> dict[str, str]:

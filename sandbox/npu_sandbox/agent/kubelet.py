@@ -2,7 +2,9 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 from npu_sandbox.agent import allocate
@@ -14,7 +16,9 @@ from npu_sandbox.client import Json
 
 # Long enough for pods bound together to be seen together, which is when chips can swap.
 ADMIT_SECONDS = 0.02
-LINGER_SECONDS = 0.5
+# The plugin looks for a pod to match three times, a second apart.
+ALLOCATE_ATTEMPTS = 3
+LEAST_GRACE = 2
 # The pod is gone, or another has taken its name.
 _GONE = (404, 409, 422)
 
@@ -45,6 +49,7 @@ def _read(node: Node, raw: Json) -> Pod:
         requests=counts(spec.get("initContainers", [])) + regular,
         limit=sum(regular),
         restart_policy=spec.get("restartPolicy", "Always"),
+        grace=spec.get("terminationGracePeriodSeconds", 30),
         consumed=meta.get("annotations", {}).get("predicate-time") == allocate.CONSUMED,
     )
 
@@ -79,17 +84,25 @@ class Kubelet:
             self._release(node, pod, phase)
         if "deletionTimestamp" not in meta:
             return
-        if meta.get("deletionGracePeriodSeconds") == 0:  # only a finalizer keeps the object
-            self._vanish(node, pod)
-        elif not pod.terminating or before != _seconds(pod, "terminate", 0):
-            pod.terminating = True
+        if not pod.terminating:
+            self._stop(node, pod, meta.get("deletionGracePeriodSeconds", 0))
+        elif pod.admitted and before != _seconds(pod, "terminate", 0):
             self._next(pod, self._terminate(node, pod))
 
     def deleted(self, raw: Json) -> None:
         pod = self.pods.pop(raw["metadata"]["uid"], None)
-        if pod and (node := self._nodes.get(pod.node)) and node.pods.get(pod.uid):
-            self._vanish(node, pod)
-            del node.pods[pod.uid]
+        if pod and (node := self._nodes.get(pod.node)) and node.pods.pop(pod.uid, None):
+            if not pod.finished:
+                node.lingering.add(pod)
+                self._publisher.mark_use(node)
+            if not pod.terminating:
+                self._stop(node, pod, pod.grace)
+
+    def _stop(self, node: Node, pod: Pod, grace: int) -> None:
+        """A pod that is deleted before its admission is admitted first, as on a real node."""
+        pod.terminating, pod.deleted, pod.grace = True, time.monotonic(), grace
+        if pod.admitted or pod.finished:
+            self._next(pod, self._terminate(node, pod))
 
     def forget(self, node: Node) -> None:
         for pod in (*node.pods.values(), *node.lingering):
@@ -122,65 +135,70 @@ class Kubelet:
     async def _run(self, node: Node, pod: Pod) -> None:
         await asyncio.sleep(_seconds(pod, "admit", ADMIT_SECONDS))
         await node.awake.wait()
-        if pod.finished:
-            return
+        if not pod.finished:
+            await self._start(node, pod)
+        pod.admitted = True
+        if pod.terminating:
+            await self._terminate(node, pod)
+        elif (seconds := _seconds(pod, "run", math.inf)) < math.inf:
+            await asyncio.sleep(seconds)
+            await node.awake.wait()
+            if not pod.finished:
+                await self.finish(pod, 0)
+
+    async def _allocate(self, node: Node, pod: Pod) -> tuple[dict[int, int], list[Pod]]:
+        async with node.admitting:
+            for _ in range(ALLOCATE_ATTEMPTS - 1):
+                with suppress(allocate.NoCandidate):
+                    return allocate.allocate(node, pod)
+                await asyncio.sleep(1)
+            return allocate.allocate(node, pod)
+
+    async def _start(self, node: Node, pod: Pod) -> None:
         try:
-            winners = allocate.allocate(node, pod)
+            chips, winners = await self._allocate(node, pod)
         except allocate.AdmissionError as error:
-            pod.phase = "Failed"
+            self._release(node, pod, "Failed")
             message = f"Pod was rejected: Allocate failed due to {error}, which is unexpected"
             status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
             await self._write(pod, status)
             return
-        pod.phase = "Running"
-        if pod.holds:
-            self._publisher.mark(node)
+        clash = allocate.clash(node, chips)
+        pod.phase, pod.holds = "Running", chips
+        if chips:
+            self._publisher.mark_use(node)
         consumed = {"predicate-time": allocate.CONSUMED}
         annotations = allocate.plugin_annotations(node, pod) | (consumed if pod in winners else {})
         status = _status(pod, "Running", {"running": {"startedAt": timestamp()}})
         number = int(pod.uid[:6], 16)
         address = f"172.{16 + (number >> 16) % 16}.{(number >> 8) % 256}.{number % 256}"
         status |= {"startTime": timestamp(), "hostIP": node.ip, "podIP": address}
-        await self._write(pod, status, annotations)
+        await self._write(pod, status, annotations | clash)
         for winner in winners:
             if winner is not pod:
                 await self._write(winner, {}, consumed)
-        if (seconds := _seconds(pod, "run", math.inf)) < math.inf:
-            await asyncio.sleep(seconds)
-            await node.awake.wait()
-            if not pod.finished:
-                await self.finish(pod, 0)
 
     async def _terminate(self, node: Node, pod: Pod) -> None:
+        """The containers end when they choose to, or are killed at the end of the grace period."""
+        if not node.awake.is_set():
+            await node.awake.wait()
+            pod.deleted = time.monotonic()
+        chosen, grace = _seconds(pod, "terminate", 0), max(pod.grace, LEAST_GRACE)
         if not pod.finished:
-            await asyncio.sleep(_seconds(pod, "terminate", 0))
-        await node.awake.wait()
+            await asyncio.sleep(pod.deleted + min(chosen, grace) - time.monotonic())
+            await node.awake.wait()
         if not pod.finished:
-            await self.finish(pod, 143)
-        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
-        await self._api.request("DELETE", pod.path, options, tolerate=_GONE)
-
-    def _vanish(self, node: Node, pod: Pod) -> None:
-        pod.terminating = True
-        if pod in node.lingering:
-            return
-        if pod.holds:
-            node.lingering.add(pod)
-            self._next(pod, self._linger(node, pod))
-        elif pod.task and not pod.finished:
-            pod.task.cancel()
-
-    async def _linger(self, node: Node, pod: Pod) -> None:
-        await asyncio.sleep(_seconds(pod, "linger", LINGER_SECONDS))
-        await node.awake.wait()
-        self._release(node, pod, "Failed")
+            await self.finish(pod, 143 if chosen <= grace else 137)
+        if pod.uid in node.pods:
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+            await self._api.request("DELETE", pod.path, options, tolerate=_GONE)
 
     def _release(self, node: Node, pod: Pod, phase: str) -> None:
         pod.phase = phase
         node.lingering.discard(pod)
         if pod.holds:
             pod.holds = {}
-            self._publisher.mark(node)
+            self._publisher.mark_use(node)
 
     async def _write(self, pod: Pod, status: Json, annotations: Json | None = None) -> None:
         """The status endpoint takes annotations too, which halves the writes."""

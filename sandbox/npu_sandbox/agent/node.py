@@ -33,6 +33,8 @@ class NodeSpec:
     """Behave as the newest MindCluster release, not v6.0.0."""
     lease_seconds: int = 0
     """If set, keep a node Lease of this duration."""
+    free_list: bool = True
+    """False leaves the list of free chips out of its reports, as a future release may."""
     kubelet_picks: bool = False
     """Give any free chips to pods that name none, as a plain kube-scheduler's pods do."""
 
@@ -57,7 +59,11 @@ class Pod:
     """How its containers ended before their latest restart."""
     phase: str = "Pending"
     consumed: bool = False
+    grace: int = 30
     terminating: bool = False
+    deleted: float = 0.0
+    """When its first deletion was seen. That one also fixes `grace`."""
+    admitted: bool = False
     holds: dict[int, int] = field(default_factory=dict)
     """AI cores held, by chip."""
     task: asyncio.Task[None] | None = None
@@ -90,14 +96,16 @@ class Node:
         """Physical ids. A chip's logical id is its position here."""
         self.rack = spec.rack if self.hardware.racked else -1
         self.ip = spec.ip or f"10.0.{number // 250 % 256}.{number % 250 + 1}"
-        unset = 0 if self.hardware.super_pod else -1
+        unset = 0 if self.hardware.super_pod else -2 if spec.newest else -1
         self.super_pod = unset if spec.super_pod is None else spec.super_pod
         self.faults: dict[tuple[str, int | None], float] = {}
         """When each (kind, chip) began."""
         self.readings: dict[int, dict[str, float]] = {}
         self.pods: dict[str, Pod] = {}
         self.lingering: set[Pod] = set()
-        """Force-deleted pods whose processes still run."""
+        """Pods whose objects are gone, and whose containers still run."""
+        self.admitting = asyncio.Lock()
+        """A kubelet admits one pod at a time."""
         self.paused = False
         self.awake = asyncio.Event()
         self.awake.set()
@@ -108,9 +116,14 @@ class Node:
     def faulty(self, kind: str) -> set[int]:
         return {chip for fault, chip in self.faults if fault == kind and chip is not None}
 
-    def cores_in_use(self) -> dict[int, int]:
+    @property
+    def serves(self) -> bool:
+        """Whether its device plugin runs."""
+        return not (self.has("plugin") or self.has("plugin-restart"))
+
+    def cores_in_use(self, *, lingering: bool = False) -> dict[int, int]:
         used: dict[int, int] = {}
-        for pod in {*self.pods.values(), *self.lingering}:
+        for pod in {*self.pods.values(), *(self.lingering if lingering else ())}:
             for chip, cores in pod.holds.items():
                 used[chip] = used.get(chip, 0) + cores
         return used
@@ -122,10 +135,10 @@ class Node:
         return self.faulty("chip") | self.faulty("chip-recovering") | withdrawn
 
     def free(self) -> set[int]:
-        """A chip that is only sliced stays listed."""
+        """The list follows pod objects, not containers. A chip that is only sliced stays in it."""
         used = self.cores_in_use()
         if self.hardware.dynamic_vnpu:
-            pods = (*self.pods.values(), *self.lingering)
+            pods = self.pods.values()
             whole = self.hardware.cores
             used = {chip: n for pod in pods for chip, n in pod.holds.items() if n == whole}
         elif self.hardware.soft_share:

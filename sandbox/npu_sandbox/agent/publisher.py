@@ -12,6 +12,7 @@ from npu_sandbox.client import Json
 
 REFRESH_SECONDS = 240
 BATCH_SECONDS = 0.05
+LISTING_SECONDS = 1.5  # the real plugin's free list follows its pods by up to 3 s
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _TAINTS = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
@@ -39,21 +40,24 @@ class Publisher:
         self._nodes = nodes
         self._tasks = tasks
         self._written: dict[Node, _Written] = {}
-        self._marked: set[Node] = set()
+        self._marked: set[tuple[Node, float]] = set()
         self._clusterd: tuple[str, int] | None = None
         self._shards: set[str] = set()
         self._shards_due = 0.0
         self._shards_lock = asyncio.Lock()
 
-    def mark(self, node: Node) -> None:
-        """Publish shortly, so that a burst of pods costs one write."""
-        if node not in self._marked:
-            self._marked.add(node)
-            self._tasks.create_task(self._publish_soon(node))
+    def mark_use(self, node: Node) -> None:
+        """Publish that pods have taken or left chips, as late as the real plugin does."""
+        self.mark(node, LISTING_SECONDS)
 
-    async def _publish_soon(self, node: Node) -> None:
-        await asyncio.sleep(BATCH_SECONDS)
-        self._marked.discard(node)
+    def mark(self, node: Node, seconds: float = BATCH_SECONDS) -> None:
+        if (node, seconds) not in self._marked:
+            self._marked.add((node, seconds))
+            self._tasks.create_task(self._publish_soon(node, seconds))
+
+    async def _publish_soon(self, node: Node, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        self._marked.discard((node, seconds))
         await self.publish(node)
 
     async def register(self, node: Node) -> None:
@@ -124,6 +128,8 @@ class Publisher:
         if node.paused or not node.spec.reports:
             return
         for namespace, stem, render in _REPORTS:
+            if render is reports.device_data and not node.serves:
+                continue
             timeless = render(node, 0)
             digest = hash(tuple(timeless.values())) if timeless else 0
             before = written.reports.get(stem, 0)

@@ -11,10 +11,10 @@ from npu_sandbox.client import Json
 SIMULATED = "sandbox.npusched.io/simulated"
 
 _CHIP_FAULTS = {
-    "chip": ("CardUnhealthy", "SeparateNPU", "80E01801"),
+    "chip": ("CardUnhealthy", "SeparateNPU", "80E3A201"),
     "chip-network": ("CardNetworkUnhealthy", "PreSeparateNPU", "81078603"),
-    "chip-subhealth": ("CardUnhealthy", "SubHealthFault", "80E18005"),
-    "chip-preseparate": ("CardUnhealthy", "PreSeparateNPU", "80E18402"),
+    "chip-subhealth": ("CardUnhealthy", "SubHealthFault", "80E20207"),
+    "chip-preseparate": ("CardUnhealthy", "PreSeparateNPU", "8118043C"),
     "chip-recovering": ("CardUnhealthy", "RestartNPU", "8C03A000"),
 }
 
@@ -43,6 +43,7 @@ def node_object(node: Node) -> Json:
         labels["accelerator"] = f"huawei-{hardware.kind}"
         labels["servertype"] = f"{hardware.server_type}-{hardware.cores}"
         labels["node.kubernetes.io/npu.chip.name"] = hardware.chip_name
+        labels["huawei.com/driver.version"] = "25.2.0"
         annotations["baseDeviceInfos"] = text(
             {
                 f"{hardware.kind}-{chip}": {
@@ -53,14 +54,12 @@ def node_object(node: Node) -> Json:
                 for logical, chip in enumerate(node.chips)
             }
         )
-    if hardware.memory_gb:
+    if hardware.trains:
         labels["mind-cluster/npu-chip-memory"] = f"{hardware.memory_gb}G"
     if hardware.racked:
         labels["huawei.com/topotree.rackid"] = annotations["rackID"] = str(node.rack)
     if hardware.is_950:
         labels["huawei.com/topotree.serverid"] = str(spec.server_index)
-    elif spec.newest and hardware.super_pod:
-        labels["accelerator-type"] = f"module-a3-{len(node.chips)}-super-pod"
     if hardware.super_pod and (spec.newest or hardware.is_950):
         labels["huawei.com/topotree.superpodid"] = str(node.super_pod)
         annotations |= {"superPodID": str(node.super_pod), "serverIndex": str(spec.server_index)}
@@ -72,6 +71,7 @@ def node_object(node: Node) -> Json:
         "annotations": annotations | spec.annotations,
     }
     status = node_status(node) | {"addresses": [{"type": "InternalIP", "address": node.ip}]}
+    status["nodeInfo"] = {"kubeletVersion": "v1.34.3", "bootID": f"boot-{node.number}"}
     status["conditions"] = [ready_condition(node)]
     return {"metadata": metadata, "spec": {"taints": spec.taints}, "status": status}
 
@@ -87,8 +87,9 @@ def node_status(node: Node) -> Json:
         host = {"cpu": spec.cpu, "memory": spec.memory, "ephemeral-storage": "4Ti"}
         return {**host, "pods": str(spec.pods), **npus}
 
-    healthy = len(node.chips) - len(node.unhealthy())
-    return {"capacity": resources(len(node.chips)), "allocatable": resources(healthy)}
+    present = 0 if node.has("plugin") else len(node.chips)
+    healthy = max(present - len(node.unhealthy()), 0)
+    return {"capacity": resources(present), "allocatable": resources(healthy)}
 
 
 def readiness(node: Node) -> str:
@@ -105,6 +106,8 @@ def ready_condition(node: Node) -> Json:
 def device_list(node: Node) -> dict[str, str]:
     key = f"huawei.com/{node.hardware.kind}"
     lists = {"": set() if node.hardware.static_vnpus else node.free()}
+    if not node.spec.free_list:
+        lists.clear()
     lists["-Unhealthy"] = node.unhealthy()
     if node.hardware.trains:
         lists["-NetworkUnhealthy"] = node.faulty("chip-network")
@@ -131,7 +134,7 @@ def _chip_fault(name: str, kind: str, level: str, code: str, since: float) -> Js
 
 
 def position(node: Node) -> Json:
-    index = node.spec.server_index if node.super_pod >= 0 else -1
+    index = node.spec.server_index if node.super_pod >= 0 else node.super_pod
     rack = {"RackID": node.rack} if node.hardware.racked else {}
     return {"SuperPodID": node.super_pod, "ServerIndex": index, **rack}
 
@@ -171,7 +174,7 @@ def device_data(node: Node, now: int) -> dict[str, str] | None:
         return None
     info = {"DeviceList": device_list(node), "UpdateTime": now}
     report = {"DeviceInfo": info, **position(node), "CheckCode": check_code(info)}
-    data = {"DeviceInfoCfg": text(report), "ManuallySeparateNPU": ""}
+    data = {"DeviceInfoCfg": text(report), "ManuallySeparateNPU": "", "UpgradeFaultReason": ""}
     if switch := switch_info(node, now):
         data["SwitchInfoCfg"] = text(switch)
     return data

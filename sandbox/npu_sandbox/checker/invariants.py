@@ -103,6 +103,8 @@ class Checker:
             self._unbound[before.key].pop(pod.uid, None)
         pod.job = pod.job or facts.job(raw, self._lookup)
         self._on_node[pod.node][pod.uid] = self._members[pod.job.key][pod.uid] = pod
+        if clash := meta.get("annotations", {}).get("sandbox.npusched.io/clash"):
+            self._flag(1, f"{pod.name} started on {pod.node} while {clash}")
         arrived = not (before and before.node)
         crashed = before and (before.crashes < pod.crashes or before.phase != pod.phase == "Failed")
         if arrived or (crashed and not pod.leaving):
@@ -179,7 +181,7 @@ class Checker:
                 self._flag(1, f"{pod.name} was given {where}, which was known to be unhealthy")
             if not self._chips_by_pod:
                 continue
-            # Slices may share a chip; the node agent fails one that oversubscribes it.
+            # Slices may share a chip; the node agent reports one that oversubscribes it.
             for other in others:
                 if chip in other.chips and facts.WHOLE in (cores, other.chips[chip]):
                     self._flag(1, f"{where} belongs to both {other.name} and {pod.name}")

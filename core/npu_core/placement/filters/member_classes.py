@@ -165,6 +165,7 @@ class MemberClass:
         return Why.FAULTY.of(rejection.text) if decisive else rejection
 
     def _part_of_chip(self, node: Node, held: int) -> Verdict:
+        held |= node.draining  # how much of such a chip is still in use is unknown
         if self._share:
             return sharing.fit_share(self._share, node, held, self._policy.reserved_npus)
         return vnpu.fit_cores(self.shape, node, held, self._policy.reserved_npus)

@@ -8,6 +8,9 @@ ASCEND_310 = "huawei.com/Ascend310"
 ASCEND_310P = "huawei.com/Ascend310P"
 ANY_NPU = "huawei.com/npu"
 
+# Chip families, as they begin the label `servertype`. They share one resource.
+FAMILY_910, FAMILY_910B, FAMILY_A3 = "Ascend910", "Ascend910B", "Ascend910A3"
+
 Layout = Literal["any", "ring", "whole-groups", "mesh"]
 
 
@@ -35,6 +38,7 @@ class HardwareProfile:
     mode: str = ""  # what a job's strategy and duo labels must spell to select it
     card_type: str = ""  # the `infer-card-type` that its nodes must have
     unlabelled: bool = False  # assumed for a node that has no `accelerator-type`
+    family: str = ""  # the chip family by which the device plugin's labels identify it
     super_pod: bool = False
     needs_network: bool = False  # distributed jobs cannot use network-unhealthy chips
     one_pod_per_node: bool = False  # of a distributed job
@@ -60,7 +64,9 @@ def _pairs(most: int) -> tuple[int, ...]:
 
 _SERVER = HardwareProfile("", ASCEND_910, 8, up_to(8), needs_network=True, one_pod_per_node=True)
 _CARD = HardwareProfile("", ASCEND_910, 2, (1, 2), one_pod_per_node=True, minds_sub_health=False)
-_A3_X16 = replace(_SERVER, chips=16, sizes=(1, *_pairs(16)), layout="whole-groups", group_size=2)
+_A3_X16 = replace(
+    _SERVER, chips=16, sizes=(1, *_pairs(16)), layout="whole-groups", group_size=2, family=FAMILY_A3
+)
 _A3_X8 = replace(_A3_X16, chips=8, sizes=(1, *_pairs(8)))
 _ATLAS_X8 = replace(_SERVER, resource=ANY_NPU)
 _ATLAS_X16 = replace(_ATLAS_X8, chips=16, sizes=up_to(16))
@@ -71,6 +77,7 @@ BUILT_IN = (
     replace(
         _SERVER,
         name="910-module-x8",
+        family=FAMILY_910,
         sizes=(1, 2, 4, 8),
         layout="ring",
         group_size=4,
@@ -81,22 +88,25 @@ BUILT_IN = (
     replace(
         _SERVER,
         name="910-half-x4",
+        family=FAMILY_910,
         chips=4,
         sizes=(1, 2, 4),
         accelerator_type="half",
         schedule_policy="chip4-node4",
     ),
-    replace(_CARD, name="910-card-x2", accelerator_type="card"),
+    replace(_CARD, name="910-card-x2", family=FAMILY_910, accelerator_type="card"),
     replace(_CARD, name="910-card-x8", chips=8, sizes=up_to(8), schedule_policy="chip1-node2"),
     replace(
         _SERVER,
         name="910b-module-x8",
+        family=FAMILY_910B,
         accelerator_type="module-910b-8",
         schedule_policy="chip8-node8",
     ),
     replace(
         _SERVER,
         name="910b-module-x16",
+        family=FAMILY_910B,
         chips=16,
         sizes=(*up_to(8), 10, 12, 14, 16),
         layout="ring",
@@ -105,7 +115,7 @@ BUILT_IN = (
         schedule_policy="chip8-node16",
         unlabelled=True,
     ),
-    replace(_CARD, name="910b-card-x2", accelerator_type="card-910b-2"),
+    replace(_CARD, name="910b-card-x2", family=FAMILY_910B, accelerator_type="card-910b-2"),
     replace(
         _CARD, name="910b-card-x2-infer", distributed_sizes=(), accelerator_type="card-910b-infer"
     ),

@@ -1,18 +1,31 @@
 """Which hardware kind's rules apply to a pod on a node."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 from npu_core.nodes import SOFT_SHARE_LABEL, Node
 from npu_core.options import Options
-from npu_core.placement.hardware.profiles import ANY_NPU, HardwareProfile
+from npu_core.placement.hardware.profiles import (
+    ANY_NPU,
+    ASCEND_910,
+    FAMILY_910,
+    FAMILY_910B,
+    FAMILY_A3,
+    HardwareProfile,
+)
+from npu_core.placement.hardware.vnpu import CHIP_NAME
 from npu_core.placement.reasons import Never, NodeRejection, Why
 from npu_core.plans import Refusal
 from npu_core.shapes import Shape
 
 ACCELERATOR_TYPE = "accelerator-type"
 CARD_TYPE = "infer-card-type"
+SERVER_TYPE = "servertype"
+
+# By chip name. A first-generation chip can be called 910B, without a digit.
+_FAMILIES = {FAMILY_910B: r"(910B|A2G)[0-9].*", FAMILY_A3: r"910_93.*", FAMILY_910: r"910[A-Za-z]+"}
 
 
 class Build(NamedTuple):
@@ -24,6 +37,7 @@ class Build(NamedTuple):
     width: int
     in_super_pod: bool
     soft_shared: bool
+    family: str
 
 
 def build_of(node: Node) -> Build:
@@ -36,7 +50,26 @@ def build_of(node: Node) -> Build:
         node.chips.bit_count() if node.resource == ANY_NPU else node.chips.bit_length(),
         node.super_pod >= 0,
         labels.get(SOFT_SHARE_LABEL) == "true",
+        _family(labels.get(SERVER_TYPE, ""), labels.get(CHIP_NAME, "")),
     )
+
+
+@lru_cache(maxsize=256)
+def _family(server_type: str, chip_name: str) -> str:
+    """The chip name decides, since the device plugin never corrects a `servertype` that exists."""
+    named = (family for family, names in _FAMILIES.items() if re.fullmatch(names, chip_name))
+    typed = server_type.partition("-")[0]
+    # Only its board tells an A3 from other chips, and `servertype` follows the board.
+    return typed if typed == FAMILY_A3 else next(named, typed if typed in _FAMILIES else "")
+
+
+def is_guessed(build: Build, kinds: tuple[HardwareProfile, ...]) -> bool:
+    """Whether the node's labels and number of chips leave its kind open."""
+    if build.resource != ASCEND_910 or build.soft_shared or not (kind := own_kind(build, kinds)):
+        return False
+    if build.accelerator_type and build.accelerator_type == kind.accelerator_type:
+        return False
+    return not build.family or kind.family not in ("", build.family) or build.width != kind.chips
 
 
 def named_kind(
@@ -97,12 +130,17 @@ def own_kind(build: Build, kinds: tuple[HardwareProfile, ...]) -> HardwareProfil
     possible = [
         kind
         for kind in kinds
-        if kind.unlabelled
-        and build.width <= kind.chips
+        if build.width <= kind.chips
         and kind.card_type in ("", build.card_type)
         and (build.in_super_pod or not kind.super_pod)
     ]
-    return min(possible, key=lambda kind: (kind.chips, not kind.super_pod), default=None)
+    # A site's own unlabelled kind names no family, and so competes with those of every family.
+    related = [k for k in possible if k.family == build.family or (k.unlabelled and not k.family)]
+    return min(
+        (related if build.family else []) or [kind for kind in possible if kind.unlabelled],
+        key=lambda kind: (kind.chips, not kind.super_pod),
+        default=None,
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -121,7 +159,10 @@ def kind_on(
         return Why.NO_SUPER_POD.of()
     if named.mode or named.multilevel or own is named:
         return named
-    if own and build.accelerator_type and not named.super_pod and _wiring(own) != _wiring(named):
+    known = build.accelerator_type or (
+        own and own.family == build.family and own.chips == build.width
+    )
+    if own and known and not named.super_pod and _wiring(own) != _wiring(named):
         return Why.OTHER_KIND.of(own.name, named.name)
     too_small = named.group_size and build.width <= named.chips // 2
     if build.width > named.chips or too_small:

@@ -36,6 +36,7 @@ def test_killed_before_and_after_each_write_of_an_incident(cluster):
         2,
         labels={"fault-scheduling": "grace", "fault-retry-times": "3"},
         pod_annotations={"sandbox.npusched.io/terminate-seconds": "never"},
+        spec={"terminationGracePeriodSeconds": 2},
     )
     before = cluster.running("train", 2)
     cluster.wait(lambda: cluster.budget("train"))
@@ -137,7 +138,7 @@ def test_silence_refusals_and_stalls(cluster):
         cluster.job(name, 1, labels=FORCE)
     slow, quick = cluster.running("slow"), cluster.running("quick")
 
-    stall = proxy.stall(path="/jobs/slow")
+    stall = proxy.stall(path="/pods/slow")
     cluster.nodes.fault(slow[0].node, "node")
     cluster.wait(lambda: stall.hits)
     cluster.nodes.fault(quick[0].node, "node")
@@ -191,7 +192,7 @@ def test_refused_writes_show_in_readiness_a_metric_and_an_event(cluster):
     cluster.add_nodes(2)
     cluster.job("train", 1, labels=FORCE)
     before = cluster.running("train")
-    refusal = proxy.refuse(403, path="/jobs/train", times=None)
+    refusal = proxy.refuse(403, path="/pods/train", times=None)
     cluster.nodes.fault(before[0].node, "node")
     [event] = cluster.wait(lambda: cluster.events("train", "WriteRefused"))
     assert "403" in event["message"]

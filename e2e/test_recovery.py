@@ -202,9 +202,15 @@ def test_each_sub_health_strategy(cluster):
     before = {name.lower(): cluster.running(name.lower()) for name in names}
     for layout in before.values():
         cluster.nodes.fault(layout[0].node, "chip-subhealth", 2)
-    cluster.running("forceexit", replacing=before["forceexit"])
+
+    def grace_of(name):
+        old = [pod for pod in cluster.pods(name) if pod["metadata"]["uid"] == before[name][0].uid]
+        return old and old[0]["metadata"].get("deletionGracePeriodSeconds")
+
+    assert cluster.wait(lambda: grace_of("forceexit")) == 1
+    assert cluster.wait(lambda: grace_of("graceexit")) == SETTINGS["graceOverTime"]
     assert reset()["GracefulExit"] == 1
-    assert uids(cluster, "graceexit") == {before["graceexit"][0].uid}
+    cluster.running("forceexit", replacing=before["forceexit"])
     cluster.running("graceexit", replacing=before["graceexit"])
     cluster.wait(lambda: reset()["GracefulExit"] == 0)
     assert reasons(cluster, "graceexit") == ["SubHealthFault"]

@@ -112,6 +112,7 @@ def test_a_container_outlives_a_forced_deletion_and_the_checker_sees_the_clash(c
 
 
 def test_a_pod_that_is_deleted_before_its_admission_takes_the_next_ones_turn(cluster):
+    cluster.waived.add(1)
     [node] = cluster.add_nodes(1)
     cluster.delete(place(cluster, "deleted", node, 0, stamp=1, admit=0.5))
     failed = reaches(cluster, place(cluster, "next", node, 1, stamp=2, admit=0.7), "Failed")

@@ -96,6 +96,7 @@ class NodeIndex:
         self._assumed_on: dict[str, dict[str, Tenant]] = {}
         self.lingering = Lingering(self.touch)
         self._released: dict[str, tuple[int, float]] = {}  # chips that the free list may still lack
+        self.freed_at: dict[str, float] = {}  # node -> when a pod last left chips there
         self._unsettled: dict[str, float] = {}  # node -> until when its plugin may be restarting
         self._switches: Mapping[str, Switch] = {}
         self._barred: Mapping[str, Barred] = {}
@@ -152,6 +153,7 @@ class NodeIndex:
                 self._views.pop(name, None)
                 self._released.pop(name, None)
                 self._unsettled.pop(name, None)
+                self.freed_at.pop(name, None)
             for listener in self.rebuilt:
                 listener(name, self._views.get(name))
         return self._views
@@ -228,6 +230,7 @@ class NodeIndex:
             self._unsettled[machine.name] = now + STATUS_SECONDS
         if (after and not after.finished) or not (chips := self._physical_chips(before)):
             return
+        self.freed_at[machine.name] = now
         # Only a kubelet's word shows that the containers have ended, and a silent one gave none.
         if after and not machine.silent:
             earlier, _ = self._released.get(machine.name, (0, 0.0))

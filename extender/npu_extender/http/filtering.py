@@ -16,6 +16,8 @@ from npu_extender.line import Line
 from npu_extender.placer import Placer
 
 TOP_SCORE = 10
+# kube-scheduler may have made its offer before it heard that a pod has left a node.
+STALE_OFFER_SECONDS = 0.5
 
 
 class Filter:
@@ -75,6 +77,8 @@ class Filter:
         promised = slot and (slot.assumption.planned or slot.stage is Stage.PLANNED)
         if slot and promised and slot.placement.node in offered and not lapsed(slot, self._mirror):
             return FilterAnswer([slot.answer()])
+        if self._is_stale(gang_id, slot, offered, now):
+            return refuse(reasons.Releasing())
         if gang and not whole_offer:
             return FilterAnswer(reason="another node is planned for it")
         if gang:
@@ -82,6 +86,13 @@ class Filter:
         if slot:
             assumptions.drop(slot.assumption, "the pod is being scheduled again")
         return self._place(pod, offered, now)
+
+    def _is_stale(self, gang_id: str, slot: Slot | None, offered: list[str], now: float) -> bool:
+        """Whether the offer lacks a node that the gang wants, and that has only just come free."""
+        state, freed_at = self._mirror.states.by_job.get(gang_id), self._mirror.inventory.freed_at
+        wanted = [slot.placement.node] if slot else state.layout.values() if state else ()
+        lately = {node for node in wanted if now - freed_at.get(node, 0.0) < STALE_OFFER_SECONDS}
+        return bool(lately) and not lately.issubset(offered)
 
     def _place(self, pod: Pod, offered: list[str], now: float) -> FilterAnswer:
         self._line.forget_offer(pod)

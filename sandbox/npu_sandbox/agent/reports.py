@@ -174,7 +174,7 @@ def device_data(node: Node, now: int) -> dict[str, str] | None:
         return None
     info = {"DeviceList": device_list(node), "UpdateTime": now}
     report = {"DeviceInfo": info, **position(node), "CheckCode": check_code(info)}
-    data = {"DeviceInfoCfg": text(report), "ManuallySeparateNPU": "", "UpgradeFaultReason": ""}
+    data = {"DeviceInfoCfg": text(report), "ManuallySeparateNPU": "", "UpgradeFaultReason": "{}"}
     if switch := switch_info(node, now):
         data["SwitchInfoCfg"] = text(switch)
     return data

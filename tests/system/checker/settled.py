@@ -1,0 +1,115 @@
+"""Invariant 12 and the second half of 9: what must be true once faults have ceased."""
+
+from collections import Counter
+
+from tests.system.checker.facts import chips_of
+from tests.system.models.api_server import is_terminating, key_of
+from tests.system.models.kubelet import CHIPS, chips_asked
+from tests.system.models.patches import dig
+from tests.system.steps import workload_of
+from tests.system.virtual_time import now
+
+
+class Settled:
+    def __init__(self, facts):
+        self._facts, self._before = facts, []
+
+    @property
+    def longest_timer(self):
+        """After so long without a change, no timer in the settings or the jobs will cause one."""
+        facts = self._facts
+        limits = (facts.label(name, "npusched.io/time-limit") for name in facts.workloads)
+        growth = facts.setting("restarts", "growAfterSeconds", default=300)
+        elastic = any(facts.label(name, "elastic-scheduling") for name in facts.workloads)
+        return 5 + max(20, 2 * growth * elastic, *(int(x[:-1]) for x in limits if x))
+
+    def running_jobs(self):
+        return sorted({x.workload for x in self._facts.live() if self._facts.is_job(x.workload)})
+
+    def unsettled(self):
+        """The number of an invariant, and what has yet to happen for it to hold."""
+        facts = self._facts
+        for life in facts.lives.values():
+            name, present = key_of(life.pod)[1], life.gone > now()
+            if present and (is_terminating(life.pod) or life.pod["status"]["phase"] == "Pending"):
+                return 12, f"{name} neither runs nor is gone"
+            statuses = dig(life.pod, "status", "containerStatuses") or [{}]
+            crashed = statuses[0].get("restartCount") or life.pod["status"]["phase"] == "Failed"
+            watched = facts.is_active(life.workload) and facts.label(
+                life.workload, "fault-retry-times"
+            )
+            if present and crashed and watched:
+                return 3, f"the crash of {name} has not been acted on"
+        for name, workload in facts.workloads.items():
+            if facts.is_active(name) and workload["spec"].get("suspend"):
+                return 12, f"{name} has been left suspended"
+            if facts.is_job(name) and facts.live(name) and facts.waiting(name):
+                return 2, f"only a part of {name} runs"
+        for reservation in facts.reservations():
+            if reservation["reason"] != "waiting":
+                return 5, f"chips are still kept for {workload_of(reservation['gang'])}"
+        return self._idle_beside_waiting()
+
+    def _idle_beside_waiting(self):
+        facts, asks = self._facts, {}
+        for pod in facts.waiting():
+            name = workload_of(key_of(pod)[1])
+            asks[name] = chips_asked(pod), len(facts.waiting(name)) if facts.is_job(name) else 1
+        # Room under a ceiling may be kept for the first gang that waits for it.
+        capped = {
+            name for name, (chips, pods) in asks.items() if not self._admits(name, chips * pods)
+        }
+        guarantees = any("guarantee" in q for q in facts.setting("queues", default={}).values())
+        for name, (chips, pods) in asks.items():
+            if any(guarantees or facts.queue_of(each) == facts.queue_of(name) for each in capped):
+                continue
+            others = (r for r in facts.reservations() if workload_of(r["gang"]) != name)
+            taken = {chip for life in facts.live() for chip in life.chips}
+            taken = taken.union(*map(chips_of, others))
+            used = Counter(node for node, _ in taken)
+            if sum(CHIPS - used[node] >= chips for node in facts.kubelets) >= pods:
+                return 12, f"{name} fits, and waits"
+        return None
+
+    def _admits(self, name, chips):
+        facts = self._facts
+        queues, queue = facts.setting("queues", default={}), facts.queue_of(name)
+        use = {each: facts.queue_use(each) for each in (*queues, "default")}
+        use[queue] += chips
+        kept = sum(max(use[q], queues.get(q, {}).get("guarantee", 0)) for q in use)
+        guaranteed = any("guarantee" in spec for spec in queues.values())
+        if guaranteed and kept > CHIPS * len(facts.kubelets):
+            return False
+        return use[queue] <= queues.get(queue, {}).get("capability", use[queue])
+
+    def choose_restart(self):
+        """A gang that will restart if it crashes, and whose restart resets no timer."""
+        facts, self._before = self._facts, self._facts.live()
+        if facts.setting("queue", "turnSeconds", default=None):
+            return None
+        for life in self._before:
+            retries = int(facts.label(life.workload, "fault-retry-times") or 0)
+            timed = facts.label(life.workload, "npusched.io/time-limit")
+            ending = any(map(_ends_by_itself, self._before))
+            if retries > facts.crashes[life.workload] + 1 and not (timed or ending):
+                return life.workload
+        return None
+
+    def judge_restart(self, name):
+        facts, after = self._facts, self._facts.live()
+        facts.counts["quiet restart"] += 1
+        others = [
+            {key_of(x.pod) for x in lives if x.workload != name} for lives in (self._before, after)
+        ]
+        if changed := others[0] ^ others[1]:
+            facts.flag(9, f"the restart of {name} started or stopped {min(changed)[1]}")
+        own = [
+            {c for x in lives if x.workload == name for c in x.chips}
+            for lives in (self._before, after)
+        ]
+        if len(own[0]) != len(own[1]):
+            facts.flag(9, f"{name} has not returned at its size")
+
+
+def _ends_by_itself(life):
+    return "sandbox.npusched.io/run-seconds" in life.pod["metadata"]["annotations"]

@@ -1,0 +1,93 @@
+"""Runs the real extender and operator as their `main` modules do, less sockets and kopf."""
+
+import asyncio
+from types import SimpleNamespace
+
+import orjson
+from prometheus_client import CollectorRegistry
+
+from npu_cluster.cache.mirror import Mirror
+from npu_cluster.kube.api import Api, ApiError
+from npu_cluster.settings import check_settings
+from npu_extender.http.protocol import Bind, Busy, Offer, parse
+from npu_extender.http.verbs import Verbs
+from npu_extender.metrics import Metrics
+from npu_extender.service import Service
+from npu_operator.leader import Replica
+from tests.system.models.connection import Host, Session
+from tests.system.virtual_time import Process
+
+
+async def _no_credentials():
+    return {}
+
+
+_CONFIGURATION = SimpleNamespace(
+    host="", proxy=None, tls_server_name=None, auth_settings=_no_credentials
+)
+
+
+class Daemon:
+    def __init__(self, name, server, settings, died):
+        """`died` is called with the error that ended the daemon."""
+        self.host, self._server, self._died = Host(name), server, died
+        self._settings = check_settings(settings, "the script's settings")
+        self._process = self._session = None
+
+    @property
+    def running(self):
+        return self._process is not None
+
+    def start(self):
+        if not self.running:
+            self._process = Process(self.host)
+            self._session = Session(self._server, self._process)
+            self._process.start(self._guarded(self._process))
+
+    def kill(self):
+        if self.running:
+            self._process.kill()
+            self._session.close()
+            self._process = None
+
+    async def _guarded(self, process):
+        try:
+            await self._run(Api(self._session, _CONFIGURATION))
+        except Exception as error:
+            if process.alive:
+                self._died(error)
+
+
+class OperatorDaemon(Daemon):
+    async def _run(self, api):
+        await Replica(api, self._settings, dry_run=False, leader_elect=True).run()
+
+
+class ExtenderDaemon(Daemon):
+    _verbs = None
+
+    async def _run(self, api):
+        mirror = Mirror(api, self._settings)
+        service = Service(api, mirror, self._settings, Metrics(CollectorRegistry()), mirror.problem)
+        self._verbs = Verbs(service, mirror, self._settings)
+        await asyncio.gather(mirror.run(), service.run())
+
+    def kill(self):
+        super().kill()
+        self._verbs = None
+
+    async def call(self, verb, body):
+        """One HTTP call by kube-scheduler."""
+        if not self._verbs:
+            await asyncio.sleep(0.001)
+            return {"Error": "connection refused"}
+        request = parse(Bind if verb == "bind" else Offer, orjson.dumps(body))
+        task = self._process.start(getattr(self._verbs, verb)(request))
+        await asyncio.wait([task])
+        if task.cancelled():
+            return {"Error": "connection reset"}
+        if error := task.exception():
+            if not isinstance(error, Busy | ApiError):
+                self._died(error)
+            return {"Error": str(error)}
+        return task.result()

@@ -1,0 +1,50 @@
+"""The steps with which a scenario waits for a state, and says what must be true."""
+
+from tests.system.models.api_server import node_of
+from tests.system.models.kubelet import chips_given
+from tests.system.steps import rank_of
+
+
+class Expectations:
+    """Each method says whether the state has been reached. The player waits until it has."""
+
+    def __init__(self, steps):
+        self._steps, self._marked = steps, {}
+
+    def mark(self):
+        """Remember the running pods, for `kept`, `replaced` and `returned`."""
+        self._marked = {name: self._steps.running(name) for name in self._steps.workloads}
+        return True
+
+    def running(self, **counts):
+        return all(len(self._steps.running(name)) == count for name, count in counts.items())
+
+    def kept(self, *names, pods=None):
+        """All their marked pods still run, or at least so many of each one's."""
+        return all(
+            len(self._survivors(name)) >= (pods or len(self._marked[name])) for name in names
+        )
+
+    def replaced(self, name, pods=None):
+        """It runs at its marked size, with all or so many of its pods new."""
+        size = len(self._marked[name])
+        return self.running(**{name: size}) and len(self._survivors(name)) == size - (pods or size)
+
+    def returned(self, name):
+        """New pods run on its marked chips."""
+        before, after = self._marked[name], self._steps.running(name)
+        return self.replaced(name) and _chips(before) == _chips(after)
+
+    def ranks(self, name, *numbers):
+        return tuple(map(rank_of, self._steps.running(name))) == numbers
+
+    def _survivors(self, name):
+        return _uids(self._marked[name]) & _uids(self._steps.running(name))
+
+
+def _uids(pods):
+    return {pod["metadata"]["uid"] for pod in pods}
+
+
+def _chips(pods):
+    return {(node_of(pod), chip) for pod in pods for chip in chips_given(pod)}

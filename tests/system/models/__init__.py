@@ -1,0 +1,1 @@
+"""Models of what surrounds the daemons. They share no code with the product."""

@@ -1,0 +1,308 @@
+"""Named scripts, for places where features meet. Settings are the defaults unless given."""
+
+from tests.system.steps import Script, Step
+
+RESTARTS = {"faults": "grace", "retries": 5, "terminate": 3}
+MARK = Step("expect", "mark")
+
+
+def running(**counts):
+    return Step("expect", "running", **counts)
+
+
+def wait(seconds):
+    return Step("wait", seconds)
+
+
+def now(state, *arguments, **options):
+    """The state must hold at once."""
+    return Step("expect", state, *arguments, within=0, **options)
+
+
+def _ceiling(*disturbance):
+    steps = [
+        Step("job", "first", 2, queue="team", **RESTARTS),
+        running(first=2),
+        Step("job", "second", 2, queue="team", **RESTARTS),
+        wait(2),
+        MARK,
+        *disturbance,
+        Step("expect", "replaced", "first"),
+        now("running", second=0),
+    ]
+    return Script(6, steps, {"queues": {"team": {"capability": 16}}})
+
+
+def _shares(**deserved):
+    queues = {name: {"deserved": chips} for name, chips in deserved.items()}
+    return {"queues": queues, "queue": {"minRunSeconds": 1}}
+
+
+def _singles(prefix, count, **options):
+    names = [f"{prefix}{number}" for number in range(count)]
+    return [*(Step("job", name, **options) for name in names), running(**dict.fromkeys(names, 1))]
+
+
+def _outage(*before):
+    jobs = _singles("j", 4, faults="grace")
+    steps = [*before, *jobs, MARK, Step("outage", 65, 10), wait(70)]
+    return Script(6, [*steps, now("kept", "j0", "j1", "j2", "j3")])
+
+
+SCENARIOS = {
+    "ceiling-through-a-fault": _ceiling(Step("fault", "first")),
+    "ceiling-through-a-crash": _ceiling(Step("crash", "first")),
+    "ceiling-through-a-drain": _ceiling(Step("drain", "first")),
+    "ceiling-through-a-move": _ceiling(Step("move", "first", 1)),
+    "ceiling-through-a-crash-with-no-operator": _ceiling(
+        Step("kill", "operator"), Step("crash", "first"), wait(5), Step("start", "operator")
+    ),
+    "a-crash-at-the-share-evicts-nobody": Script(
+        4,
+        [
+            Step("job", "first", 2, queue="a", **RESTARTS),
+            running(first=2),
+            *_singles("b", 2, queue="b"),
+            Step("job", "second", 2, queue="a"),
+            wait(3),
+            MARK,
+            Step("crash", "first"),
+            Step("expect", "returned", "first"),
+            now("kept", "b0", "b1"),
+        ],
+        _shares(a=16, b=8),
+    ),
+    "another-queue-cannot-take-a-restarting-gangs-chips": Script(
+        4,
+        [
+            Step("job", "first", 2, queue="a", **RESTARTS),
+            running(first=2),
+            Step("job", "big", 2, queue="b", priority="high"),
+            running(big=2),
+            Step("job", "urgent", 2, queue="b", priority="high"),
+            wait(3),
+            MARK,
+            Step("crash", "first"),
+            Step("expect", "returned", "first"),
+        ],
+        _shares(a=16, b=8),
+    ),
+    "an-urgent-job-preempts-a-gang-that-waits-for-a-spare": Script(
+        2,
+        [
+            Step("job", "first", 2, **RESTARTS),
+            running(first=2),
+            Step("fault", "first"),
+            running(first=0),
+            Step("job", "urgent", priority="high"),
+            running(urgent=1),
+        ],
+    ),
+    "chips-count-where-they-were-admitted": Script(
+        4,
+        [
+            Step("job", "first", 2, queue="team", **RESTARTS),
+            running(first=2),
+            Step("relabel", "first", None),
+            Step("job", "second", 2, queue="team"),
+            wait(3),
+            MARK,
+            Step("crash", "first"),
+            Step("expect", "replaced", "first"),
+            wait(2),
+            now("running", second=0),
+        ],
+        {"queues": {"team": {"capability": 16}}},
+    ),
+    "a-broken-chip-shuts-no-queue-out": Script(
+        8,
+        [
+            Step("fault", 7),
+            wait(3),
+            *_singles("b", 7, queue="b"),
+            Step("job", "whole", 4, queue="a"),
+            running(whole=4),
+            MARK,
+            wait(8),
+            now("kept", "whole"),
+        ],
+        _shares(a=32, b=32),
+    ),
+    "a-preempted-elastic-job-goes-on-smaller": Script(
+        4,
+        [
+            Step("job", "elastic", 4, elastic=True, **RESTARTS),
+            running(elastic=4),
+            Step("job", "urgent", priority="high"),
+            running(urgent=1, elastic=3),
+            Step("finish", "urgent"),
+            running(elastic=4),
+        ],
+        {"restarts": {"shrinkAfterSeconds": 2, "growAfterSeconds": 2}},
+    ),
+    "a-reclaimed-elastic-job-goes-on-smaller": Script(
+        4,
+        [
+            Step("job", "elastic", 4, queue="b", elastic=True, **RESTARTS),
+            running(elastic=4),
+            Step("job", "owed", 2, queue="a"),
+            running(owed=2, elastic=2),
+        ],
+        _shares(a=16, b=16),
+    ),
+    "an-urgent-job-takes-the-unready-pod-of-a-rollout": Script(
+        2,
+        [
+            Step("service", "web"),
+            running(web=1),
+            MARK,
+            Step("rollout", "web", 600),
+            running(web=2),
+            Step("job", "urgent", priority="high"),
+            running(urgent=1),
+            now("kept", "web"),
+        ],
+    ),
+    "a-budget-lets-an-unready-pod-go": Script(
+        2,
+        [
+            Step("service", "web"),
+            Step("budget", "web", 1),
+            running(web=1),
+            MARK,
+            Step("rollout", "web", 600),
+            running(web=2),
+            Step("job", "urgent", priority="high"),
+            running(urgent=1),
+            Step("job", "second", priority="high"),
+            wait(5),
+            now("kept", "web"),
+        ],
+    ),
+    "a-rollout-keeps-its-chips-and-its-ceiling": Script(
+        3,
+        [
+            Step("service", "web", 2, queue="team", surge=0, terminate=2),
+            running(web=2),
+            Step("job", "other", queue="team", priority="low"),
+            wait(2),
+            MARK,
+            Step("rollout", "web"),
+            Step("expect", "replaced", "web"),
+            now("running", other=0),
+        ],
+        {"queues": {"team": {"capability": 16}}},
+    ),
+    "a-refused-binding-keeps-no-node-idle": Script(
+        1,
+        [
+            Step("job", "first"),
+            running(first=1),
+            Step("refuse_bindings", "refused"),
+            Step("job", "refused"),
+            wait(2),
+            Step("job", "next"),
+            wait(2),
+            Step("finish", "first"),
+            Step("expect", "running", next=1, within=15),
+        ],
+    ),
+    "a-clock-step-stops-nothing": Script(
+        3,
+        [
+            *_singles("j", 3, faults="grace"),
+            MARK,
+            wait(15),
+            Step("step_clock", "operator", 300),
+            Step("step_clock", "extender", -300),
+            wait(30),
+            now("kept", "j0", "j1", "j2"),
+        ],
+    ),
+    "nodes-that-return-one-by-one-lose-nothing": _outage(),
+    "old-chip-faults-do-not-hide-an-outage": _outage(Step("fault", 4), Step("fault", 5), wait(90)),
+    "a-crash-while-no-operator-runs-is-acted-on": Script(
+        2,
+        [
+            Step("service", "web", **RESTARTS),
+            running(web=1),
+            MARK,
+            Step("kill", "operator"),
+            Step("crash", "web"),
+            wait(700),
+            Step("start", "operator"),
+            Step("expect", "replaced", "web"),
+        ],
+    ),
+    "a-replica-keeps-its-number-when-the-daemons-restart": Script(
+        3,
+        [
+            Step("service", "web", 3, **RESTARTS),
+            running(web=3),
+            Step("fault", 0, "not-ready"),
+            Step("delete_pod", "web", 0),
+            wait(5),
+            Step("scale", "web", 2),
+            wait(5),
+            now("ranks", "web", 1, 2),
+            Step("kill", "extender"),
+            Step("crash", "web", 1),
+            running(web=1),
+            Step("kill", "operator"),
+            wait(5),
+            Step("start", "extender", "operator"),
+            running(web=2),
+            now("ranks", "web", 1, 2),
+        ],
+    ),
+    "the-rebalancer-makes-the-best-move-that-is-allowed": Script(
+        3,
+        [
+            Step("service", "guarded", chips=1, movable=True),
+            Step("budget", "guarded", 1),
+            running(guarded=1),
+            Step("job", "fill0", chips=7),
+            running(fill0=1),
+            Step("job", "free", chips=2, movable=True),
+            running(free=1),
+            Step("job", "fill1", chips=6),
+            running(fill1=1),
+            Step("job", "anchor", chips=4),
+            running(anchor=1),
+            MARK,
+            Step("finish", "fill0"),
+            Step("finish", "fill1"),
+            Step("expect", "replaced", "free"),
+            now("kept", "guarded"),
+        ],
+        {"rebalance": {"enabled": True, "intervalSeconds": 2, "cooldownSeconds": 0}},
+    ),
+    "a-moving-gang-arrives": Script(
+        3,
+        [
+            Step("job", "stays", priority="high"),
+            Step("job", "mover", terminate=5, queue="a"),
+            running(stays=1, mover=1),
+            MARK,
+            Step("move", "mover"),
+            running(mover=0),
+            Step("job", "wide", 2, priority="high", queue="b"),
+            Step("expect", "replaced", "mover"),
+        ],
+        {"queues": {"a": {"deserved": 8}, "b": {}}},
+    ),
+    "a-borrower-makes-way-for-its-lender": Script(
+        2,
+        [
+            Step("job", "first"),
+            running(first=1),
+            Step("job", "wide", 2),
+            wait(4),
+            Step("job", "borrower", preemptible=True, terminate=3),
+            Step("job", "later"),
+            running(borrower=1),
+            Step("finish", "first"),
+            Step("expect", "running", wide=2, within=15),
+        ],
+    ),
+}

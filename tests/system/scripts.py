@@ -1,0 +1,162 @@
+"""Draws a script from a seed. Each uses a random subset of the features, so that they meet often."""
+
+import random
+
+from tests.system.steps import Script, Step
+
+# Timers are shortened, so that one script of a few minutes passes most of them.
+SHORT_TIMERS = {
+    "graceOverTime": 20,
+    "holds": {"seconds": 60},
+    "barrier": {"rollbackSeconds": 20},
+    "restarts": {"releaseAfterSeconds": 30, "growAfterSeconds": 15, "maxBackOffSeconds": 20},
+    "quarantine": {"seconds": 10, "maxSeconds": 20},
+}
+FEATURES = (
+    *("queues", "priorities", "limits", "services", "budgets", "elastic", "drains", "moves"),
+    *("rebalancing", "faults", "outages", "crashes", "slow stops", "kills", "trouble", "clocks"),
+    *("users", "updates", "policies"),
+)
+DAEMONS = ("extender", "operator")
+TROUBLES = ("partitioned", "refusing", "losing", "pods", "configmaps", "jobs", "nodes")
+
+
+def script_of(seed):
+    return _Draw(random.Random(seed)).script()
+
+
+class _Draw:
+    def __init__(self, rng):
+        self.rng, self.nodes = rng, rng.randint(3, 6)
+        self.features = {name for name in FEATURES if rng.random() < 0.55}
+        self.queues = ["a", "b", "c"][: rng.randint(2, 3)] if "queues" in self.features else []
+        self.jobs, self.services = [], []
+
+    def sometimes(self, feature, chance):
+        return feature in self.features and self.rng.random() < chance
+
+    def script(self):
+        rng, steps = self.rng, []
+        for _ in range(rng.randint(2, 5)):
+            steps += self.submit()
+        steps.append(Step("wait", 3))
+        # A feature that is an event has a method of its name.
+        events = [getattr(self, name) for name in sorted(self.features) if hasattr(_Draw, name)]
+        for _ in range(rng.randint(6, 16)):
+            steps += rng.choice([self.submit, self.submit, self.finish, *events])()
+            steps.append(Step("wait", rng.choice([0.01, 0.2, 1, 3, 3, 8, 15])))
+        return Script(self.nodes, [*steps, Step("settle")], self.settings())
+
+    def settings(self):
+        rng = self.rng
+        queue = {"minRunSeconds": 5, "pauseSeconds": 10, "reclaim": rng.random() < 0.5}
+        queue |= {"order": "shortest"} if self.sometimes("limits", 0.3) else {}
+        delivery = rng.choice([{}, {}, {"bindDirectlyFromNodes": 1}, {"nominateFromNodes": 1}])
+        rebalance = {"enabled": "rebalancing" in self.features, "intervalSeconds": 10}
+        settings = SHORT_TIMERS | {"queue": queue, "claims": delivery, "rebalance": rebalance}
+        return settings | {"queues": {name: self.queue_spec(name) for name in self.queues}}
+
+    def queue_spec(self, name):
+        rng, share = self.rng, 8 * self.rng.randint(1, max(self.nodes // 2, 1))
+        spec = rng.choice([{}, {"weight": 2}, {"deserved": share}, {"deserved": share}])
+        spec |= {"capability": share + rng.choice([0, 0, 4, 8])} if rng.random() < 0.5 else {}
+        return spec | ({"guarantee": 8} if name == "a" and rng.random() < 0.25 else {})
+
+    def submit(self):
+        rng = self.rng
+        faults = rng.choice([None, "grace", "grace", "force"])
+        options = {
+            "queue": self.queues and rng.choice(self.queues),
+            "priority": self.sometimes("priorities", 0.5) and rng.choice(["low", "high"]),
+            "faults": faults,
+            "retries": faults and rng.choice([0, 50, 50]),
+            "terminate": self.sometimes("slow stops", 0.5) and rng.choice([3, 10, 60]),
+            "movable": self.sometimes("rebalancing", 0.7),
+        }
+        name = f"w{len(self.jobs) + len(self.services)}"
+        return (
+            self.service(name, options)
+            if self.sometimes("services", 0.4)
+            else self.job(name, options)
+        )
+
+    def job(self, name, options):
+        rng = self.rng
+        pods = rng.choice([1, 1, 2, 2, 3, 4])
+        options |= {
+            "limit": self.sometimes("limits", 0.4) and rng.choice([10, 30]),
+            "preemptible": self.sometimes("limits", 0.3),
+            "run": rng.random() < 0.2 and rng.choice([5, 25]),
+            "elastic": pods > 1 and self.sometimes("elastic", 0.6),
+            "partial": pods > 1 and options["faults"] and rng.random() < 0.2,
+        }
+        if options["retries"] and rng.random() < 0.1:
+            options["retries"] = 1
+        self.jobs.append(name)
+        chips = 8 if pods > 1 else rng.choice([1, 2, 4, 8])
+        return [Step("job", name, pods, chips, **{k: v for k, v in options.items() if v})]
+
+    def service(self, name, options):
+        rng, replicas = self.rng, self.rng.randint(1, 3)
+        given = {key: value for key, value in options.items() if value}
+        given |= rng.choice([{"surge": 0}, {"surge": 1}, {"kind": "StatefulSet"}])
+        self.services.append(name)
+        steps = [Step("service", name, replicas, rng.choice([2, 4, 8]), **given)]
+        if self.sometimes("budgets", 0.6):
+            steps.append(Step("budget", name, rng.randint(max(replicas - 1, 1), replicas)))
+        return steps
+
+    def workload(self):
+        return self.rng.choice(self.jobs + self.services)
+
+    def node(self):
+        return self.rng.choice([self.rng.randrange(self.nodes), self.workload()])
+
+    def finish(self):
+        name = self.workload()
+        return [Step("finish" if name in self.jobs and self.rng.random() < 0.7 else "delete", name)]
+
+    def drains(self):
+        return [self.rng.choice([Step("drain", self.node())] * 2 + [Step("undrain")])]
+
+    def moves(self):
+        return [Step("move", self.workload(), self.rng.randrange(3))]
+
+    def faults(self):
+        return [self.rng.choice([Step("fault", self.node())] * 3 + [Step("heal")])]
+
+    def outages(self):
+        rng = self.rng
+        if self.nodes >= 5 and rng.random() < 0.3:
+            return [Step("outage", rng.choice([30, 65]), rng.choice([0, 10]))]
+        fault = Step("fault", self.node(), rng.choice(["not-ready", "dead", "plugin"]))
+        return [fault, Step("wait", rng.choice([1, 20, 70]))]
+
+    def crashes(self):
+        return [Step("crash", self.workload(), self.rng.randrange(3))]
+
+    def kills(self):
+        return [Step("restart", self.rng.choice(DAEMONS), self.rng.choice([0.1, 2, 20]))]
+
+    def trouble(self):
+        rng = self.rng
+        return [
+            Step("trouble", rng.choice(DAEMONS), rng.choice(TROUBLES), rng.choice([1, 5, 20, 40]))
+        ]
+
+    def clocks(self):
+        return [Step("step_clock", self.rng.choice(DAEMONS), self.rng.choice([-300, 300, 7200]))]
+
+    def users(self):
+        rng, name = self.rng, self.workload()
+        return [Step("delete_pod", name, rng.randrange(3), force=rng.random() < 0.5)]
+
+    def updates(self):
+        if not self.services:
+            return []
+        rng, name = self.rng, self.rng.choice(self.services)
+        rollout = Step("rollout", name, rng.choice([0, 8]))
+        return [rng.choice([rollout, rollout, Step("scale", name, rng.randint(1, 3))])]
+
+    def policies(self):
+        return [Step("refuse_bindings", self.workload())] if self.rng.random() < 0.4 else []

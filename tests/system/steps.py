@@ -1,0 +1,168 @@
+"""What users, administrators and hardware do in a script.
+
+`Steps` needs only a few primitives from its `site`, so the same script runs on the simulation and
+on the sandbox. A step that finds nothing to act on does nothing, so any step can be left out.
+"""
+
+from dataclasses import dataclass, field
+
+from npu_sandbox import manifests
+from tests.system.models.api_server import is_live, key_of, node_of
+from tests.system.models.kubelet import chips_given
+
+QUEUE = "npusched.io/queue"
+PRIORITIES = {"low": -10, "high": 100}
+
+
+@dataclass(frozen=True, init=False)
+class Step:
+    """A call of a method of `Steps`, or else of the cluster that plays the script."""
+
+    name: str
+    arguments: tuple
+    options: dict
+
+    def __init__(self, name, /, *arguments, **options):
+        vars(self).update(name=name, arguments=arguments, options=options)
+
+    def __repr__(self):
+        words = [*map(repr, (self.name, *self.arguments))]
+        words += (f"{key}={value!r}" for key, value in self.options.items())
+        return f"Step({', '.join(words)})"
+
+
+@dataclass(frozen=True)
+class Script:
+    nodes: int  # of eight chips each
+    steps: list
+    settings: dict = field(default_factory=dict)
+
+
+def workload_of(name):
+    """The workload of a pod's name or a gang's id. Workloads have no hyphen in their names."""
+    return name.rpartition("/")[2].partition("-")[0]
+
+
+def rank_of(pod):
+    return int(pod["metadata"]["annotations"]["hccl/rankIndex"])
+
+
+def _labels(queue=None, faults=None, retries=0, preemptible=False, movable=False, **more):
+    labels = {
+        QUEUE: queue,
+        "fault-scheduling": faults,
+        "fault-retry-times": retries and str(retries),
+        "npusched.io/preemptible": preemptible and "true",
+        "npusched.io/movable": movable and "true",
+        "npusched.io/time-limit": more.get("limit") and f"{more['limit']}s",
+        "elastic-scheduling": more.get("elastic") and "on",
+        "pod-rescheduling": more.get("partial") and "on",
+    }
+    return {key: value for key, value in labels.items() if value}
+
+
+def _template(chips, priority=None, **options):
+    timings = {name: options.get(name) for name in ("run", "terminate", "ready")}
+    notes = {f"sandbox.npusched.io/{k}-seconds": str(v) for k, v in timings.items() if v}
+    spec = {"priorityClassName": priority} if priority else {}
+    return manifests.template(chips, pod_annotations=notes, spec=spec)
+
+
+class Steps:
+    def __init__(self, site):
+        self._site, self.workloads, self._versions = site, {}, 0
+
+    def pods(self, name):
+        """The workload's live pods that have a node, by rank."""
+        pods = (pod for pod in self._site.pods() if workload_of(key_of(pod)[1]) == name)
+        return sorted((pod for pod in pods if node_of(pod) and is_live(pod)), key=rank_of)
+
+    def running(self, name):
+        return [pod for pod in self.pods(name) if pod["status"]["phase"] == "Running"]
+
+    def _pod(self, name, position):
+        pods = self.running(name)
+        return [pods[position % len(pods)]] if pods else []
+
+    def _change(self, name, change):
+        if name in self.workloads:
+            self._site.patch(self.workloads[name], change)
+
+    def job(self, name, pods=1, chips=8, **options):
+        meta = {"name": name, "labels": _labels(**options)}
+        job = manifests.indexed_job(meta, pods, _template(chips, **options))
+        self.workloads[name] = self._site.create(job, options.get("queue"))
+
+    def service(self, name, replicas=1, chips=8, kind="Deployment", surge=1, **options):
+        """Without a `surge`, a Deployment's rollout first stops an old pod."""
+        meta = {"name": name, "labels": _labels(**options)}
+        service = manifests.replicated(kind, meta, replicas, _template(chips, **options))
+        if kind == "Deployment":
+            limits = {"maxSurge": surge, "maxUnavailable": 1 - surge}
+            service["spec"]["strategy"] = {"rollingUpdate": limits}
+        self.workloads[name] = self._site.create(service, options.get("queue"))
+
+    def budget(self, name, available):
+        if service := self.workloads.get(name):
+            spec = {"minAvailable": available, "selector": {"matchLabels": {"app": name}}}
+            head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
+            budget = head | {"metadata": {"name": name}, "spec": spec}
+            self._site.create(budget, service["metadata"]["labels"].get(QUEUE))
+
+    def delete(self, name):
+        if workload := self.workloads.pop(name, None):
+            self._site.delete(workload)
+
+    def scale(self, name, replicas):
+        self._change(name, {"spec": {"replicas": replicas}})
+
+    def rollout(self, name, ready=0):
+        self._versions += 1
+        notes = {"version": str(self._versions), "sandbox.npusched.io/ready-seconds": str(ready)}
+        self._change(name, {"spec": {"template": {"metadata": {"annotations": notes}}}})
+
+    def relabel(self, name, queue):
+        self._change(name, {"metadata": {"labels": {QUEUE: queue}}})
+
+    def finish(self, name):
+        for pod in self.running(name):
+            self._site.end(pod, 0)
+
+    def crash(self, name, position=0):
+        for pod in self._pod(name, position):
+            self._site.end(pod, 1)
+
+    def delete_pod(self, name, position=0, force=False):
+        for pod in self._pod(name, position):
+            self._site.delete(pod, force)
+
+    def move(self, name, position=0):
+        for pod in self._pod(name, position):
+            notes = {"npusched.io/move": pod["metadata"]["uid"]}
+            self._site.patch(pod, {"metadata": {"annotations": notes}})
+
+    def _node(self, where):
+        """`where` is a node's number, or a workload whose last pod is on the node."""
+        if isinstance(where, int):
+            return [(self._site.node_names[where], 0)]
+        return [(node_of(pod), min(chips_given(pod))) for pod in self._pod(where, -1)]
+
+    def fault(self, where, kind="chip"):
+        for node, chip in self._node(where):
+            self._site.fault(node, kind, chip)
+
+    def heal(self, node=None):
+        for name in self._site.node_names if node is None else [self._site.node_names[node]]:
+            self._site.heal(name)
+
+    def drain(self, where):
+        for node, _ in self._node(where):
+            labels = {"npusched.io/drain": "1", "npusched.io/cordoned": "true"}
+            change = {"metadata": {"labels": labels}, "spec": {"unschedulable": True}}
+            self._site.patch_node(node, change)
+
+    def undrain(self):
+        labels = {"npusched.io/drain": None, "npusched.io/cordoned": None}
+        for node in self._site.node_names:
+            change = {"metadata": {"labels": labels}, "spec": {"unschedulable": None}}
+            self._site.patch_node(node, change)

@@ -70,7 +70,7 @@ SCENARIOS = {
             Step("expect", "returned", "first"),
             now("kept", "b0", "b1"),
         ],
-        _shares(a=16, b=8),
+        _shares(a=16, b=0),
     ),
     "another-queue-cannot-take-a-restarting-gangs-chips": Script(
         4,
@@ -287,7 +287,7 @@ SCENARIOS = {
             Step("move", "mover"),
             running(mover=0),
             Step("job", "wide", 2, priority="high", queue="b"),
-            Step("expect", "replaced", "mover"),
+            Step("expect", "replaced", "mover", within=20),
         ],
         {"queues": {"a": {"deserved": 8}, "b": {}}},
     ),

@@ -48,6 +48,10 @@ class VirtualLoop(asyncio.BaseEventLoop):
         assert timeout is not None, "every task waits, and no timer is set"
         self._now += max(timeout, TURN_SECONDS)
 
+    def call_later(self, *arguments, **options):
+        self._now += 1e-9  # timers with equal delays then fire in the order in which they were set
+        return super().call_later(*arguments, **options)
+
     def create_task(self, coroutine, **options):
         task = super().create_task(coroutine, **options)
         if process := _process.get():

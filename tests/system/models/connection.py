@@ -94,7 +94,7 @@ class Session:
             return {"gitVersion": "v1.34.3", "groups": []}
         plural, namespace, name, subresource = _parse(url)
         key = namespace, name
-        if plural not in SERVED:
+        if plural not in SERVED or "volcano" in url.split("/")[2]:
             raise Refused(404, "the server could not find the requested resource")
         if method == "GET" and not name:
             items = [item for item in server.all(plural) if _selects(item, namespace, params)]

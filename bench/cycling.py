@@ -18,7 +18,7 @@ from npu_core.scheduling.cycle import cycle
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.playback import Playback
 from npu_core.scheduling.policy import SchedulingPolicy
-from npu_core.scheduling.queues import EACH_KIND, Queue, QueueTree
+from npu_core.scheduling.queues.tree import EACH_KIND, Queue, QueueTree
 from npu_core.simulation.hardware import Hardware
 from npu_core.simulation.runs import Run
 from npu_core.simulation.traces import TraceJob, window

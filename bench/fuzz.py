@@ -16,7 +16,7 @@ with atheris.instrument_imports(include=["npu_core", "npu_cluster", "npu_cli"]):
     from npu_cluster import files, settings
     from npu_cluster.decode import annotations, device_infos, objects, reports
     from npu_cluster.kube import nesting
-    from npu_cluster.store import job_state, quarantine, schedule
+    from npu_cluster.store import gang_state, quarantine, schedule
     from tests.cluster import oddities, test_oddities
 
 ROOT = Path(__file__).parents[1]
@@ -54,9 +54,9 @@ def _labels(text):
     pod = oddities.stored(
         ("v1", "Pod"), "p", oddities.kinds.template(), labels=marks, annotations=marks
     )
-    mirror = test_oddities.Feed()
-    mirror.send(pod)
-    dict(mirror.gangs)
+    cache = test_oddities.Feed()
+    cache.send(pod)
+    dict(cache.gangs)
 
 
 LABELS = "sp-block=8\nnpusched.io/time-limit=4h\nhuawei.com/affinity-config=level1=2,level2=4"
@@ -80,12 +80,12 @@ PARSERS = [
     (_settings, Refused, SETTINGS),
     (lambda text: volcano.convert(files.parse_documents(text, "f"), "f"), Refused, VOLCANO),
     (
-        _stored(job_state.read_state, "state.json"),
-        job_state.StateError,
+        _stored(gang_state.read_state, "state.json"),
+        gang_state.StateError,
         STATE["data"]["state.json"],
     ),
-    (_stored(quarantine.read_records, quarantine.KEY), job_state.StateError, '{"version": 1}'),
-    (_stored(schedule.read_schedule, schedule.KEY), job_state.StateError, '{"version": 1}'),
+    (_stored(quarantine.read_records, quarantine.KEY), gang_state.StateError, '{"version": 1}'),
+    (_stored(schedule.read_schedule, schedule.KEY), gang_state.StateError, '{"version": 1}'),
 ]
 
 

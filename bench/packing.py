@@ -9,7 +9,7 @@ from typing import Any
 from npu_cli.simulating import compare
 from npu_cli.traces import read_jobs, read_outages
 from npu_core.placement.hardware.profiles import BUILT_IN
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.simulation.comparison import MULTI_NODE
 from npu_core.simulation.hardware import Hardware
@@ -31,7 +31,11 @@ def measure() -> dict[str, Any]:
     nodes = nodes_for(jobs, BUILT_IN[0])
     hardware = Hardware([(BUILT_IN[0], nodes)])
     draws = [draw_faults(outages, FLEET, hardware, window(jobs), seed) for seed in range(RUNS)]
-    strategies = [ours(SchedulingPolicy()), reference(Policy()), first_fit(Policy())]
+    strategies = [
+        ours(SchedulingPolicy()),
+        reference(PlacementPolicy()),
+        first_fit(PlacementPolicy()),
+    ]
     results = compare(jobs, draws, hardware, strategies, Costs())
     mine, huawei, _ = results.values()
     ratio = mine.waits[MULTI_NODE].mean_hours / huawei.waits[MULTI_NODE].mean_hours

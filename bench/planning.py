@@ -9,7 +9,7 @@ from typing import Any
 from npu_core.nodes import Node, Switch
 from npu_core.options import Options
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy, Topology
+from npu_core.placement.policy import PlacementPolicy, Topology
 from npu_core.plans import Member, Plan, Request
 from npu_core.shapes import PodTerm, Requirement, Shape
 
@@ -21,7 +21,7 @@ RUNS = 7
 LEVELS_TARGET = 3.0
 LEVELS_SIZES = (500, 96), (5000, 1024)  # 96 is the multiple of 32 nearest a tenth
 LEVELS = ("rack", "pod", "spine")
-POLICY = Policy(topologies={"default": Topology(LEVELS)})
+POLICY = PlacementPolicy(topologies={"default": Topology(LEVELS)})
 CASES = {
     "plain": Options(),
     "super-pod": Options(sp_block=64),

@@ -16,11 +16,11 @@ from bench.packing import TRACES
 from bench.rows import Row
 from npu_cli.traces import read_jobs
 from npu_core.placement.hardware.profiles import BUILT_IN
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.scheduling.forecast import forecast
 from npu_core.scheduling.playback import Playback
 from npu_core.scheduling.policy import SchedulingPolicy
-from npu_core.scheduling.queues import EACH_KIND, Queue, QueueTree
+from npu_core.scheduling.queues.tree import EACH_KIND, Queue, QueueTree
 from npu_core.simulation.comparison import EVERY_SIZE, MULTI_NODE, Summary, measure, summarise
 from npu_core.simulation.hardware import Hardware
 from npu_core.simulation.replay import Costs, replay
@@ -60,7 +60,7 @@ def _summary(trace: str, jobs: Sequence[TraceJob], strategy: Strategy) -> Summar
 
 
 def baseline(trace: str) -> Summary:
-    return _summary(trace, jobs_of(trace), first_fit(Policy()))
+    return _summary(trace, jobs_of(trace), first_fit(PlacementPolicy()))
 
 
 def default_order(trace: str) -> Summary:

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import typer
 
+from npu_cluster.store.documents import StateError
 from npu_core.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.cache.cluster import ClusterCache
     from npu_cluster.kube.api import Api
     from npu_cluster.settings import Settings
 
@@ -76,7 +77,6 @@ def run(
     """Run to the end, turning the errors that a user can mend into one line."""
     from npu_cluster.kube.api import ApiError
     from npu_cluster.kube.errors import ListenError
-    from npu_cluster.store.job_state import StateError
 
     try:
         with asyncio.Runner(loop_factory=new_loop) as runner:
@@ -95,19 +95,19 @@ def moment(option: str, text: str, now: float, *, ahead: bool = False) -> float:
         fail(f"{option} {error}")
 
 
-def look(kubeconfig: str | None, settings: "Settings", view: Callable[["Mirror"], T]) -> T:
+def look(kubeconfig: str | None, settings: "Settings", view: Callable[["ClusterCache"], T]) -> T:
     """Read the cluster once, and return what `view` makes of it."""
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.cache.cluster import ClusterCache
     from npu_cluster.kube.api import connect
     from npu_cluster.prometheus import fetch_readings, loads_of
 
     async def work() -> T:
         async with connect(kubeconfig) as api:
-            mirror = Mirror(api, settings)
-            await mirror.load()
+            cache = ClusterCache(api, settings)
+            await cache.load()
         if settings.metrics.prometheus_url:
-            mirror.inventory.set_loads(loads_of(await fetch_readings(settings.metrics) or {}))
-        return view(mirror)
+            cache.inventory.set_loads(loads_of(await fetch_readings(settings.metrics) or {}))
+        return view(cache)
 
     return run(work())
 
@@ -115,17 +115,17 @@ def look(kubeconfig: str | None, settings: "Settings", view: Callable[["Mirror"]
 @asynccontextmanager
 async def following(
     kubeconfig: str | None, settings: "Settings"
-) -> AsyncIterator[tuple["Api", "Mirror"]]:
+) -> AsyncIterator[tuple["Api", "ClusterCache"]]:
     """The cluster, read at once so that errors show, and then kept current."""
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.cache.cluster import ClusterCache
     from npu_cluster.kube.api import connect
 
     async with connect(kubeconfig) as api:
-        mirror = Mirror(api, settings, for_operator=True)
-        await mirror.load()
-        watching = asyncio.create_task(mirror.run())
+        cache = ClusterCache(api, settings, for_operator=True)
+        await cache.load()
+        watching = asyncio.create_task(cache.run())
         try:
-            yield api, mirror
+            yield api, cache
         finally:
             watching.cancel()
             await asyncio.wait([watching])

@@ -39,7 +39,7 @@ for module in iter_modules(commands.__path__):
 
 
 def main() -> None:
-    # The mirror is large, long-lived and nearly free of cycles: collecting often only adds pauses.
+    # The cache is large, long-lived and nearly free of cycles: collecting often only adds pauses.
     gc.set_threshold(50_000, 20, 100)
     # A name that the terminal's encoding lacks must not end the command.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -13,7 +13,7 @@ from npu_cli.common import fail
 from npu_core.options import quoted
 from npu_core.placement.hardware.profiles import HardwareProfile
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.plans import Refusal
 from npu_core.simulation.comparison import Result, Summary, measure, summarise
 from npu_core.simulation.hardware import SHORT_NAMES, Hardware, cut
@@ -28,7 +28,9 @@ DEFAULT_KIND = "910"
 _work: list[Callable[[], Result]] = []  # in a worker process, the runs that it may be asked for
 
 
-def hardware_for(given: Sequence[str], jobs: Sequence[TraceJob], policy: Policy) -> Hardware:
+def hardware_for(
+    given: Sequence[str], jobs: Sequence[TraceJob], policy: PlacementPolicy
+) -> Hardware:
     """Each of `given` is `a3=64`, several such with commas, a bare number or a bare kind."""
     groups = []
     for part in ",".join(given).replace(" ", "").strip(",").split(","):
@@ -45,8 +47,8 @@ def hardware_for(given: Sequence[str], jobs: Sequence[TraceJob], policy: Policy)
     return Hardware(groups, policy.super_pod_size)
 
 
-def _kind(name: str, policy: Policy) -> HardwareProfile:
-    kinds = {kind.name.lower(): kind for kind in policy.kinds}
+def _kind(name: str, policy: PlacementPolicy) -> HardwareProfile:
+    kinds = {kind.name.lower(): kind for kind in policy.profiles}
     if not (found := kinds.get(SHORT_NAMES.get(name.lower(), name.lower()))):
         fail(f"--nodes: {quoted(name)} is no kind of node. Use one of: {', '.join(SHORT_NAMES)}.")
     return found

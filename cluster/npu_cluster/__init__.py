@@ -1,1 +1,1 @@
-"""Kubernetes I/O: watches, the in-memory mirror, wire formats, workloads and settings."""
+"""Kubernetes I/O: watches, the in-memory cache, wire formats, workloads and settings."""

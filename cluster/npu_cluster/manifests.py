@@ -1,11 +1,11 @@
-"""Finds the workloads in a file, and adds them to a mirror as if they had been created."""
+"""Finds the workloads in a file, and adds them to a cache as if they had been created."""
 
 import uuid
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode.objects import dig, key_of, strings, timestamp
 from npu_cluster.decode.shapes import read_shape
 from npu_cluster.files import FileError
@@ -44,18 +44,18 @@ def workloads_in(path: Path, documents: list[Any], namespace: str) -> list[Json]
     return found
 
 
-def imagine(mirror: Mirror, path: Path, workloads: list[Json]) -> list[Gang]:
+def imagine(cache: ClusterCache, path: Path, workloads: list[Json]) -> list[Gang]:
     """Returns the first gang of each workload."""
-    before, problems = set(mirror.gangs), {}
+    before, problems = set(cache.gangs), {}
     for item in workloads:
         try:
-            problems[item["metadata"]["uid"]] = _add(mirror, item)
+            problems[item["metadata"]["uid"]] = _add(cache, item)
         except MALFORMED as error:
             what = f"{item['kind']} {item['metadata']['name']}"
             raise FileError(f"{path}: {what} is malformed ({error!r}). Correct it.") from None
-    changed = {mirror.gangs.job_of.get(uid) for uid in problems}
+    changed = {cache.gangs.gang_id_of.get(uid) for uid in problems}
     gangs: dict[str, Gang] = {}
-    for gang in (mirror.gangs[i] for i in mirror.gangs if i not in before or i in changed):
+    for gang in (cache.gangs[i] for i in cache.gangs if i not in before or i in changed):
         problem = gang.problem or problems.get(gang.uid, "")
         if not problem and gang.workload.replicas > MAX_REPLICAS:
             problem = f"plan tries at most {MAX_REPLICAS} replicas of a workload: ask for fewer"
@@ -90,13 +90,13 @@ def _as_created(path: Path, item: Json, namespace: str) -> Json:
     return item | {"metadata": meta | given, "status": {}}
 
 
-def _add(mirror: Mirror, item: Json) -> str:
+def _add(cache: ClusterCache, item: Json) -> str:
     """Returns what is wrong with the pods that it would make, if anything."""
     if item["kind"] == "PodGroup":
-        mirror.gangs.set_group(key_of(item), read_pod_group(item))
+        cache.gangs.set_group(key_of(item), read_pod_group(item))
     elif item["kind"] == "Pod":
         item["spec"].pop("nodeName", None)
-        mirror.learn_pod(item)
+        cache.learn_pod(item)
     elif adapter := adapter_for(item["apiVersion"], item["kind"]):
         templates = [role.template for role in roles_in(adapter.outline(item))]
         if adapter.wraps:
@@ -104,9 +104,9 @@ def _add(mirror: Mirror, item: Json) -> str:
                 f"{item['kind']} {item['metadata']['name']} takes its pods from a runtime: "
                 "plan the JobSet in that runtime's template instead."
             )
-        mirror.gangs.set_owner(item)
+        cache.gangs.set_owner(item)
         for template in templates:
             labels, spec = strings(template, "metadata", "labels"), dig(template, "spec") or {}
-            if problem := read_shape(spec, "", labels, mirror.npu_resources)[1]:
+            if problem := read_shape(spec, "", labels, cache.npu_resources)[1]:
                 return problem
     return ""

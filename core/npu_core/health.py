@@ -53,7 +53,7 @@ class Devices:
 class Health:
     exists: bool = True
     ready: bool = True
-    not_ready_since: float = 0.0
+    not_ready_since: float = 0.0  # when the operator saw it become so
     has_capacity: bool = True  # it advertises NPUs
     devices: Devices | None = None  # None: absent or unreadable
     noded_enabled: bool = False  # the label nodeDEnable, which is only published

@@ -6,31 +6,57 @@ from typing import Literal
 
 from npu_core.shapes import Shape, Taint
 
-HoldReason = Literal["recovery", "preemption", "waiting", "rebalance", "drain"]
-
+Purpose = Literal[
+    "recovery",  # the gang restarts after a fault
+    "replacement",  # it has lost a pod, and its controller will make another
+    "move",  # it was stopped in order to start on these chips
+    "preemption",  # other gangs are being evicted from them
+    "waiting",  # it is first in line, and gathers them as they come free
+    "drain",  # the node must be empty by `needed`
+]
+CORDON = "node.kubernetes.io/unschedulable"
 DRAIN_LABEL = "npusched.io/drain"  # its value is when the node must be empty, in Unix seconds
 SOFT_SHARE_LABEL = "huawei.com/scheduler.chip1softsharedev.enable"
 UNITS_PER_SHARED_CHIP = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Hold:
-    """Chips kept for one job until a deadline. It yields to higher priority, then greater age."""
+class Reservation:
+    """Chips that are kept for one gang, its holder, until a deadline."""
 
-    job: str
-    reason: HoldReason
+    holder: str
+    purpose: Purpose
     until: float
     chips: Mapping[str, int] = field(default_factory=dict)  # node -> mask
-    priority: int = 0
-    created: float = 0.0  # the job's creation, not the hold's
+    priority: int = 2**31  # a gang of higher priority may take them, unless `is_allocation`
     layout: Mapping[int, str] = field(default_factory=dict)  # rank -> node to put it on
     avoid: tuple[str, ...] = ()  # nodes to choose last
-    victims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # no longer filled
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # node -> movers' groups
     needed: float = 0.0  # a gang that will have ended by then may borrow the chips
+    since: float = 0.0
+    busy: int = 0  # how many of the chips are still in use; a fall shows progress
+    # The holder counts against this queue for at least `amount`, however few pods it has.
+    queue: str = ""
+    resource: str = ""
+    amount: float = 0.0
 
-    def bars(self, job: str, priority: int, created: float) -> bool:
-        return job != self.job and (-priority, created) >= (-self.priority, self.created)
+    @property
+    def is_allocation(self) -> bool:
+        """Whether the holder was admitted earlier, and is coming back."""
+        return self.purpose in ("recovery", "replacement", "move")
+
+    def serves(self, gang_id: str) -> bool:
+        """Whether the gang may use it. In a rollout, any replica may be the one that follows."""
+        if self.purpose == "replacement":
+            return workload_of(gang_id) == workload_of(self.holder)
+        return gang_id == self.holder
+
+    def bars(self, gang_id: str, priority: int) -> bool:
+        return not self.serves(gang_id) and (self.is_allocation or priority <= self.priority)
+
+
+def workload_of(gang_id: str) -> str:
+    return gang_id.partition(":")[0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +64,7 @@ class Tenant:
     """A bound pod that has not finished, or one that is about to be bound."""
 
     key: str
-    job: str
+    job: str  # the id of its gang
     shape: Shape
     chips: int = 0  # for a dynamic vNPU or a soft share, the chip that it has a part of
     template: str = ""  # the dynamic vNPU template, such as `vir02`; empty for whole chips
@@ -46,6 +72,8 @@ class Tenant:
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)  # Huawei's and ours only
     terminating: bool = False
+    queue: str = ""  # that admitted it, if queues were defined then
+    started: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +120,7 @@ class Node:
     switch: Switch | None = None
     load: float | None = None  # measured use from 0 to 1, if fresh
     tenants: tuple[Tenant, ...] = ()
-    holds: tuple[Hold, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
     rack: int = -1  # unique only within its super-pod
     hyper_nodes: tuple[HyperNode, ...] = ()  # lowest tier first
     undescribed: bool = False  # its `baseDeviceInfos` is there, but gives no rank table entry
@@ -100,6 +128,10 @@ class Node:
     @property
     def soft_shared(self) -> bool:
         return self.labels.get(SOFT_SHARE_LABEL) == "true"
+
+    @property
+    def cordoned(self) -> bool:
+        return any(taint.key == CORDON for taint in self.taints)
 
     @property
     def pressured(self) -> bool:

@@ -1,14 +1,29 @@
-"""Eviction orders: stored decisions to stop named pods."""
+"""Eviction orders: stored decisions to stop a healthy gang, and the causes that they give."""
 
 from dataclasses import dataclass
+
+PREEMPTED = "Preempted"  # a gang of higher priority needs its chips
+RECLAIMED = "Reclaimed"  # its queue borrowed the chips
+YIELDED = "Yielded"  # it is preemptible, and has had its turn or borrowed reserved chips
+OVERRAN = "Overran"  # it is past its time limit
+DRAINED = "Drained"
+MOVED = "Moved"
+REBALANCED = "Rebalanced"
+GROWN = "Grown"
+SHRUNK = "Shrunk"
+UPDATED = "Updated"  # a rolling update has no room to go on without its chips
+
+# The gang loses its allocation to another, and waits for its turn again.
+EVICTIONS = (PREEMPTED, RECLAIMED, YIELDED, OVERRAN)
 
 
 @dataclass(frozen=True, slots=True)
 class EvictionOrder:
-    """Whoever decides writes the order, and the operator carries it out."""
+    """The scheduling cycle writes the order, and the operator carries it out."""
 
     gang: str
     pods: tuple[str, ...]  # UIDs, so that the order never reaches their replacements
-    cause: str  # as the gang's history will show it, such as `Preempted`
+    cause: str  # as the gang's history will show it
     until: float  # an order that is still not carried out by then lapses
-    beneficiary: str = ""  # the gang that gets the chips, if it is another
+    beneficiary: str = ""  # the gang that gets its chips, reserved ones included
+    size: int = 0  # the number of pods that an elastic gang is to go on with

@@ -40,7 +40,7 @@ class Placement:
 class Request:
     """Place `members` around the job's `placed` ones, which are already tenants of their nodes."""
 
-    job: str
+    job: str  # the id of the gang
     members: tuple[Member, ...]
     placed: tuple[Placement, ...] = ()
     npu_pods: int = 1  # in the whole job; more than one makes it distributed
@@ -50,6 +50,7 @@ class Request:
     layout: Mapping[int, str] = field(default_factory=dict)  # rank -> the node it should return to
     avoid: frozenset[str] = frozenset()  # nodes to choose last
     ends: float = math.inf  # the latest that it can end if it starts now, by its time limit
+    queue: str = ""  # set on admission, if queues are defined
 
     @property
     def namespace(self) -> str:
@@ -72,6 +73,7 @@ class Request:
             self.namespace,
             member.labels,
             placement.annotations,
+            queue=self.queue,
         )
 
 
@@ -79,6 +81,15 @@ class Request:
 class Plan:
     placements: tuple[Placement, ...]
     warnings: tuple[str, ...] = ()  # weighers that were skipped, and why
+
+    @property
+    def chips(self) -> dict[str, int]:
+        """The mask of its chips on each node."""
+        masks: dict[str, int] = {}
+        for placement in self.placements:
+            if placement.chips:
+                masks[placement.node] = masks.get(placement.node, 0) | placement.chips
+        return masks
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,12 @@
 """Pods, gangs and workloads, whatever kind of controller made them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import chain, islice
 from typing import overload
 
+from npu_core.nodes import UNITS_PER_SHARED_CHIP
 from npu_core.options import OptionPairs, Options
 from npu_core.shapes import Shape
 
@@ -27,7 +28,7 @@ class Ref:
     uid: str
 
 
-class Obstruction(IntEnum):
+class SchedulerRefusal(IntEnum):
     """Where kube-scheduler refuses a pod for a cause that we do not model, such as a volume."""
 
     NONE = 0
@@ -61,16 +62,18 @@ class Pod:
     unschedulable: str = ""  # kube-scheduler's message, once it has refused the pod
     has_preferences: bool = False  # soft rules that only kube-scheduler scores
     has_volumes: bool = False  # of a sort that can tie it to some nodes
-    obstruction: Obstruction = Obstruction.NONE
+    scheduler_refusal: SchedulerRefusal = SchedulerRefusal.NONE
     block: int = -1  # its logical super-pod, once bound
     hardware: str = ""  # the profile whose rules applied, once bound
     restart_policy: str = "Never"
-    started: float = 0.0  # when it was bound
+    bound_at: float = 0.0  # by the API server's record
+    started: float = 0.0  # when we saw it bound; `bound_at` if that was before we watched
+    queue: str = ""  # that admitted it, if queues were defined then
     restarts: int = 0  # of all its containers, in place
     exit_code: int = 0  # of a container that has crashed, though it may run again; else 0
     message: str = ""  # status.message, cut short; it says why a slice could not be created
     ready: bool = False
-    crashed: float = 0.0  # when a container last failed and was restarted in place
+    crashed: int = 0  # not 0 once a container has failed and was restarted in place; it only grows
     ended: float = 0.0  # when the last container of a finished pod stopped
     group: str = ""  # the PodGroup that it names
     deadline: int = 0  # activeDeadlineSeconds
@@ -215,7 +218,9 @@ class Gang:
     queue: str = ""  # as the job names it, if it does
     time_limit: float = 0.0  # seconds of running; 0 if it declares none
     preemptible: bool = False  # it accepts interruption in return for starting sooner
-    last_life: bool = False  # its controller would count one more eviction, and fail it for good
+    eviction_would_fail_job: bool = (
+        False  # its controller would count one more eviction, and fail it for good
+    )
     workload: Workload = Workload()  # by default, one that consists of this gang
     part: str = ""  # which of its workload's gangs it is, such as `3`; empty for the main one
     roles: tuple[Role, ...] = ()
@@ -241,3 +246,13 @@ class Gang:
             return pods
         names = {pod.name for pod in pods}
         return [pod for pod in pods if not (pod.backup and pod.replaces in names)]
+
+
+def chips_for(shape: Shape, options: Options) -> float:
+    """What one pod costs its queue."""
+    return shape.count / UNITS_PER_SHARED_CHIP if options.soft_share else shape.count
+
+
+def queue_named(gang: Gang, pods: Iterable[Pod]) -> str:
+    """The queue that admitted these pods of the gang, or else the one that its labels name."""
+    return next((pod.queue for pod in pods if pod.queue), gang.queue)

@@ -1,19 +1,18 @@
 """Tells each waiting job why it waits, in one Event that is kept up to date."""
 
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.events import Recorder
-from npu_core.orders import EvictionOrder
+from npu_core.orders import REBALANCED, UPDATED, EvictionOrder
 from npu_core.scheduling import reasons, wording
-from npu_core.scheduling.decisions import Decisions, Wait
+from npu_core.scheduling.decisions import Decisions, Move, Wait
 from npu_core.scheduling.eligibility import incomplete
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.snapshot import Snapshot
 from npu_core.workloads import Gang
-from npu_extender.binding.assumptions import Assumptions
+from npu_extender.assumptions import Assumptions
 from npu_extender.estimates import Estimates
 
 # On a busy cluster the figures in every reason change all the time.
@@ -26,18 +25,26 @@ _PASSING = (reasons.Restarting, reasons.Releasing, reasons.BackingOff, reasons.E
 
 class Announcer:
     def __init__(
-        self, recorder: Recorder, mirror: Mirror, assumptions: Assumptions, policy: SchedulingPolicy
+        self,
+        recorder: Recorder,
+        cache: ClusterCache,
+        assumptions: Assumptions,
+        policy: SchedulingPolicy,
     ) -> None:
-        self._recorder, self._mirror, self._assumptions = recorder, mirror, assumptions
+        self._recorder, self._cache, self._assumptions = recorder, cache, assumptions
         self._said: dict[str, tuple[object, float]] = {}  # gang id -> the gist, and when
         self._orders: set[EvictionOrder] = set()
         self._waits: Sequence[Wait] = ()
-        self._estimates = Estimates(policy, lambda: self._announce_waits(time.time()))
+        self._estimates = Estimates(
+            policy, cache.clock, lambda: self._announce_waits(self._cache.clock.now())
+        )
 
     def announce(self, snapshot: Snapshot, decisions: Decisions, now: float) -> None:
         self._waits = decisions.waits
         self._announce_waits(now)
         self._announce_preemptions(snapshot, decisions)
+        for move in decisions.moves:
+            self._announce_move(move)
         if any(reasons.is_in_line(wait.reason) for wait in decisions.waits):
             self._estimates.refresh(snapshot, decisions.memory)
 
@@ -62,7 +69,7 @@ class Announcer:
         for gang_id in self._assumptions.tentative():
             assumption = self._assumptions.gang_of(gang_id)
             if assumption and now > assumption.last_arrival + INCOMPLETE_SECONDS:
-                gang = self._mirror.gangs.get(gang_id)
+                gang = self._cache.gangs.get(gang_id)
                 if gang and (reason := incomplete(gang)):
                     self._recorder.emit(gang, "Waiting", wording.describe(reason))
 
@@ -71,17 +78,36 @@ class Announcer:
         forecast = self._estimates.of(gang.id)
         if forecast and reasons.is_in_line(wait.reason):
             message += f" {wording.describe_estimate(forecast, gang.id)}"
-        if gang.options.tor_affinity and (problem := self._mirror.inventory.switch_problem):
+        if gang.options.tor_affinity and (problem := self._cache.inventory.switch_problem):
             message += f" {problem}."
         kind = "CannotFit" if reasons.is_permanent(wait.reason) else "Waiting"
         self._recorder.emit(gang, kind, message)
+
+    def _announce_move(self, move: Move) -> None:
+        gang, cause, sources = move.request.gang, move.request.cause, ", ".join(move.sources)
+        if move.refused and not move.refused.is_busy and cause != UPDATED:
+            self._recorder.emit(gang, "CannotMove", f"It cannot leave {sources}: {move.why_not}.")
+        elif move.order and cause == REBALANCED:
+            route, gain = f"from {sources} to {', '.join(move.targets)}", sum(move.gains.values())
+            self._recorder.emit(
+                gang, "Moving", f"Moving {route}, for a gain of {gain:g}", warning=False
+            )
+        elif move.order and cause == UPDATED:
+            message = (
+                f"Replacing {gang.name} now, since the update has no room for a further group."
+            )
+            self._recorder.emit(gang, "UpdateAdvanced", message, warning=False)
 
     def _announce_preemptions(self, snapshot: Snapshot, decisions: Decisions) -> None:
         known, self._orders = self._orders, set(decisions.memory.orders)
         victims: dict[str, list[Gang]] = defaultdict(list)
         causes: dict[str, set[str]] = defaultdict(set)
         for order in decisions.memory.orders:
-            if order not in known and (victim := self._mirror.gangs.get(order.gang)):
+            if (
+                order.beneficiary
+                and order not in known
+                and (victim := self._cache.gangs.get(order.gang))
+            ):
                 victims[order.beneficiary].append(victim)
                 causes[order.beneficiary].add(order.cause)
         for waiting in snapshot.waiting if victims else ():
@@ -93,5 +119,5 @@ class Announcer:
 def _gist(reason: reasons.Reason) -> object:
     """Differs when there is news, and not merely a new figure."""
     if isinstance(reason, reasons.NoRoom):
-        return reason.refusal.code, bool(reason.hold)
+        return reason.refusal.code, bool(reason.reservation)
     return type(reason)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from npu_core.scheduling import reasons
 from npu_core.scheduling.eligibility import incomplete
+from npu_core.scheduling.reasons import Reason
 from npu_core.workloads import Gang, Pod
 
 FIRST_PAUSE_SECONDS = 5.0
@@ -14,6 +15,7 @@ LONGEST_PAUSE_SECONDS = 300.0
 @dataclass(frozen=True)
 class _Failure:
     absent: frozenset[str]  # pods that existed, but that kube-scheduler never sent
+    refusal: str  # the API server's, if it refused a Binding
     pause: float
     until: float  # 0 once the pause is over
 
@@ -22,28 +24,42 @@ class GangBackoff:
     def __init__(self) -> None:
         self._failures: dict[str, _Failure] = {}
 
-    def failed(self, gang_id: str, absent: frozenset[str], now: float) -> None:
+    def failed(
+        self, gang_id: str, now: float, absent: frozenset[str] = frozenset(), refusal: str = ""
+    ) -> None:
         before = self._failures.get(gang_id)
+        if refusal and before and before.refusal and before.until:
+            return  # another pod of the same attempt
         pause = min(2 * before.pause, LONGEST_PAUSE_SECONDS) if before else FIRST_PAUSE_SECONDS
-        self._failures[gang_id] = _Failure(absent, pause, now + pause if absent else 0)
+        until = now + pause if absent or refusal else 0
+        self._failures[gang_id] = _Failure(absent, refusal, pause, until)
 
-    def forget(self, gang_id: str) -> None:
-        self._failures.pop(gang_id, None)
+    def committed(self, gang_id: str) -> None:
+        """The gang has gathered. Whether its Bindings are refused again has yet to be seen."""
+        if not self.was_refused(gang_id):
+            self._failures.pop(gang_id, None)
+
+    def was_refused(self, gang_id: str) -> bool:
+        return gang_id in self._failures and bool(self._failures[gang_id].refusal)
 
     def keep_only(self, waiting: Container[str]) -> None:
         self._failures = {gang: each for gang, each in self._failures.items() if gang in waiting}
 
-    def obstacle(self, gang: Gang, caller: Pod | None) -> reasons.Reason | None:
-        """`caller` is the pod that kube-scheduler is asking about, and so has found a node for."""
-        if not (failure := self._failures.get(gang.id)) or (caller and gang.size == 1):
+    def cannot_start(self, gang: Gang, asked: Pod | None) -> Reason | None:
+        """kube-scheduler has just `asked` about that pod, and so has found a node for it."""
+        if not (failure := self._failures.get(gang.id)):
+            return None
+        if failure.refusal and failure.until:
+            return reasons.BindingRefused(failure.refusal)
+        if asked and gang.size == 1:
             return None
         if reason := incomplete(gang):
             return reason
-        if not failure.until or (caller and caller.uid in failure.absent):
+        if not failure.until or (asked and asked.uid in failure.absent):
             return None
         absent = (pod for pod in gang.pods if pod.uid in failure.absent and pod.waiting)
         pod = min(absent, key=lambda pod: pod.name, default=None)
-        return reasons.Obstructed(pod.name, pod.unschedulable) if pod else None
+        return reasons.RefusedByScheduler(pod.name, pod.unschedulable) if pod else None
 
     def expire(self, now: float) -> list[str]:
         """Returns the gangs that may try again."""

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
+from npu_cluster.clock import Clock
 from npu_core.scheduling.forecast import Forecast, forecast
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
@@ -12,15 +13,15 @@ from npu_core.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-# The thread takes turns with placement, so it does less than the CLI and rests between runs.
+# The thread takes turns with placement, so it does less than the CLI and pauses between runs.
 WORK = 200_000
 LEAST_REST_SECONDS = 2.0
 REST_FACTOR = 30
 
 
 class Estimates:
-    def __init__(self, policy: SchedulingPolicy, updated: Callable[[], None]) -> None:
-        self._policy, self._updated = policy, updated
+    def __init__(self, policy: SchedulingPolicy, clock: Clock, updated: Callable[[], None]) -> None:
+        self._policy, self._clock, self._updated = policy, clock, updated
         self._task: asyncio.Task[None] | None = None
         self._latest: tuple[Snapshot, Memory] | None = None
         self._forecast = Forecast()
@@ -42,11 +43,11 @@ class Estimates:
         (snapshot, memory), started = self._latest, time.monotonic()
         try:
             self._forecast = await asyncio.to_thread(
-                forecast, snapshot, memory, self._policy, time.time(), work=WORK
+                forecast, snapshot, memory, self._policy, self._clock.now(), work=WORK
             )
         except Exception:  # placement goes on without estimates
             log.exception("could not estimate start times")
         else:
-            self._covered = {each.gang.id for each in snapshot.waiting if not each.obstacle}
+            self._covered = {each.gang.id for each in snapshot.waiting if not each.cannot_start}
             self._updated()
         await asyncio.sleep(REST_FACTOR * (time.monotonic() - started))

@@ -2,24 +2,29 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from npu_cluster.cache.mirror import Mirror
-from npu_cluster.kube.api import ApiError
-from npu_core.scheduling.changes import has_closed
+from npu_cluster.cache.cluster import ClusterCache
+from npu_cluster.cache.moves import MoveRequests
+from npu_core.plans import Plan, Request
+from npu_core.scheduling.commit import why_lapsed
 from npu_core.scheduling.cycle import cycle
-from npu_core.scheduling.decisions import Decisions, Start
+from npu_core.scheduling.decisions import Decisions, Move, Start
 from npu_core.scheduling.eligibility import pods_of
+from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
+from npu_core.scheduling.queues.ceilings import Ceilings
 from npu_core.scheduling.reasons import Reason
+from npu_core.scheduling.requests import restart_request
 from npu_core.snapshot import Snapshot
 from npu_core.workloads import Pod
-from npu_extender.binding.assumptions import Assumptions
-from npu_extender.line import Line
-from npu_extender.placer import Placer
+from npu_extender.assumptions import Assumptions
+from npu_extender.keeper import Keeper
+from npu_extender.newcomers import Newcomers
+from npu_extender.waiting import WaitingList
 
 log = logging.getLogger(__name__)
 
@@ -27,35 +32,36 @@ SETTLE_SECONDS = 0.01  # a burst of changes costs one cycle
 LONGEST_SETTLE_SECONDS = 0.1
 # Some changes announce nothing, such as a gang that may be preempted again.
 RESYNC_SECONDS = 2.0
-# Unless chips have come free, a cycle is followed by a rest this many times as long.
+# Unless chips have come free, a cycle is followed by a pause this many times as long.
 REST_FACTOR = 8
 
 
 class Loop:
     def __init__(
         self,
-        mirror: Mirror,
+        cache: ClusterCache,
         policy: SchedulingPolicy,
-        line: Line,
+        waiting: WaitingList,
         assumptions: Assumptions,
-        placer: Placer,
-        problem: Callable[[], str | None],
+        newcomers: Newcomers,
+        keeper: Keeper,
+        not_ready_reason: Callable[[], str | None],
     ) -> None:
-        """`problem` says why nothing may be decided now."""
-        self._mirror, self._policy, self._problem = mirror, policy, problem
-        self._line, self._assumptions, self._placer = line, assumptions, placer
+        self._cache, self._policy, self._not_ready_reason = cache, policy, not_ready_reason
+        self._waiting, self._assumptions, self._newcomers = waiting, assumptions, newcomers
+        self._keeper, self._moves = keeper, MoveRequests(cache, policy)
         self.listeners: list[Callable[[Snapshot, Decisions], None]] = []
         self.nudge: Callable[[Pod], None] = lambda _: None
         self._wakeup = asyncio.Event()
         self._next_done = asyncio.Event()  # set when a cycle that has yet to begin is committed
-        self._openings_seen = -1
-        self._releases_seen = 0
-        self._line_changed, self._awaited = True, False
+        # The count of openings on which every waiting gang has been tried. None: try them again.
+        self._tried_on: int | None = None
+        self._waiting_changed, self._awaited = True, False
         self._reasons: dict[str, Reason] = {}
         self._due = self._rested = 0.0
         self._settle = SETTLE_SECONDS
-        mirror.job_listeners.append(self.wake)
-        mirror.node_listeners.append(self.wake)
+        cache.gang_listeners.append(self.wake)
+        cache.node_listeners.append(self.wake)
 
     def wake(self, _: object = None) -> None:
         self._wakeup.set()
@@ -65,129 +71,163 @@ class Loop:
             await self._wakeup.wait()
             await asyncio.sleep(0 if self._awaited else self._settle)
             self._wakeup.clear()
-            awaited, self._awaited = self._awaited, False
-            done, self._next_done = self._next_done, asyncio.Event()
+            done, self._next_done, self._awaited = self._next_done, asyncio.Event(), False
             try:
-                if self._problem():
-                    self._mirror.schedule.follow()
-                    self._openings_seen = -1
-                elif self._is_due(time.time()) or (awaited and self._line.asking):
-                    with suppress(ApiError):  # the next tick tries again
-                        await self.read_holds()
-                        await self.run_once(time.time())
+                await self._turn()
             except Exception:  # one gang must not stop the line for all
                 log.exception("the scheduling cycle failed")
             finally:
                 done.set()
 
     async def catch_up(self, gang_id: str | None) -> None:
-        """Let the gangs in line have whatever has come free, before a newcomer can take it."""
-        await self.read_holds()
-        returning = gang_id in self._mirror.inventory.holds  # a fault never waits for the queue
-        if not returning and self._is_behind(time.time()):
-            await self.next_cycle()
-
-    async def next_cycle(self) -> None:
-        """Have a cycle run at once, and wait until it is committed."""
-        done, self._awaited = self._next_done, True
-        self.wake()
-        await done.wait()
+        """Let the waiting gangs have whatever has come free, before a newcomer can take it."""
+        self._refresh(self._cache.clock.now())
+        # A gang that is coming back goes first anyway.
+        if gang_id not in self._cache.reservations.returning and self._is_behind():
+            done, self._awaited = self._next_done, True
+            self.wake()
+            await done.wait()
 
     def reason_for(self, gang_id: str) -> Reason | None:
         """Why the last cycle left the gang waiting, if it did."""
         return self._reasons.get(gang_id)
 
-    async def read_holds(self) -> None:
-        """Before freed chips go to anyone, see whether the operator has held them meanwhile."""
-        if (releases := self._mirror.releases) != self._releases_seen:
-            await self._mirror.refresh_holds()
-            self._releases_seen = releases
+    async def _turn(self) -> None:
+        if self._not_ready_reason():
+            self._cache.schedule.follow()
+            self._tried_on = None
+            return
+        now = self._cache.clock.now()
+        self._keeper.release_unneeded(self.reason_for, now)
+        self._refresh(now)
+        timely = self._waiting_changed or self._moves.changed or now >= self._due
+        if self._is_behind() or (timely and now >= self._rested):
+            await self.run_once(now)
 
-    async def run_once(self, now: float) -> Decisions:
-        started = time.monotonic()
-        self._line.tick(now)
-        snapshot = self._line.snapshots.take(now, self._assumptions.tentative())
-        openings = self._placer.openings.count()
-        self._line_changed = False
-        memory = self._mirror.schedule.memory
+    async def run_once(self, now: float) -> None:
+        started, memory = time.monotonic(), self._cache.schedule.memory
+        self._refresh(now)
+        waiting, self._waiting_changed = self._waiting.snapshots.waiting, False
+        moves = self._moves.take(waiting.values(), now)
+        self._due = now + RESYNC_SECONDS
+        # A queue's use must be seen to change even while nobody waits.
+        remembers = memory.reservations or memory.orders or memory.refused_moves or self._reasons
+        if not (waiting or moves or remembers or self._use_has_changed(memory)):
+            return
+        snapshot = self._waiting.snapshots.take(now, self._assumptions.tentative(), moves)
+        openings = self._openings()
         # In a thread, so that probes, binds and watches go on during a long search.
         decisions = await asyncio.to_thread(cycle, snapshot, memory, self._policy, now)
         rest = REST_FACTOR * (time.monotonic() - started)
         self._rested = now + rest
-        self._due = min(decisions.due or float("inf"), now + max(RESYNC_SECONDS, 4 * rest))
-        if not self._problem():
-            current = self._placer.openings.count() == openings
+        self._due = min(decisions.due or math.inf, now + max(RESYNC_SECONDS, 4 * rest))
+        if not self._not_ready_reason():
+            self._refresh(self._cache.clock.now())
+            current = self._openings() == openings
             if self._commit(snapshot, decisions, now) and current:
-                self._openings_seen = self._placer.openings.count()
+                self._tried_on = self._openings()
             else:
-                self._openings_seen = -1
+                self._tried_on = None
                 self.wake()
-        return decisions
 
-    def _is_behind(self, now: float) -> bool:
-        """Whether something has opened up that the gangs in line have not been tried on."""
+    def _use_has_changed(self, memory: Memory) -> bool:
+        return self._cache.accounts().current_use() != memory.recent.current
+
+    def _refresh(self, now: float) -> None:
         began = time.thread_time()
-        self._line.tick(now)
-        self._line_changed |= self._line.snapshots.refresh(now)
+        self._keeper.keep_for_lost_pods(now)
+        self._waiting.tick(now)
+        self._waiting_changed |= self._waiting.snapshots.refresh(now)
         # Each pod of a large gang changes it, and each look at it costs as much as all its pods.
         rest = REST_FACTOR * (time.thread_time() - began)
         self._settle = min(max(SETTLE_SECONDS, rest), LONGEST_SETTLE_SECONDS)
-        waiting = self._line.snapshots.waiting
-        return bool(waiting) and self._placer.openings.count() != self._openings_seen
 
-    def _is_due(self, now: float) -> bool:
-        if self._is_behind(now):
-            return True
-        memory = self._mirror.schedule.memory
-        # A queue's use must be seen to fall even while nobody waits.
-        matters = self._line.snapshots.waiting or memory.reservations or memory.recent.current
-        timely = self._line_changed or bool(matters and now >= self._due)
-        return timely and now >= self._rested
+    def _openings(self) -> int:
+        self._cache.nodes()
+        return self._newcomers.openings.count
+
+    def _is_behind(self) -> bool:
+        """Whether something has opened up that the waiting gangs have not been tried on."""
+        return bool(self._waiting.snapshots.waiting) and self._openings() != self._tried_on
 
     def _commit(self, snapshot: Snapshot, decisions: Decisions, now: float) -> bool:
-        """False if the cluster has moved on so far that some start has to be decided again."""
-        self._line_changed |= self._line.snapshots.refresh(now)
-        # Judged before any is made, since each start changes its nodes.
-        stands = [self._stands(start, snapshot) for start in decisions.starts]
-        before, memory = self._mirror.schedule.memory, decisions.memory
-        for start, good in zip(decisions.starts, stands, strict=True):
-            gang_id = start.waiting.gang.id
-            if good:
-                self._start(start, now)
-            elif kept := before.reservations.get(gang_id):
-                memory = replace(memory, reservations={**memory.reservations, gang_id: kept})
-        self._mirror.schedule.decide(memory)
+        """False if the cluster has moved on so far that something has to be decided again."""
+        before, memory = self._cache.schedule.memory, decisions.memory
+        # All are judged before any is made, since each changes its nodes.
+        starts, lapsed = self._standing_starts(decisions.starts, snapshot)
+        void = [move for move in decisions.moves if move.order and not self._stands(move, snapshot)]
+        moves = [move for move in decisions.moves if move not in void]
+        for start in starts:
+            self._start(start, now)
+        # A gang whose start has lapsed keeps what it had, for its next try.
+        restored = {gang: each for gang, each in before.reservations.items() if gang in lapsed}
+        orders = tuple(each for each in memory.orders if all(each != m.order for m in void))
+        memory = replace(memory, reservations={**memory.reservations, **restored}, orders=orders)
+        self._cache.schedule.decide(memory=memory, waiting=len(decisions.waits))
+        for reservation in filter(None, (move.reservation for move in moves)):
+            self._keeper.keep_for_move(reservation)
         self._reasons = {wait.waiting.gang.id: wait.reason for wait in decisions.waits}
         for listener in self.listeners:
-            listener(snapshot, decisions)
-        return all(stands)
+            listener(snapshot, replace(decisions, memory=memory, moves=moves))
+        self._moves.changed |= bool(void)
+        return not (lapsed or void)
 
-    def _stands(self, start: Start, snapshot: Snapshot) -> bool:
-        planned, nodes = start.waiting, self._mirror.nodes()
-        waiting = self._line.snapshots.waiting.get(planned.gang.id)
-        if not waiting or waiting.obstacle or not start.displaces <= self._assumptions.tentative():
+    def _standing_starts(
+        self, starts: Sequence[Start], snapshot: Snapshot
+    ) -> tuple[list[Start], set[str]]:
+        """The starts that still hold, and the gangs of the others."""
+        ceilings, standing, lapsed = Ceilings(self._cache.accounts()), [], set()
+        for start in starts:
+            planned = start.waiting
+            waiting = self._waiting.snapshots.waiting.get(planned.gang.id)
+            same = waiting and not waiting.cannot_start and waiting.request == planned.request
+            slots = (self._assumptions.by_pod.get(p.member.key) for p in start.plan.placements)
+            # A pod that has changed gang may be getting its Binding as a member of the former one.
+            same = same and not any(slot and slot.assumption.committed for slot in slots)
+            same = same and (
+                not start.displaces or start.displaces <= self._assumptions.tentative()
+            )
+            # Newcomers may have been admitted meanwhile.
+            if (
+                same
+                and not ceilings.blocking(planned)
+                and self._holds(start.request, start.plan, snapshot)
+            ):
+                ceilings.accounts.start(planned)
+                standing.append(start)
+            else:
+                lapsed.add(planned.gang.id)
+        return standing, lapsed
+
+    def _stands(self, move: Move, snapshot: Snapshot) -> bool:
+        gang, plan = self._cache.gangs.get(move.request.gang.id), move.destination
+        if not gang or {p.uid for p in gang.bound} != {p.uid for p in move.request.gang.bound}:
             return False
-        slots = (self._assumptions.by_pod.get(each.member.key) for each in start.plan.placements)
-        if any(slot and slot.assumption.committed for slot in slots):
-            return False  # it is being bound as a member of its former gang
-        same = waiting is planned or waiting.request == planned.request
-        return same and not any(
-            each.node not in nodes or has_closed(snapshot.nodes[each.node], nodes[each.node])
-            for each in start.plan.placements
+        if gang.id in self._assumptions:
+            return False
+        return not plan or self._holds(restart_request(gang, ()), plan, snapshot)
+
+    def _holds(self, request: Request, plan: Plan, snapshot: Snapshot) -> bool:
+        nodes = self._cache.nodes()
+        return not any(
+            why_lapsed(
+                request, each, snapshot.nodes[each.node], nodes.get(each.node), assumed=False
+            )
+            for each in plan.placements
         )
 
     def _start(self, start: Start, now: float) -> None:
-        gang, request = start.waiting.gang, start.waiting.request
         for other in start.displaces:
             if assumption := self._assumptions.gang_of(other):
-                self._line.backoff.failed(other, frozenset(), now)
+                self._waiting.backoff.failed(other, now)
                 self._assumptions.drop(assumption, "the gang is incomplete, and another is ready")
-        pods = pods_of(gang, request)
-        if strangers := [pod for pod in pods if pod.scheduler not in self._line.schedulers]:
+        gang = start.waiting.gang
+        pods = pods_of(gang, start.request)
+        if strangers := [pod for pod in pods if pod.scheduler not in self._waiting.schedulers]:
             for pod in strangers:
-                self._line.note_nudge(pod)
+                self._waiting.note_nudge(pod)
                 self.nudge(pod)
             self.wake()
         else:
-            self._placer.assume(request, start.plan, now)
-            self._line.snapshots.touch(gang.id)
+            self._newcomers.assume(start, now)
+            self._waiting.snapshots.touch(gang.id)

@@ -6,7 +6,7 @@ import signal
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import connect
 from npu_cluster.kube.leases import Follower
 from npu_cluster.kube.probes import new_registry, probe_routes, serve
@@ -30,11 +30,11 @@ class SchedulerLease:
 class _Standing:
     """Whether this extender may place pods: its data is whole, and its scheduler leads."""
 
-    def __init__(self, mirror: Mirror, follower: Follower | None) -> None:
-        self._mirror, self._follower = mirror, follower
+    def __init__(self, cache: ClusterCache, follower: Follower | None) -> None:
+        self._cache, self._follower = cache, follower
         self._led = False
 
-    def problem(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         if self._follower:
             led, self._led = self._led, self._follower.leading
             if not self._led:
@@ -42,8 +42,8 @@ class _Standing:
             if not led:
                 # The last leader's final Bindings may not have reached our watches yet.
                 log.info("taking over")
-                self._mirror.reload()
-        return self._mirror.problem()
+                self._cache.reload()
+        return self._cache.not_ready_reason()
 
 
 async def run(
@@ -59,20 +59,24 @@ async def run(
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(kubeconfig) as api:
-        mirror, follower = Mirror(api, settings), None
+        cache, follower = ClusterCache(api, settings), None
         if lease:
             timeout = settings.watch_timeout_seconds
             follower = Follower(api, lease.namespace, lease.name, lease.host, timeout)
-            mirror.watches.append(follower.watch)
-        registry, max_body = new_registry(mirror), settings.limits.body_bytes
+            cache.watches.append(follower.watch)
+        registry, max_body = new_registry(cache), settings.limits.body_bytes
         metrics = Metrics(registry)
-        service = Service(api, mirror, settings, metrics, _Standing(mirror, follower).problem)
-        public = probe_routes(lambda: "stopping" if stop.is_set() else mirror.problem(), registry)
-        routes = verb_routes(Verbs(service, mirror, settings), metrics, max_body) + public
+        service = Service(
+            api, cache, settings, metrics, _Standing(cache, follower).not_ready_reason
+        )
+        public = probe_routes(
+            lambda: "stopping" if stop.is_set() else cache.not_ready_reason(), registry
+        )
+        routes = verb_routes(Verbs(service, cache, settings), metrics, max_body) + public
         work = (
-            mirror.run(),
+            cache.run(),
             service.run(),
-            poll_readings(settings.metrics, lambda r: mirror.inventory.set_loads(loads_of(r))),
+            poll_readings(settings.metrics, lambda r: cache.inventory.set_loads(loads_of(r))),
         )
         everything = asyncio.gather(*work)
         try:

@@ -2,12 +2,10 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from npu_cluster.cache.mirror import Mirror
-from npu_cluster.kube.api import Api, ApiError
+from npu_cluster.cache.cluster import ClusterCache
+from npu_cluster.kube.api import Api
 from npu_cluster.kube.events import Recorder
 from npu_cluster.settings import Settings
 from npu_cluster.settings.scheduling import scheduling_policy
@@ -16,20 +14,21 @@ from npu_core.scheduling.rebalance import fragmentation
 from npu_core.snapshot import Snapshot
 from npu_core.workloads import Pod
 from npu_extender.announcing import Announcer
-from npu_extender.backlog import Backlog
-from npu_extender.binding.assumptions import Assumptions
-from npu_extender.binding.barrier import Barrier
-from npu_extender.binding.binder import Binder
-from npu_extender.binding.bystanders import Bystanders
-from npu_extender.binding.direct import DirectBinder
-from npu_extender.binding.overtaking import Overtaker
-from npu_extender.hints.nominations import Nominator
-from npu_extender.hints.wakeups import Waker
-from npu_extender.line import Line
+from npu_extender.assumptions import Assumptions
+from npu_extender.delivery.backlog import Backlog
+from npu_extender.delivery.barrier import Barrier
+from npu_extender.delivery.binder import Binder
+from npu_extender.delivery.direct import DirectBinder
+from npu_extender.delivery.nominations import Nominator
+from npu_extender.delivery.non_npu_pods import NonNpuPods
+from npu_extender.delivery.overtaking import Overtaker
+from npu_extender.delivery.wakeups import Waker
+from npu_extender.keeper import Keeper
 from npu_extender.loop import SETTLE_SECONDS, Loop
 from npu_extender.metrics import Metrics
-from npu_extender.placer import Placer
-from npu_extender.saving import ScheduleWriter
+from npu_extender.newcomers import Newcomers
+from npu_extender.saving import schedule_map
+from npu_extender.waiting import WaitingList
 
 log = logging.getLogger(__name__)
 
@@ -41,47 +40,51 @@ class Service:
     def __init__(
         self,
         api: Api,
-        mirror: Mirror,
+        cache: ClusterCache,
         settings: Settings,
         metrics: Metrics,
-        problem: Callable[[], str | None],
+        not_ready_reason: Callable[[], str | None],
     ) -> None:
-        """`problem` says why nothing may be placed now."""
-        self._mirror, self._unfit, self._draining = mirror, problem, False
+        """`not_ready_reason` says why nothing may be placed now."""
+        self._cache, self._unfit, self._draining = cache, not_ready_reason, False
         policy = scheduling_policy(settings)
-        self.assumptions = assumptions = Assumptions(mirror)
-        self.line = line = Line(mirror, settings, assumptions)
-        self.placer = placer = Placer(mirror, settings, assumptions, metrics)
-        self.loop = Loop(mirror, policy, line, assumptions, placer, self.problem)
-        self.backlog = backlog = Backlog(mirror, line, assumptions, placer)
-        binder = Binder(api, mirror, settings, assumptions, problem)
-        self.barrier = barrier = Barrier(
-            mirror, settings, assumptions, line.backoff, binder, metrics
+        self.assumptions = assumptions = Assumptions(cache)
+        self.waiting = waiting = WaitingList(cache, settings, assumptions)
+        keeper = Keeper(cache, policy)
+        self.newcomers = newcomers = Newcomers(
+            cache, settings, waiting, assumptions, keeper, metrics
         )
-        self.bystanders = Bystanders(mirror, binder)
+        self.loop = Loop(
+            cache, policy, waiting, assumptions, newcomers, keeper, self.not_ready_reason
+        )
+        self.backlog = backlog = Backlog(cache, waiting, assumptions, newcomers)
+        binder = Binder(api, cache, settings, assumptions, waiting.backoff, not_ready_reason)
+        self.barrier = barrier = Barrier(
+            cache, settings, assumptions, waiting.backoff, binder, metrics
+        )
+        self.non_npu_pods = NonNpuPods(cache, binder)
         self.direct = DirectBinder(
-            mirror, settings, assumptions, backlog, barrier, binder, self._may_place_ahead
+            cache, settings, assumptions, backlog, barrier, binder, self._may_place_ahead
         )
         self.overtaker = Overtaker(
-            mirror,
-            line,
-            self.loop,
+            cache,
+            waiting,
             assumptions,
             backlog,
-            self.bystanders,
+            self.non_npu_pods,
             self.direct,
             self._may_place_ahead,
         )
-        self.nominator = Nominator(api, mirror, settings, assumptions, backlog, self._is_direct)
-        self.waker = Waker(api, mirror, line, assumptions, self.nominator, self.direct)
-        self._announcer = Announcer(Recorder(api, COMPONENT), mirror, assumptions, policy)
-        self._writer = ScheduleWriter(api, mirror, settings.namespace, self.problem)
+        self.nominator = Nominator(api, cache, settings, assumptions, backlog, self._is_direct)
+        self.waker = Waker(api, cache, waiting, assumptions, self.nominator, self.direct)
+        self._announcer = Announcer(Recorder(api, COMPONENT), cache, assumptions, policy)
+        self._writer = schedule_map(api, cache.schedule, settings.namespace, self.not_ready_reason)
         self.loop.nudge = self.waker.wake
         self.loop.listeners.append(self._decided)
         metrics.claims.set_function(lambda: sum(len(each.slots) for each in assumptions))
-        metrics.fragmentation.set_function(lambda: fragmentation(mirror.nodes(), policy.placement))
+        metrics.fragmentation.set_function(lambda: fragmentation(cache.nodes(), policy.placement))
 
-    def problem(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         return "it is stopping" if self._draining else self._unfit()
 
     def drain(self) -> None:
@@ -95,20 +98,19 @@ class Service:
                 tasks.create_task(work())
 
     def _decided(self, snapshot: Snapshot, decisions: Decisions) -> None:
-        now = time.time()
+        now = self._cache.clock.now()
         for assumption in self.assumptions if decisions.starts else ():
             self.waker.wake_absent(assumption, now)
-        self._writer.save(decisions)
         self._announcer.announce(snapshot, decisions, now)
 
     async def _keep_time(self) -> None:
         while True:
             self.loop.wake()
             await asyncio.sleep(TICK_SECONDS)
-            if problem := self.problem():
+            if problem := self.not_ready_reason():
                 self.assumptions.drop_uncommitted(f"npusched is not ready: {problem}")
                 continue
-            now = time.time()
+            now = self._cache.clock.now()
             self.barrier.expire(now)
             for assumption in self.assumptions:
                 self.waker.wake_absent(assumption, now)
@@ -121,16 +123,14 @@ class Service:
             await asyncio.sleep(SETTLE_SECONDS)
             self.nominator.due.clear()
             if await self._may_place_ahead():
-                self.nominator.look_ahead(time.time())
+                self.nominator.look_ahead(self._cache.clock.now())
 
     async def _may_place_ahead(self) -> bool:
-        """The gangs in line go first."""
-        with suppress(ApiError):
-            if not self.problem():
-                await self.loop.catch_up(None)
-                return not self.problem()
-        return False
+        """Let the waiting gangs go first, and say whether pods may still be placed."""
+        if not self.not_ready_reason():
+            await self.loop.catch_up(None)
+        return not self.not_ready_reason()
 
     def _is_direct(self, pod: Pod) -> bool:
-        gang = self.assumptions.gang_of(self._mirror.gangs.job_of[pod.uid])
+        gang = self.assumptions.gang_of(self._cache.gangs.gang_id_of[pod.uid])
         return self.direct.takes(pod) and not (gang and gang.indirect)

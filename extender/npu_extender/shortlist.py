@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Set
 from itertools import islice
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_core.nodes import Node
 from npu_core.placement.planner import node_signature
 
@@ -11,12 +11,12 @@ PER_CLASS = 4
 
 
 class Shortlist:
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, cache: ClusterCache) -> None:
         self._classes: dict[Hashable, dict[str, None]] = {}
         self._class_of: dict[str, Hashable] = {}
-        for name, node in mirror.nodes().items():
+        for name, node in cache.nodes().items():
             self._rebuilt(name, node)
-        mirror.inventory.rebuilt.append(self._rebuilt)
+        cache.inventory.rebuilt.append(self._rebuilt)
 
     def among(self, offered: Set[str]) -> list[str]:
         return [

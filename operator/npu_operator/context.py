@@ -4,27 +4,27 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api
 from npu_cluster.kube.events import Recorder
 from npu_cluster.settings import Settings
-from npu_core.placement.policy import Policy
-from npu_core.recovery.rules import Rules
-from npu_operator.recovery.store import Store
+from npu_core.placement.policy import PlacementPolicy
+from npu_core.recovery.policy import RecoveryPolicy
+from npu_operator.faults.store import Store
 
 
 @dataclass(frozen=True)
 class Context:
     """In a dry run, `store` and `recorder` only log. Other writes must check `dry_run`.
 
-    Each term gets an empty `registry`, and listeners added to the mirror are dropped when it ends.
+    Each term gets an empty `registry`, and listeners added to the cache are dropped when it ends.
     """
 
     api: Api
-    mirror: Mirror
+    cache: ClusterCache
     settings: Settings
-    policy: Policy
-    rules: Rules
+    policy: PlacementPolicy
+    recovery: RecoveryPolicy
     store: Store
     recorder: Recorder
     registry: CollectorRegistry

@@ -1,6 +1,6 @@
 """The operator as kopf sees it: login, start, stop, liveness, and the ConfigMaps that it keeps.
 
-Pods, workloads and health reports come through the mirror instead. Decisions need its
+Pods, workloads and health reports come through the cache instead. Decisions need its
 list-and-replace view anyway, and kopf would decode each of those objects a second time.
 
 There are no kopf timers. Each puts a finalizer on its object, so that a node, a job or our own
@@ -15,7 +15,7 @@ from typing import Any
 import kopf
 
 from npu_cluster.kube.api import Api
-from npu_operator.leader import Replica
+from npu_operator.leader import Operator
 from npu_operator.publishing.publisher import PUBLISHED_LABEL
 
 registry = kopf.OperatorRegistry()
@@ -24,7 +24,7 @@ registry = kopf.OperatorRegistry()
 @dataclass
 class Memo:
     api: Api
-    replica: Replica
+    operator: Operator
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     tasks: list[asyncio.Task[None]] = field(default_factory=list)
 
@@ -60,7 +60,7 @@ async def login(memo: Any, **_: Any) -> kopf.ConnectionInfo:
 
 @kopf.on.startup(registry=registry)
 async def start(memo: Any, **_: Any) -> None:
-    task = asyncio.create_task(memo.replica.run())
+    task = asyncio.create_task(memo.operator.run())
     task.add_done_callback(lambda _: memo.stop.set())
     memo.tasks.append(task)
 
@@ -75,7 +75,7 @@ async def stop(memo: Any, **_: Any) -> None:
 
 @kopf.on.probe(registry=registry)
 async def leading(memo: Any, **_: Any) -> bool:
-    return bool(memo.replica.leading)
+    return bool(memo.operator.leading)
 
 
 @kopf.on.event("", "v1", "configmaps", registry=registry)
@@ -83,6 +83,6 @@ async def config_map_changed(event: kopf.RawEvent, memo: Any, **_: Any) -> None:
     """Someone may have edited what Ascend Operator relies on, or asked to lift a quarantine."""
     meta = event["object"]["metadata"]
     version = None if event["type"] == "DELETED" else meta.get("resourceVersion")
-    for config_map in memo.replica.config_maps:
+    for config_map in memo.operator.config_maps:
         if config_map.name == meta["name"] and config_map.version != version:
             config_map.touch()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry, Gauge
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api, ApiError
 from npu_cluster.kube.config_maps import SharedMap, ensure_namespace
 from npu_cluster.kube.events import Recorder, announce_set_aside
@@ -17,45 +17,43 @@ from npu_cluster.kube.probes import new_registry
 from npu_cluster.kube.retry import retry
 from npu_cluster.settings import Settings
 from npu_operator.context import Context
+from npu_operator.faults.reporting import DryRecorder
+from npu_operator.faults.store import Store
+from npu_operator.faults.worker import Worker
 from npu_operator.ledger.writer import LedgerWriter
 from npu_operator.nodes.announcements import NodeEvents
 from npu_operator.nodes.bypassing import BypassReporter
 from npu_operator.nodes.fleet import Fleet
-from npu_operator.nodes.lingering import LingeringWriter
+from npu_operator.nodes.lingering import lingering_map
 from npu_operator.nodes.pressure import PressureLabels
 from npu_operator.nodes.quarantines import Quarantines
+from npu_operator.orders.maintenance import Maintenance
 from npu_operator.publishing.pod_groups import PodGroups
 from npu_operator.publishing.publisher import Publisher, read_published
 from npu_operator.publishing.queue_status import QueueStatus
 from npu_operator.publishing.switches import SwitchMap
-from npu_operator.recovery.maintenance import Maintenance
-from npu_operator.recovery.rebalancing import Rebalancer
-from npu_operator.recovery.reporting import DryRecorder
-from npu_operator.recovery.rollouts import Rollouts
-from npu_operator.recovery.store import Store
-from npu_operator.recovery.worker import Worker
 
 COMPONENT = "npusched-operator"
 
 T = TypeVar("T")
 
 
-class Replica:
-    """A standby keeps its mirror warm, and so takes over as soon as it has the Lease."""
+class Operator:
+    """A standby keeps its cache warm, and so takes over as soon as it has the Lease."""
 
     def __init__(self, api: Api, settings: Settings, *, dry_run: bool, leader_elect: bool) -> None:
         if dry_run:
             # It is there to judge the jobs that another scheduler still runs.
             settings = settings.model_copy(update={"scheduler_names": frozenset()})
         self._api, self._settings, self._dry_run = api, settings, dry_run
-        self._mirror = Mirror(api, settings, for_operator=True)
+        self._cache = ClusterCache(api, settings, for_operator=True)
         self._recorder = (DryRecorder if dry_run else Recorder)(api, COMPONENT)
         elects = leader_elect and not dry_run
         self._election = Election(api, settings.namespace, COMPONENT) if elects else None
         self._starting: str | None = "starting"
         self._worker: Worker | None = None
         self.config_maps: tuple[SharedMap, ...] = ()  # those that this term keeps up to date
-        self.registry = new_registry(self._mirror)
+        self.registry = new_registry(self._cache)
         Gauge(
             "npusched_failing_writes",
             "Jobs, ConfigMaps and Leases for which the operator's writes keep failing",
@@ -66,10 +64,10 @@ class Replica:
     def leading(self) -> bool:
         return self._worker is not None
 
-    def problem(self) -> str | None:
+    def not_ready_reason(self) -> str | None:
         """Why this replica is not ready."""
         refused = (f"a write keeps failing: {error}" for error in self._refusals())
-        return self._mirror.problem() or self._starting or next(refused, None)
+        return self._cache.not_ready_reason() or self._starting or next(refused, None)
 
     def _refusals(self) -> list[ApiError]:
         errors = [each.refusal for each in (self._election, *self.config_maps) if each]
@@ -80,8 +78,8 @@ class Replica:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._mirror.run())
-                await self._mirror.workloads.learn_release(self._api)
+                tasks.create_task(self._cache.run())
+                await self._cache.workloads.learn_release(self._api)
                 if not self._dry_run:
                     namespace = self._settings.namespace
                     await self._insist(partial(ensure_namespace, self._api, namespace))
@@ -106,28 +104,26 @@ class Replica:
         return await retry(call, ApiError, longest=1, doing="start", failed=failed)
 
     async def _lead(self) -> None:
-        api, mirror, settings = self._api, self._mirror, self._settings
+        api, cache, settings = self._api, self._cache, self._settings
         # Budgets that we could not read must be neither refilled nor overwritten.
         legacy, onsets = await self._insist(partial(read_published, api))
-        await self._insist(partial(mirror.workloads.learn_release, api))
-        await mirror.until_ready()
-        rules = settings.recovery_rules(
-            settings.rebalance.hold_timeout_seconds, settings.barrier.rollback_seconds
-        )
-        store = Store(api, mirror, settings.namespace, rules, legacy, self._dry_run)
+        await self._insist(partial(cache.workloads.learn_release, api))
+        await cache.until_ready()
+        recovery = settings.recovery_policy(settings.barrier.rollback_seconds)
+        store = Store(api, cache, settings.namespace, legacy, self._dry_run)
         with self._term() as registry:
             context = Context(
                 api,
-                mirror,
+                cache,
                 settings,
                 settings.policy(),
-                rules,
+                recovery,
                 store,
                 self._recorder,
                 registry,
                 self._dry_run,
             )
-            fleet = Fleet(mirror, rules, onsets)
+            fleet = Fleet(cache, recovery, onsets)
             publisher, quarantines = Publisher(context, fleet, legacy), Quarantines(context, fleet)
             self._worker = Worker(context, fleet, publisher, quarantines)
             async with asyncio.TaskGroup() as tasks:
@@ -139,7 +135,7 @@ class Replica:
                     self.config_maps = (
                         *publisher.config_maps,
                         quarantines.config_map,
-                        LingeringWriter(context).config_map,
+                        lingering_map(context),
                     )
                     for part in (
                         *self.config_maps,
@@ -147,27 +143,26 @@ class Replica:
                         PodGroups(context),
                         QueueStatus(context),
                         Maintenance(context),
-                        Rebalancer(context),
-                        Rollouts(context),
                         NodeEvents(context, fleet),
                         PressureLabels(context),
                         SwitchMap(context),
                     ):
                         tasks.create_task(part.run())
-                    tasks.create_task(announce_set_aside(mirror.watches, self._recorder))
+                    tasks.create_task(announce_set_aside(cache.watches, self._recorder))
                 self._starting = None
 
     @contextmanager
     def _term(self) -> Iterator[CollectorRegistry]:
         """Drop the term's metrics and listeners when it ends, so that the next starts clean."""
-        mirror, registry = self._mirror, CollectorRegistry()
+        cache, registry = self._cache, CollectorRegistry()
         lists: list[list[Callable[..., Any]]] = [
-            mirror.job_listeners,
-            mirror.node_listeners,
-            mirror.health_listeners,
-            mirror.pod_listeners,
-            mirror.inventory.rebuilt,
-            mirror.inventory.lingering.listeners,
+            cache.gang_listeners,
+            cache.node_listeners,
+            cache.health_listeners,
+            cache.pod_listeners,
+            cache.schedule.listeners,
+            cache.inventory.rebuilt,
+            cache.inventory.lingering.listeners,
         ]
         lengths = [len(listeners) for listeners in lists]
         self.registry.register(registry)

@@ -8,7 +8,7 @@ from npu_cluster.kube.api import connect
 from npu_cluster.kube.probes import probe_routes, serve
 from npu_cluster.settings import Settings
 from npu_operator import handlers
-from npu_operator.leader import Replica
+from npu_operator.leader import Operator
 from npu_operator.publishing.publisher import FAULTS_NAMESPACE, RECORDS_NAMESPACE
 
 
@@ -24,9 +24,9 @@ async def run(
     """Returns after SIGTERM or SIGINT, which kopf handles."""
     logging.getLogger("kopf").setLevel(logging.WARNING)  # it narrates every handler call
     async with connect(kubeconfig) as api:
-        replica = Replica(api, settings, dry_run=dry_run, leader_elect=leader_elect)
-        memo = handlers.Memo(api, replica)
-        async with serve(probe_routes(replica.problem, replica.registry), listen):
+        operator = Operator(api, settings, dry_run=dry_run, leader_elect=leader_elect)
+        memo = handlers.Memo(api, operator)
+        async with serve(probe_routes(operator.not_ready_reason, operator.registry), listen):
             await kopf.operator(
                 registry=handlers.registry,
                 settings=handlers.kopf_settings(settings.watch_timeout_seconds),
@@ -38,7 +38,7 @@ async def run(
             )
         for task in memo.tasks:
             if task.done() and not task.cancelled():
-                task.result()  # a replica that crashed must not look like a clean exit
+                task.result()  # a operator that crashed must not look like a clean exit
 
 
 def _url(host: str, port: int) -> str:

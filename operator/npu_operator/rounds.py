@@ -6,9 +6,9 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import ApiError
-from npu_cluster.store.job_state import StateError
+from npu_cluster.store.documents import StateError
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ REST_FACTOR = 8
 
 
 async def in_rounds(
-    mirror: Mirror,
+    cache: ClusterCache,
     work: Callable[[], Awaitable[None]],
     wakeup: asyncio.Event,
     at_least_every: float,
@@ -28,7 +28,7 @@ async def in_rounds(
         with suppress(TimeoutError):
             async with asyncio.timeout(at_least_every):
                 await wakeup.wait()
-        await mirror.until_ready()
+        await cache.until_ready()
         wakeup.clear()
         started = time.process_time()
         try:

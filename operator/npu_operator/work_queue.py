@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from npu_cluster.clock import Clock
 from npu_cluster.kube.api import ApiError
 from npu_cluster.kube.bursts import BurstMeter
 from npu_cluster.kube.retry import retry
@@ -17,16 +18,18 @@ BATCH_SECONDS = 3.0  # long enough for a pod to be created, bound and started
 # A conflict or a lost reply is routine, and is gone at the next attempt.
 TOLERATED_FAILURES = 3
 
-# Returns when to run again, and how long to rest before any further run.
+# Returns when to run again, and how long to pause before any further run.
 Handler = Callable[[str], Awaitable[tuple[float | None, float]]]
 
 
 class WorkQueue:
     """Each key has its own task, so it never runs twice at once and never waits for another."""
 
-    def __init__(self, handler: Handler, refused: Callable[[str, ApiError], None]) -> None:
+    def __init__(
+        self, handler: Handler, refused: Callable[[str, ApiError], None], clock: Clock
+    ) -> None:
         """`refused` hears of a key whose requests keep failing."""
-        self._handler, self._refused = handler, refused
+        self._handler, self._refused, self._clock = handler, refused, clock
         self._dirty: set[str] = set()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -95,5 +98,5 @@ class WorkQueue:
             timer.cancel()
         if due is not None:
             self._timers[key] = asyncio.get_running_loop().call_later(
-                due - time.time(), self.add, key
+                due - self._clock.now(), self.add, key
             )

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from npu_cli.completion import completions
 from npu_cli.main import app
-from npu_cli.status_map import draw
+from npu_cli.views.status_map import draw
 from npu_cluster.settings.reference import reference
 
 

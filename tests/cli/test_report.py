@@ -12,8 +12,8 @@ from npu_cli.accounting.periods import ChoiceError, read_moment
 from npu_cli.accounting.report import report
 from npu_cli.dashboard.rendering import render
 from npu_cli.main import app
-from npu_cli.names import find_jobs, job_names
 from npu_cli.traces import read_jobs
+from npu_cli.views.names import find_jobs, job_names
 from npu_core.ledger.accounts import Account, summarise
 from npu_core.ledger.book import Book
 from npu_core.ledger.entries import Use

@@ -1,15 +1,15 @@
-"""Kubernetes objects for tests of the mirror, which are fed to it without an API server."""
+"""Kubernetes objects for tests of the cache, which are fed to it without an API server."""
 
 import uuid
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.settings import Settings
 
 NPU = "huawei.com/Ascend910"
 
 
-def new_mirror(**settings):
-    return Mirror(None, Settings.model_validate(settings))
+def new_cache(**settings):
+    return ClusterCache(None, Settings.model_validate(settings))
 
 
 def uid_of(name):

@@ -10,7 +10,7 @@ from npu_cluster.cache.buckets import Buckets
 from npu_cluster.kube.api import POD_GROUPS
 from npu_core.scheduling.requests import later, request_for
 from tests.cluster import test_kinds as kinds
-from tests.cluster.objects import new_mirror, pod, workload
+from tests.cluster.objects import new_cache, pod, workload
 
 ODD = [None, "", "x", -1, 0, 10**18, 1.5, True, [], {}, [None], {"name": []}, [{"name": {}}]]
 SAMPLES = [
@@ -39,18 +39,18 @@ def paths(value, path=()):
         yield from paths(value[key], (*path, key))
 
 
-def use(mirror):
-    for gang in mirror.gangs.values():
-        control = mirror.workloads.control(gang)
-        control.status(), list(control.warnings()), mirror.workloads.ours(gang), later(gang)
+def use(cache):
+    for gang in cache.gangs.values():
+        control = cache.workloads.control(gang)
+        control.status(), list(control.warnings()), cache.workloads.ours(gang), later(gang)
         assert len(request_for(gang).members) <= 20000
-        assert all(mirror.gangs.job_of[each.uid] == gang.id for each in gang.pods)
+        assert all(cache.gangs.gang_id_of[each.uid] == gang.id for each in gang.pods)
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample["apiVersion"])
 def test_no_value_anywhere_in_a_spec_breaks_it(sample):
-    mirror = new_mirror(schedulerNames=["volcano"])
-    mirror.learn_pod(pod("p", owner=sample))
+    cache = new_cache(schedulerNames=["volcano"])
+    cache.learn_pod(pod("p", owner=sample))
     sample = orjson.loads(orjson.dumps(sample))
     for *parents, last in paths({"spec": sample["spec"]}):
         for value in ODD:
@@ -58,13 +58,13 @@ def test_no_value_anywhere_in_a_spec_breaks_it(sample):
             for key in parents:
                 target = target[key]
             target[last] = value
-            mirror.gangs.set_owner(item)
-            use(mirror)
+            cache.gangs.set_owner(item)
+            use(cache)
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_long_lived_index_agrees_with_a_fresh_one_and_leaves_nothing_behind(seed):
-    chance, mirror = random.Random(seed), new_mirror()
+    chance, cache = random.Random(seed), new_cache()
     deployment = workload("apps/v1/Deployment", "web", kinds.role(3))
     replica_set = workload("apps/v1/ReplicaSet", "web-1", kinds.role(3), owner=deployment)
     job, other = kinds.job(2), kinds.job(2, "other")
@@ -85,9 +85,9 @@ def test_a_long_lived_index_agrees_with_a_fresh_one_and_leaves_nothing_behind(se
     def remove(item):
         meta = {key: item["metadata"][key] for key in ("namespace", "name", "uid")}
         if item.get("kind") == "PodGroup":
-            mirror.workloads.learn_group(POD_GROUPS, {"metadata": meta})
+            cache.workloads.learn_group(POD_GROUPS, {"metadata": meta})
         else:
-            (mirror.gangs.remove_owner if "kind" in item else mirror.forget_pod)(meta["uid"])
+            (cache.gangs.remove_owner if "kind" in item else cache.forget_pod)(meta["uid"])
 
     def summary(index):
         return {
@@ -96,19 +96,19 @@ def test_a_long_lived_index_agrees_with_a_fresh_one_and_leaves_nothing_behind(se
         }
 
     for item in chance.choices(objects, k=40):
-        remove(item) if chance.random() < 0.3 else put(mirror, item)
-        use(mirror)
-    fresh = new_mirror()
+        remove(item) if chance.random() < 0.3 else put(cache, item)
+        use(cache)
+    fresh = new_cache()
     for item in chance.sample(objects, len(objects)):
-        put(mirror, item)
+        put(cache, item)
     for item in objects:
         put(fresh, item)
-    assert summary(mirror) == summary(fresh)
+    assert summary(cache) == summary(fresh)
     for item in chance.sample(objects, len(objects)):
         remove(item)
     kept = {
         name: list(part)
-        for name, part in vars(mirror.gangs).items()
+        for name, part in vars(cache.gangs).items()
         if isinstance(part, dict | Buckets)
     }
     assert not any(kept.values()), kept

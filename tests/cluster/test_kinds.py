@@ -13,12 +13,12 @@ from npu_cluster.workloads.job import can_resume, fatal_rule
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS
 from npu_core.nodes import Node
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.scheduling.eligibility import obstacle_to
 from npu_core.scheduling.reasons import Incomplete
 from npu_core.scheduling.requests import due, later, request_for
 from npu_core.spans import first, without
-from tests.cluster.objects import NPU, new_mirror, pod, template, uid_of, workload
+from tests.cluster.objects import NPU, new_cache, pod, template, uid_of, workload
 
 GROUP = "scheduling.k8s.io/group-name"
 KUBEFLOW, JOB_SET, LWS = (
@@ -31,17 +31,17 @@ MINIMUM = "huawei.com/schedule_minAvailable"
 
 
 def world(*items):
-    mirror = new_mirror()
-    mirror.gangs.set_priority_class("urgent", 1000)
+    cache = new_cache()
+    cache.gangs.set_priority_class("urgent", 1000)
     for item in items:
         if "kind" not in item:
-            mirror.learn_pod(item)
+            cache.learn_pod(item)
         elif item["kind"] == "PodGroup":
             plugin = item["apiVersion"] == PLUGIN_POD_GROUPS.api_version
-            mirror.workloads.learn_group(PLUGIN_POD_GROUPS if plugin else POD_GROUPS, item)
+            cache.workloads.learn_group(PLUGIN_POD_GROUPS if plugin else POD_GROUPS, item)
         else:
-            mirror.gangs.set_owner(item)
-    return mirror
+            cache.gangs.set_owner(item)
+    return cache
 
 
 def only(*items):
@@ -139,8 +139,8 @@ def test_a_kind_without_an_adapter_gangs_through_its_group_and_its_labels_count(
 
 def test_a_known_owners_group_is_not_for_others():
     owner = job()
-    mirror = world(owner, pod_group("g", 2, owner), pod("intruder", annotations={GROUP: "g"}))
-    assert "is another job's" in mirror.gangs["ml/intruder"].problem
+    cache = world(owner, pod_group("g", 2, owner), pod("intruder", annotations={GROUP: "g"}))
+    assert "is another job's" in cache.gangs["ml/intruder"].problem
 
 
 def test_an_owner_reference_does_not_reach_into_another_namespace():
@@ -150,11 +150,11 @@ def test_an_owner_reference_does_not_reach_into_another_namespace():
     child = workload("apps/v1/ReplicaSet", "child", role(1), owner=victim)
     child["metadata"]["namespace"] = "elsewhere"
     for order in permutations([victim, forged, child]):
-        mirror = world(*order)
-        gang = mirror.gangs.of(mirror.gangs.pods[uid_of("p")])
+        cache = world(*order)
+        gang = cache.gangs.of(cache.gangs.pods[uid_of("p")])
         assert gang.namespace == "elsewhere" and gang.finished
-        assert mirror.gangs.blueprint(gang).top is None
-        assert mirror.gangs[f"ml/web-{uid_of('web')}"].pods == ()
+        assert cache.gangs.blueprint(gang).top is None
+        assert cache.gangs[f"ml/web-{uid_of('web')}"].pods == ()
 
 
 @pytest.mark.parametrize("field", ["group", "owner"])
@@ -217,10 +217,10 @@ def test_what_is_not_honoured_is_refused_by_name(owner, key):
 def test_a_pod_groups_priority_class_counts():
     owner = workload("mindxdl.gitee.com/v1/AscendJob", "j", {"replicaSpecs": {"Worker": role(1)}})
     group = pod_group("g", 1, owner, priorityClassName="urgent")
-    mirror = world(owner, group, pod("p", annotations={GROUP: "g"}, owner=owner))
-    assert mirror.gangs["ml/g"].priority == 1000
-    mirror.gangs.set_priority_class("urgent", None)
-    assert mirror.gangs["ml/g"].priority == 0
+    cache = world(owner, group, pod("p", annotations={GROUP: "g"}, owner=owner))
+    assert cache.gangs["ml/g"].priority == 1000
+    cache.gangs.set_priority_class("urgent", None)
+    assert cache.gangs["ml/g"].priority == 0
 
 
 TERMS = {
@@ -348,11 +348,11 @@ def test_ray_has_a_gang_for_each_multi_host_replica_and_spares_its_head():
         "replica-host-index": "2",
     }
     host = pod("host", labels={f"ray.io/{k}": v for k, v in labels.items()}, owner=owner)
-    mirror = world(owner, pod("head", 0, labels={"ray.io/node-type": "head"}, owner=owner), host)
-    main, replica = mirror.gangs.values()
+    cache = world(owner, pod("head", 0, labels={"ray.io/node-type": "head"}, owner=owner), host)
+    main, replica = cache.gangs.values()
     assert (main.size, main.spared, main.options.pod_only) == (2, {uid_of("head")}, True)
     assert (replica.name, replica.size, list(replica.ranks.values())) == ("j:big-1", 4, [2])
-    assert [gang.part for gang in mirror.gangs.replicas_of(main)] == ["", "big-0", "big-1"]
+    assert [gang.part for gang in cache.gangs.replicas_of(main)] == ["", "big-0", "big-1"]
 
 
 def test_a_train_job_speaks_for_its_job_set():
@@ -399,19 +399,19 @@ RESTARTS = {
 
 @pytest.mark.parametrize(("owner", "suspends", "last"), RESTARTS.values(), ids=list(RESTARTS))
 def test_how_it_restarts(owner, suspends, last):
-    mirror = world(owner)
-    (gang,) = mirror.gangs.values()
-    control = mirror.workloads.control(gang)
-    assert (control.status().suspends, gang.last_life) == (suspends, last)
+    cache = world(owner)
+    (gang,) = cache.gangs.values()
+    control = cache.workloads.control(gang)
+    assert (control.status().suspends, gang.eviction_would_fail_job) == (suspends, last)
     assert [reason for reason, _ in control.warnings()] == ["RestartNotFree"] * last
 
 
 def test_kueues_workload_shows_that_it_manages_a_job_without_its_label():
-    mirror = world(owner := job())
+    cache = world(owner := job())
     admission = workload("kueue.x-k8s.io/v1beta2/Workload", "w", {"active": False}, owner=owner)
-    for uid in mirror.gangs.lineage.admissions.apply(kueue.RESOURCES[1], admission):
-        mirror.gangs.owner_changed(uid)
-    status = mirror.workloads.control(*mirror.gangs.values()).status()
+    for uid in cache.gangs.lineage.admissions.apply(kueue.RESOURCES[1], admission):
+        cache.gangs.owner_changed(uid)
+    status = cache.workloads.control(*cache.gangs.values()).status()
     assert (status.suspends, status.halted) == (False, True)
 
 
@@ -433,10 +433,10 @@ def test_jobs_are_not_suspended_where_kubernetes_would_wedge_them():
 
 
 def test_pods_wait_while_their_kind_is_unreadable():
-    mirror = world(pod("p", owner=pytorch()), pod("q", annotations={GROUP: "g"}))
+    cache = world(pod("p", owner=pytorch()), pod("q", annotations={GROUP: "g"}))
     for resource in (POD_GROUPS, Resource("kubeflow.org/v1", "pytorchjobs")):
-        mirror.gangs.set_unreadable(resource, f"no right to {resource.plural}")
-    gangs = list(mirror.gangs.values())
+        cache.gangs.set_unreadable(resource, f"no right to {resource.plural}")
+    gangs = list(cache.gangs.values())
     assert {g.problem for g in gangs} == {"no right to pytorchjobs", "no right to podgroups"}
     assert not any(gang.finished for gang in gangs)
 
@@ -481,6 +481,6 @@ def test_exclusive_jobs_are_planned_a_domain_each_before_their_pods_exist():
     room = {"pods": 9, NPU: 8}
     names = ["a0", "b0", "b1", "c0", "c1", "c2", "d0"]
     nodes = {n: Node(n, NPU, 0xFF, 0xFF, labels={"rack": n[0]}, room=room) for n in names}
-    placements = plan(request_for(gang), nodes, Policy()).placements
+    placements = plan(request_for(gang), nodes, PlacementPolicy()).placements
     racks = "".join(p.node[0] for p in sorted(placements, key=lambda p: p.member.rank))
     assert racks in ("bbcc", "ccbb")

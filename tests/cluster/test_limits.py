@@ -9,7 +9,7 @@ from kubernetes.utils import parse_quantity
 
 from npu_cluster.decode.objects import MAX_AMOUNT, amount
 from npu_cluster.files import FileError, read_documents
-from npu_cluster.kube.nesting import bounded, decode, is_too_deep
+from npu_cluster.kube.deep_json import bounded, decode, is_too_deep
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 

@@ -8,7 +8,7 @@ import pytest
 from npu_cluster.decode.annotations import write_chips
 from npu_core.placement.hardware.profiles import BUILT_IN
 from npu_core.placement.hardware.selection import build_of, is_guessed, own_kind
-from tests.cluster.objects import NPU, new_mirror, pod
+from tests.cluster.objects import NPU, new_cache, pod
 
 SCHEDULED = [{"type": "PodScheduled", "status": "True"}]
 
@@ -17,7 +17,7 @@ class OneNode:
     def __init__(self, monkeypatch, kubelet="v1.34.3", listed=None, chips=8, labels=None):
         self.now, self.kubelet, self.chips, self.labels = 1000.0, kubelet, chips, labels or {}
         monkeypatch.setattr(time, "time", lambda: self.now)
-        self.mirror = new_mirror()
+        self.cache = new_cache()
         self.status()
         self.report(listed)
 
@@ -28,14 +28,14 @@ class OneNode:
             "nodeInfo": {"kubeletVersion": self.kubelet, "bootID": boot},
         }
         meta = {"name": "n", "labels": self.labels}
-        self.mirror.inventory.learn_node({"metadata": meta, "status": status})
+        self.cache.inventory.learn_node({"metadata": meta, "status": status})
 
     def report(self, listed, faults=(), super_pod=-2):
         lists = {f"{NPU}-Unhealthy": "", f"{NPU}-Fault": json.dumps(faults)}
         lists |= {} if listed is None else {NPU: write_chips(NPU, listed, "")}
         text = json.dumps({"DeviceInfo": {"DeviceList": lists}, "SuperPodID": super_pod})
         meta = {"name": "mindx-dl-deviceinfo-n", "namespace": "kube-system"}
-        self.mirror.reports.apply({"metadata": meta, "data": {"DeviceInfoCfg": text}}, self.now)
+        self.cache.reports.apply({"metadata": meta, "data": {"DeviceInfoCfg": text}}, self.now)
 
     def pod(self, phase="Running", deletion=None, **status):
         notes = {NPU: "Ascend910-0,Ascend910-1", "predicate-time": "1"}
@@ -45,17 +45,17 @@ class OneNode:
         if deletion is not None:
             item["metadata"] |= {"deletionTimestamp": "2001-01-01T00:00:00Z"}
             item["metadata"]["deletionGracePeriodSeconds"] = deletion
-        self.mirror.learn_pod(item)
+        self.cache.learn_pod(item)
         return item["metadata"]["uid"]
 
     @property
     def node(self):
-        return self.mirror.nodes()["n"]
+        return self.cache.nodes()["n"]
 
     def wait(self, seconds):
         for _ in range(seconds):
             self.now += 1
-            self.mirror.inventory.tick(self.now)
+            self.cache.inventory.tick(self.now)
 
     def seconds_until_free(self):
         start = self.now
@@ -86,7 +86,7 @@ def test_chips_are_kept_until_the_containers_must_have_ended(
     for grace in deletions:
         one.pod(deletion=grace)
     one.wait(later)
-    one.mirror.forget_pod(uid)
+    one.cache.forget_pod(uid)
     assert one.node.draining == 0b11
     assert one.seconds_until_free() == kept
 
@@ -96,7 +96,7 @@ def test_the_wait_starts_when_a_silent_node_returns_unless_it_rebooted(monkeypat
     one = OneNode(monkeypatch)
     one.pod()
     one.status("Unknown")
-    one.mirror.forget_pod(one.pod(deletion=0))
+    one.cache.forget_pod(one.pod(deletion=0))
     one.wait(500)
     one.status(boot=boot)
     assert one.seconds_until_free() == kept
@@ -114,7 +114,7 @@ def test_chips_are_free_once_the_kubelet_says_that_the_pod_has_ended(monkeypatch
 def test_a_free_list_still_tells_of_other_processes(monkeypatch):
     one = OneNode(monkeypatch, listed=0x7C)
     one.pod()
-    one.mirror.forget_pod(one.pod(deletion=0))
+    one.cache.forget_pod(one.pod(deletion=0))
     one.wait(20)
     assert (one.node.free, one.node.draining) == (0x7C, 0b11)
     one.report(0x7F)
@@ -138,7 +138,7 @@ def plugin_pod(one, ready=True, restarts=0, namespace="kube-system"):
     item["metadata"]["namespace"] = namespace
     item["status"]["conditions"] = [{"type": "Ready", "status": str(ready)}]
     item["status"]["containerStatuses"] = [{"restartCount": restarts}]
-    one.mirror.learn_pod(item)
+    one.cache.learn_pod(item)
 
 
 SIGNS = {

@@ -7,8 +7,8 @@ import hypothesis.internal.conjecture.providers
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
-from npu_cli.outlook import outlook, why_waiting
-from npu_cluster.cache.mirror import Mirror
+from npu_cli.views.outlook import outlook, why_waiting
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.settings import Settings
 from npu_sandbox.client import path_of
 from tests.cluster import oddities
@@ -35,7 +35,7 @@ def _same_examples_in_every_run(monkeypatch):
     monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
 
 
-class Feed(Mirror):
+class Feed(ClusterCache):
     """Hands objects straight to the handlers that their watches would call."""
 
     def __init__(self):
@@ -76,17 +76,17 @@ def limited_effort():
 
 
 def live_through(items):
-    mirror = Feed()
+    cache = Feed()
     for item in items:
         with limited_effort():
-            mirror.send(item)
-            dict(mirror.gangs), mirror.nodes()
+            cache.send(item)
+            dict(cache.gangs), cache.nodes()
     with limited_effort():
-        line = outlook(mirror, SETTINGS, NOW).line
+        line = outlook(cache, SETTINGS, NOW).line
     assert all(0 < len(why_waiting(decision)) < 5000 for decision in line)
     for item in items:
-        mirror.send(item, deleted=True)
-    assert not (mirror.gangs.pods or mirror.gangs.job_of or mirror.nodes())
+        cache.send(item, deleted=True)
+    assert not (cache.gangs.pods or cache.gangs.gang_id_of or cache.nodes())
     return line
 
 

@@ -2,31 +2,31 @@
 
 import pytest
 
-from npu_cluster.decode.refusals import read_obstruction
-from npu_core.workloads import Obstruction
+from npu_cluster.decode.refusals import read_scheduler_refusal
+from npu_core.workloads import SchedulerRefusal
 
 FULL = "Insufficient huawei.com/Ascend910"
 CAUSES = {
-    f"8 {FULL}.": Obstruction.NONE,
-    f"1 node(s) had untolerated taint {{a: b}}, 7 {FULL}.": Obstruction.NONE,
-    "8 node(s) didn't have free ports for the requested pod ports.": Obstruction.NONE,
-    "8 Needs room for 2 pods of 8 NPUs; there is room for 1.": Obstruction.NONE,
-    'persistentvolumeclaim "dta" not found.': Obstruction.EVERY_NODE,
-    'persistentvolumeclaim "taint" not found.': Obstruction.EVERY_NODE,
-    "pod has unbound immediate PersistentVolumeClaims.": Obstruction.EVERY_NODE,
-    'could not find ResourceClaim "ns/gpu".': Obstruction.EVERY_NODE,
-    "8 node(s) didn't match PersistentVolume's node affinity.": Obstruction.EVERY_NODE,
-    f"2 node(s) had volume node affinity conflict, 6 {FULL}.": Obstruction.SOME_NODES,
-    f"1 node(s) exceed max volume count, 7 {FULL}.": Obstruction.SOME_NODES,
+    f"8 {FULL}.": SchedulerRefusal.NONE,
+    f"1 node(s) had untolerated taint {{a: b}}, 7 {FULL}.": SchedulerRefusal.NONE,
+    "8 node(s) didn't have free ports for the requested pod ports.": SchedulerRefusal.NONE,
+    "8 Needs room for 2 pods of 8 NPUs; there is room for 1.": SchedulerRefusal.NONE,
+    'persistentvolumeclaim "dta" not found.': SchedulerRefusal.EVERY_NODE,
+    'persistentvolumeclaim "taint" not found.': SchedulerRefusal.EVERY_NODE,
+    "pod has unbound immediate PersistentVolumeClaims.": SchedulerRefusal.EVERY_NODE,
+    'could not find ResourceClaim "ns/gpu".': SchedulerRefusal.EVERY_NODE,
+    "8 node(s) didn't match PersistentVolume's node affinity.": SchedulerRefusal.EVERY_NODE,
+    f"2 node(s) had volume node affinity conflict, 6 {FULL}.": SchedulerRefusal.SOME_NODES,
+    f"1 node(s) exceed max volume count, 7 {FULL}.": SchedulerRefusal.SOME_NODES,
 }
 
 
 @pytest.mark.parametrize(("causes", "expected"), CAUSES.items())
 def test_causes(causes, expected):
     condition = {"reason": "Unschedulable", "message": f"0/8 nodes are available: {causes}"}
-    assert read_obstruction(condition) is expected
+    assert read_scheduler_refusal(condition) is expected
 
 
 def test_an_error_is_no_verdict():
     condition = {"reason": "SchedulerError", "message": "0/8 nodes are available: timed out"}
-    assert read_obstruction(condition) is read_obstruction({}) is Obstruction.NONE
+    assert read_scheduler_refusal(condition) is read_scheduler_refusal({}) is SchedulerRefusal.NONE

@@ -7,7 +7,7 @@ import pytest
 
 from npu_cluster.kube.api import POD_GROUPS
 from npu_core.scheduling.requests import request_for
-from tests.cluster.objects import NPU, new_mirror, pod, template, uid_of, workload
+from tests.cluster.objects import NPU, new_cache, pod, template, uid_of, workload
 
 LWS = "leaderworkerset.sigs.k8s.io/"
 WEB = f"ml/web-{uid_of('web')}"
@@ -18,9 +18,9 @@ class Service:
     """A workload whose pods are `web-<name>`."""
 
     def __init__(self, kind="apps/v1/ReplicaSet", replicas=3, **metadata):
-        self.mirror = new_mirror()
-        self.gangs, self.changed = self.mirror.gangs, []
-        self.mirror.job_listeners.append(self.changed.append)
+        self.cache = new_cache()
+        self.gangs, self.changed = self.cache.gangs, []
+        self.cache.gang_listeners.append(self.changed.append)
         size = "parallelism" if kind == "batch/v1/Job" else "replicas"
         self.owner = workload(kind, "web", {size: replicas, "template": template(1)}, **metadata)
         self.gangs.set_owner(self.owner)
@@ -30,11 +30,11 @@ class Service:
         spec = {} if rank is None else {"nodeName": f"node-{name}"}
         item = pod(f"web-{name}", 1, spec=spec, annotations=notes, owner=owner or self.owner)
         item["metadata"]["deletionTimestamp"] = LEAVING if leaving else None
-        self.mirror.learn_pod(item)
+        self.cache.learn_pod(item)
         return self.gang(name)
 
     def gang(self, name):
-        return self.gangs[self.gangs.job_of[uid_of(f"web-{name}")]]
+        return self.gangs[self.gangs.gang_id_of[uid_of(f"web-{name}")]]
 
     def scale(self, replicas):
         self.gangs.set_owner(self.owner | {"spec": self.owner["spec"] | {"replicas": replicas}})
@@ -64,7 +64,7 @@ def test_a_replacement_continues_its_gang_though_a_lower_number_is_free():
     service.add("a", rank=0)
     service.add("c", rank=5)
     service.add("c", rank=5, leaving=True)
-    service.mirror.forget_pod(uid_of("web-c"))
+    service.cache.forget_pod(uid_of("web-c"))
     between = service.gangs[f"{WEB}:5"]
     assert (between.pods, between.suspended) == ((), False)
     assert service.add("d").id == f"{WEB}:5"
@@ -101,7 +101,7 @@ def test_a_daemon_that_starts_late_agrees_on_bound_pods_and_gives_no_rank_twice(
             ranks[name] = gang.ranks[uid_of(f"web-{name}")] if chance.random() < 0.7 else None
             live.add(name, ranks[name])
         else:
-            live.mirror.forget_pod(uid_of(f"web-{(gone := chance.choice(list(ranks)))}"))
+            live.cache.forget_pod(uid_of(f"web-{(gone := chance.choice(list(ranks)))}"))
             del ranks[gone]
     late = Service(replicas=8)
     for name in chance.sample(list(ranks), len(ranks)):
@@ -135,20 +135,20 @@ def test_a_change_of_one_pod_touches_one_gang_and_the_owners_count_none():
 )
 def test_a_jobs_update_is_passed_on_only_if_it_matters(status, metadata, is_news):
     spec = {"parallelism": 3, "completions": 9, "completionMode": "Indexed"}
-    job, mirror, changed = (
+    job, cache, changed = (
         workload("batch/v1/Job", "web", spec | {"template": template(1)}),
-        new_mirror(),
+        new_cache(),
         [],
     )
-    mirror.gangs.set_owner(job)
-    mirror.job_listeners.append(changed.append)
-    mirror.gangs.set_owner(job | {"metadata": job["metadata"] | metadata, "status": status})
+    cache.gangs.set_owner(job)
+    cache.gang_listeners.append(changed.append)
+    cache.gangs.set_owner(job | {"metadata": job["metadata"] | metadata, "status": status})
     assert bool(changed) == is_news
-    assert mirror.gangs.blueprint(mirror.gangs[WEB]).owner.item["status"] == status
+    assert cache.gangs.blueprint(cache.gangs[WEB]).owner.item["status"] == status
 
 
 def test_jobs_without_pods_cost_no_memory_for_them():
-    gangs, spec = new_mirror().gangs, {"parallelism": 20000, "suspend": True}
+    gangs, spec = new_cache().gangs, {"parallelism": 20000, "suspend": True}
     tracemalloc.start()
     for number in range(60):
         mode = {"completionMode": "Indexed", "completions": 20000} if number % 2 else {}
@@ -162,43 +162,43 @@ def test_jobs_without_pods_cost_no_memory_for_them():
     assert peak < 60 * 20_000  # a byte for each pod that is wanted
 
 
-def leader_worker_set(mirror, replicas=2, status=None):
+def leader_worker_set(cache, replicas=2, status=None):
     spec = {"replicas": replicas, "leaderWorkerTemplate": {"size": 2, "workerTemplate": template()}}
     owner = workload("leaderworkerset.x-k8s.io/v1/LeaderWorkerSet", "web", spec, status)
-    mirror.gangs.set_owner(owner)
+    cache.gangs.set_owner(owner)
     return owner
 
 
-def member(mirror, owner, group, index, **notes):
+def member(cache, owner, group, index, **notes):
     labels = {LWS + "group-index": str(group), LWS + "worker-index": str(index)}
     item = pod(f"web-{group}-{index}", labels=labels, annotations=notes, owner=owner)
     item["metadata"]["creationTimestamp"] = LEAVING
-    mirror.learn_pod(item)
-    return mirror.gangs.of(mirror.gangs.pods[item["metadata"]["uid"]])
+    cache.learn_pod(item)
+    return cache.gangs.of(cache.gangs.pods[item["metadata"]["uid"]])
 
 
 def test_each_group_of_a_set_is_a_gang_with_ranks_from_0():
-    mirror = new_mirror()
-    owner = leader_worker_set(mirror)
-    surge = member(mirror, owner, 2, 0, **{"scheduling.k8s.io/group-name": "web-2-abc"})
+    cache = new_cache()
+    owner = leader_worker_set(cache)
+    surge = member(cache, owner, 2, 0, **{"scheduling.k8s.io/group-name": "web-2-abc"})
     assert (surge.id, surge.size, surge.problem) == (f"{WEB}:2", 2, "")
     assert [each.rank for each in request_for(surge).members] == [0, 1]
     # An earlier release counted ranks on across the groups.
-    assert list(member(mirror, owner, 1, 1, **{"hccl/rankIndex": "3"}).ranks.values()) == [1]
-    assert member(mirror, owner, 0, 0, **{LWS + "size": "4"}).size == 4
+    assert list(member(cache, owner, 1, 1, **{"hccl/rankIndex": "3"}).ranks.values()) == [1]
+    assert member(cache, owner, 0, 0, **{LWS + "size": "4"}).size == 4
 
 
 @pytest.mark.parametrize(("updating", "order"), [("False", [0, 1, 2]), ("True", [2, 1, 0])])
 def test_groups_start_from_the_lowest_and_are_updated_from_the_highest(updating, order):
-    mirror = new_mirror()
+    cache = new_cache()
     status = {"conditions": [{"type": "UpdateInProgress", "status": updating}]}
-    owner = leader_worker_set(mirror, status=status)
-    ages = {group: member(mirror, owner, group, 0).created for group in range(3)}
+    owner = leader_worker_set(cache, status=status)
+    ages = {group: member(cache, owner, group, 0).created for group in range(3)}
     assert sorted(ages, key=ages.get) == order
 
 
 def test_an_instance_outlives_its_workload_and_is_apart_from_its_siblings():
-    mirror, parent = new_mirror(), workload("mindcluster.huawei.com/v1/InstanceSet", "set", {})
+    cache, parent = new_cache(), workload("mindcluster.huawei.com/v1/InstanceSet", "set", {})
 
     def instance(index, attempt):
         pods = template() | {
@@ -207,18 +207,18 @@ def test_an_instance_outlives_its_workload_and_is_apart_from_its_siblings():
         spec = {"replicas": 2, "template": pods}
         group = workload("x/v1/PodGroup", f"pg-{index}", {"minMember": 2}, owner=parent)
         group["metadata"]["resourceVersion"] = "1"
-        mirror.workloads.learn_group(POD_GROUPS, group)
-        mirror.gangs.set_owner(
+        cache.workloads.learn_group(POD_GROUPS, group)
+        cache.gangs.set_owner(
             workload("apps/v1/StatefulSet", f"{index}-{attempt}", spec, owner=parent)
         )
-        return mirror.gangs[f"ml/pg-{index}"]
+        return cache.gangs[f"ml/pg-{index}"]
 
     first, sibling = instance(0, 0), instance(1, 0)
     assert [(g.size, g.problem) for g in (first, sibling)] == [(2, "")] * 2
-    mirror.gangs.remove_owner(first.owner.uid)
-    assert not mirror.gangs[first.id].finished and list(mirror.gangs) == [sibling.id]
+    cache.gangs.remove_owner(first.owner.uid)
+    assert not cache.gangs[first.id].finished and list(cache.gangs) == [sibling.id]
     again = instance(0, 1)
     assert (again.uid, again.owner.name) == (first.uid, "0-1")
-    assert first.owner.uid not in mirror.gangs.owners
-    status = mirror.workloads.control(again).status()
+    assert first.owner.uid not in cache.gangs.owners
+    status = cache.workloads.control(again).status()
     assert status.halted and not status.resizable  # the workload is the operator's to scale

@@ -4,9 +4,9 @@ from itertools import permutations
 
 import pytest
 
-from npu_core.recovery.state import Incident, IncidentPod, JobState
+from npu_core.recovery.state import GangState, Incident, IncidentPod
 from npu_core.scheduling.requests import being_stopped, request_for
-from tests.cluster.objects import meta, new_mirror, pod, template, uid_of, workload
+from tests.cluster.objects import meta, new_cache, pod, template, uid_of, workload
 
 ATLAS = {"ring-controller.atlas": "ascend-910b"}
 INDEXED = {"completionMode": "Indexed", "template": template()}
@@ -20,12 +20,12 @@ def replicas(count, chips=8):
 
 
 def only_job(*owners, pods=()):
-    mirror = new_mirror()
+    cache = new_cache()
     for owner in owners:
-        mirror.gangs.set_owner(owner)
+        cache.gangs.set_owner(owner)
     for each in pods:
-        mirror.learn_pod(each)
-    (job,) = mirror.gangs.values()
+        cache.learn_pod(each)
+    (job,) = cache.gangs.values()
     return job
 
 
@@ -134,10 +134,10 @@ def test_a_pod_finds_its_job_in_whatever_order_things_arrive():
     )
     labels = {prefix + "group-index": "0", prefix + "worker-index": "1"}
     for order in permutations([top, workers, pod("serve-0-1", labels=labels, owner=workers)]):
-        mirror = new_mirror()
+        cache = new_cache()
         for item in order:
-            (mirror.gangs.set_owner if "kind" in item else mirror.learn_pod)(item)
-        (job,) = mirror.gangs.values()
+            (cache.gangs.set_owner if "kind" in item else cache.learn_pod)(item)
+        (job,) = cache.gangs.values()
         assert (job.name, list(job.ranks.values())) == ("serve", [1])
 
 
@@ -154,11 +154,11 @@ def test_labels_count_on_the_owner_and_the_pods_but_must_agree():
 
 @pytest.mark.parametrize("where", ["annotations", "labels"])
 def test_a_pod_cannot_name_its_way_into_anothers_job(where):
-    mirror, name = new_mirror(), f"j-{uid_of('j')}"
-    mirror.gangs.set_owner(workload("batch/v1/Job", "j", INDEXED))
+    cache, name = new_cache(), f"j-{uid_of('j')}"
+    cache.gangs.set_owner(workload("batch/v1/Job", "j", INDEXED))
     key = GROUP if where == "annotations" else "npusched.io/gang"
-    mirror.learn_pod(pod("intruder", **{where: {key: name}}))
-    assert mirror.gangs[f"ml/{name}"].pods == ()
+    cache.learn_pod(pod("intruder", **{where: {key: name}}))
+    assert cache.gangs[f"ml/{name}"].pods == ()
 
 
 def test_unranked_pods_fill_the_lowest_vacant_ranks():
@@ -204,7 +204,7 @@ def test_a_replacement_waits_while_doomed_pods_of_its_gang_still_run():
     owner = workload("apps/v1/ReplicaSet", "j", FOUR, labels=ATLAS)
     old, new = pod("old", spec={"nodeName": "n"}, owner=owner), pod("new", owner=owner)
     doomed = IncidentPod(uid_of("old"), "old", "n", target=True)
-    state = JobState("ml/j", incident=Incident(1, "CardUnhealthy", 0, (doomed,)))
+    state = GangState("ml/j", incident=Incident(1, "CardUnhealthy", 0, (doomed,)))
     assert being_stopped(only_job(owner, pods=[old, new]), state)
     old["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
     assert not being_stopped(only_job(owner, pods=[old, new]), state)

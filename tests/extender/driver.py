@@ -5,16 +5,16 @@ import json
 
 from prometheus_client import CollectorRegistry
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode.annotations import write_chips
 from npu_cluster.decode.objects import timestamp
 from npu_cluster.settings.scheduling import scheduling_policy
-from npu_extender.binding.assumptions import Assumptions
+from npu_extender.assumptions import Assumptions
 from npu_extender.http.filtering import Filter
-from npu_extender.line import Line
 from npu_extender.loop import Loop
 from npu_extender.metrics import Metrics
-from npu_extender.placer import Placer
+from npu_extender.newcomers import Placer
+from npu_extender.waiting import WaitingList
 from tests.cluster.objects import NPU, pod, template, workload
 
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -25,42 +25,42 @@ class Extender:
     """Nodes have eight chips. Jobs are Indexed Jobs."""
 
     def __init__(self, settings, nodes):
-        self.mirror = mirror = Mirror(None, settings)
+        self.cache = cache = ClusterCache(None, settings)
         for name, labels in nodes.items():
             status = {"allocatable": {NPU: "8", "pods": "110"}}
-            mirror.inventory.learn_node(
+            cache.inventory.learn_node(
                 {"metadata": {"name": name, "labels": labels}, "status": status}
             )
             lists = {NPU: write_chips(NPU, 0xFF, ""), f"{NPU}-NetworkUnhealthy": ""}
             data = {"DeviceInfoCfg": json.dumps({"DeviceInfo": {"DeviceList": lists}})}
             meta = {"name": f"mindx-dl-deviceinfo-{name}", "namespace": "kube-system"}
-            mirror.reports.apply({"metadata": meta, "data": data}, 0)
-        self.assumptions = assumptions = Assumptions(mirror)
-        self.line = line = Line(mirror, settings, assumptions)
+            cache.reports.apply({"metadata": meta, "data": data}, 0)
+        self.assumptions = assumptions = Assumptions(cache)
+        self.line = line = WaitingList(cache, settings, assumptions)
         line.schedulers.add("default-scheduler")
-        self.placer = Placer(mirror, settings, assumptions, Metrics(CollectorRegistry()))
+        self.placer = Placer(cache, settings, assumptions, Metrics(CollectorRegistry()))
         policy = scheduling_policy(settings)
-        self.loop = Loop(mirror, policy, line, assumptions, self.placer, lambda: None)
-        self.filter = Filter(mirror, line, assumptions, self.placer)
+        self.loop = Loop(cache, policy, line, assumptions, self.placer, lambda: None)
+        self.filter = Filter(cache, line, assumptions, self.placer)
         self.pods = {}  # by UID
 
     def create(self, name, size, chips, priority, now):
         spec = {"completionMode": "Indexed", "parallelism": size, "completions": size}
         job = workload("batch/v1/Job", name, spec | {"template": template(chips)})
         job["metadata"]["creationTimestamp"] = timestamp(now)
-        self.mirror.gangs.set_owner(job)
+        self.cache.gangs.set_owner(job)
         fields = {"priority": priority, "restartPolicy": "Never"}
         for rank in range(size):
             notes = {INDEX: str(rank)}
             item = pod(f"{name}-{rank}", chips, spec=dict(fields), annotations=notes, owner=job)
             item["metadata"]["creationTimestamp"] = timestamp(now)
             self.pods[item["metadata"]["uid"]] = item
-            self.mirror.learn_pod(item)
+            self.cache.learn_pod(item)
 
     def offer(self, name, now):
         """As kube-scheduler would: each pod gets the nodes with enough chips, if there are any."""
         for each in self._pods_of(name):
-            nodes = self.mirror.nodes().values()
+            nodes = self.cache.nodes().values()
             bound = {n.name: sum(t.shape.count for t in n.tenants if self._node(t)) for n in nodes}
             offered = [node for node, used in bound.items() if 8 - used >= each.shape.count]
             direct = offered and not self.line.needs_admission(each)
@@ -69,7 +69,7 @@ class Extender:
 
     def refuse(self, uid):
         self.pods[uid]["status"]["conditions"] = [REFUSED]
-        self.mirror.learn_pod(self.pods[uid])
+        self.cache.learn_pod(self.pods[uid])
 
     def cycle(self, now):
         return asyncio.run(self.loop.run_once(now))
@@ -82,19 +82,19 @@ class Extender:
                 item, placement = self.pods[slot.pod], slot.placement
                 item["spec"]["nodeName"], item["status"] = placement.node, {"phase": "Running"}
                 item["metadata"]["annotations"][NPU] = write_chips(NPU, placement.chips, "")
-                self.mirror.learn_pod(item)
+                self.cache.learn_pod(item)
                 name = item["metadata"]["name"].rpartition("-")[0]
                 started.setdefault(name, []).append((placement.node, placement.chips))
         return {name: sorted(places) for name, places in started.items()}
 
     def finish(self, name):
         for each in self._pods_of(name):
-            self.mirror.learn_pod(self.pods[each.uid] | {"status": {"phase": "Succeeded"}})
-            self.mirror.forget_pod(each.uid)
+            self.cache.learn_pod(self.pods[each.uid] | {"status": {"phase": "Succeeded"}})
+            self.cache.forget_pod(each.uid)
             del self.pods[each.uid]
 
     def _pods_of(self, name):
-        return [p for p in self.mirror.gangs.pods.values() if p.name.rpartition("-")[0] == name]
+        return [p for p in self.cache.gangs.pods.values() if p.name.rpartition("-")[0] == name]
 
     def _node(self, tenant):
         return tenant.key in self.pods and self.pods[tenant.key]["spec"].get("nodeName")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from npu_cli.outlook import outlook
+from npu_cli.views.outlook import outlook
 from npu_cluster.settings import Settings
 from npu_cluster.settings.scheduling import scheduling_policy
 from npu_core.simulation.hardware import Hardware
@@ -66,7 +66,7 @@ def simulate(jobs, hardware, config):
 @pytest.mark.parametrize("seed", range(10))
 def test_all_three_agree(seed, preemption):
     config = Settings.model_validate({"queue": {"preemption": preemption}})
-    (profile,) = (kind for kind in config.policy().kinds if kind.name == "910b-module-x8")
+    (profile,) = (kind for kind in config.policy().profiles if kind.name == "910b-module-x8")
     hardware, jobs = Hardware([(profile, 4)]), list(trace(seed))
     extender = Extender(config, {name: node.labels for name, node in hardware.nodes.items()})
     placed, origin = {}, int(time.time())
@@ -81,7 +81,7 @@ def test_all_three_agree(seed, preemption):
             start.waiting.gang.name: sorted(
                 (each.node, each.chips) for each in start.plan.placements
             )
-            for start in outlook(extender.mirror, config, now).decisions.starts
+            for start in outlook(extender.cache, config, now).decisions.starts
         }
         extender.cycle(now)
         started = extender.bind()
@@ -93,7 +93,7 @@ def test_all_three_agree(seed, preemption):
         assert started == foreseen
         placed |= started
         assert placed == step.placed
-        assert summary(extender.mirror.schedule.memory) == (step.reserved, step.victims)
+        assert summary(extender.cache.schedule.memory) == (step.reserved, step.victims)
         if step.victims:
             return  # what follows is the operator's, which the simulator has and this test lacks
     assert step.at >= jobs[-1].submitted

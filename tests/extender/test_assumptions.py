@@ -16,7 +16,7 @@ def test_pods_that_join_another_gang_keep_one_place_and_leave_none_behind(commit
     renamed = replace(first.request, job="ns/orphans")
     second = extender.placer.assume(renamed, extender.placer.plan(renamed), 1000)
     assert list(extender.assumptions) == [second]
-    assert sum(len(node.tenants) for node in extender.mirror.nodes().values()) == 2
+    assert sum(len(node.tenants) for node in extender.cache.nodes().values()) == 2
     extender.finish("job")
     assert not list(extender.assumptions)
-    assert not any(node.tenants for node in extender.mirror.nodes().values())
+    assert not any(node.tenants for node in extender.cache.nodes().values())

@@ -9,7 +9,7 @@ from npu_core.ledger.accounts import Account, add_up
 from npu_core.ledger.book import Book
 from npu_core.ledger.entries import Interruption, Run, Span, Use
 from npu_core.ledger.levels import chips_held, levels
-from npu_core.nodes import Hold, Node, Tenant
+from npu_core.nodes import Reservation, Node, Tenant
 from npu_core.recovery.state import CARD_UNHEALTHY, PREEMPTED, Record
 from npu_core.shapes import DYNAMIC_VNPU, Shape
 from npu_core.workloads import Pod
@@ -114,7 +114,7 @@ def test_only_what_is_saved_and_out_of_sight_is_forgotten():
 
 
 NODE = Node("n0", chips=0xFF, tenants=(Tenant("p", "team/a", Shape(), chips=0b11),))
-HELD = (Hold("team/b", "recovery", 9, {"n0": 0x0F}), Hold("team/c", "waiting", 9, {"n0": 0x3F}))
+HELD = (Reservation("team/b", "recovery", 9, {"n0": 0x0F}), Reservation("team/c", "waiting", 9, {"n0": 0x3F}))
 LEVELS = {
     "a faulty chip under a pod is the pod's": (
         replace(NODE, unhealthy=0b110),

@@ -7,7 +7,7 @@ from npu_core.masks import ids_of, mask_of
 from npu_core.nodes import Node, Switch, Tenant, occupy
 from npu_core.options import Options
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.plans import Member, Plan, Refusal, Request
 from npu_core.shapes import Shape
 
@@ -15,7 +15,7 @@ NPU = "huawei.com/Ascend910"
 ANY = "huawei.com/npu"
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
-DEFAULT = Policy()
+DEFAULT = PlacementPolicy()
 
 
 def node(name, free=None, chips=8, kind="", labels=(), resource=NPU, cpu=64, **fields):

@@ -22,7 +22,7 @@ from tests.placement.builders import (
     started,
 )
 
-KINDS = {kind.name: kind for kind in DEFAULT.kinds}
+KINDS = {kind.name: kind for kind in DEFAULT.profiles}
 SAMPLES = SHARED / "samples" / "chip-cases.jsonl"
 CASES = list(map(json.loads, SAMPLES.read_text().splitlines())) if SAMPLES.exists() else []
 MODES = {

@@ -7,17 +7,17 @@ from random import Random
 
 import pytest
 
-from npu_core.nodes import Hold
+from npu_core.nodes import Reservation
 from npu_core.placement.explain.advice import smallest_change
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.plans import Plan
-from npu_core.scheduling.victims import Running, choose_victims
+from npu_core.scheduling.preemption.search import Running, choose_victims
 from npu_core.shapes import HostPort, PodTerm, Requirement, Spread
 from tests.placement.builders import DEFAULT, cluster, hosts, job, node, refused, run, shape
 
 WEB = {"app": "web"}
-ONE_STEP = Policy(search_steps=1)
+ONE_STEP = PlacementPolicy(search_steps=1)
 
 
 def term(key="zone", app="web"):
@@ -164,5 +164,5 @@ def test_advice_names_no_job_of_another_namespace():
     nodes = run(run(zones(2), "secret/x", {"a0": [0]}), "ns/own", {"a1": [0]})
     advice = smallest_change(job(8, 8), nodes, DEFAULT)
     assert advice == "Wait for 'ns/own' and 1 job of another namespace to finish."
-    held = cluster(node("a", holds=(Hold("secret/x", "waiting", 9, {"a": 0xFF}),)))
+    held = cluster(node("a", reservations=(Reservation("secret/x", "waiting", 9, {"a": 0xFF}),)))
     assert "secret" not in smallest_change(job(8), held, DEFAULT) + refused(job(8), held).reason

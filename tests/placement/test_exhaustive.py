@@ -12,7 +12,7 @@ from npu_core.masks import ids_of
 from npu_core.nodes import Switch
 from npu_core.options import Options
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.plans import Plan
 from npu_core.shapes import Group, PodTerm, Requirement
 from tests.placement.builders import NPU, cluster, job, node, shape
@@ -141,7 +141,11 @@ def test_flat_clusters(random, hardware):
     )
     counts = random.choices(sizes, k=random.randint(1, 4))
     options = Options(strategy_310="card")
-    check(draw_request(random, list(nodes), counts, resource, options=options), nodes, Policy())
+    check(
+        draw_request(random, list(nodes), counts, resource, options=options),
+        nodes,
+        PlacementPolicy(),
+    )
 
 
 @QUICK
@@ -150,7 +154,7 @@ def test_super_pods(random, size):
     drawn = draw_nodes(random, 6, chips=16)
     nodes = cluster(*(replace(each, super_pod=random.choice([0, 0, 1, 1, 2])) for each in drawn))
     options = Options(sp_block=16 * size)
-    check(draw_request(random, list(nodes), [16] * 4, options=options), nodes, Policy())
+    check(draw_request(random, list(nodes), [16] * 4, options=options), nodes, PlacementPolicy())
 
 
 @QUICK
@@ -161,4 +165,4 @@ def test_switches(random, version, pods):
     nodes = cluster(*(replace(each, switch=slot) for each, slot in drawn))
     options = Options(tor_affinity="large-model-schema")
     request = draw_request(random, list(nodes), [8] * pods, options=options)
-    check(request, nodes, Policy(nslb_version=version))
+    check(request, nodes, PlacementPolicy(nslb_version=version))

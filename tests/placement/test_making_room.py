@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_core.nodes import Hold, Taint, vacate
+from npu_core.nodes import Reservation, Taint, vacate
 from npu_core.options import Options
 from npu_core.placement.explain.advice import smallest_change
 from npu_core.placement.planner import plan
 from npu_core.plans import Plan
-from npu_core.scheduling import victims as preemption
-from npu_core.scheduling.reservations import accumulate
-from npu_core.scheduling.victims import Running, choose_victims
+from npu_core.scheduling.preemption import search as preemption
+from npu_core.scheduling.preemption.search import Running, choose_victims
+from npu_core.scheduling.reservations.gathering import accumulate
 from tests.placement.builders import DEFAULT, bound, cluster, job, node, run, super_pods
 
 ALL = range(8)
@@ -115,7 +115,7 @@ def test_a_hold_takes_only_the_ring_that_is_nearest_to_free():
 
 
 CORDON = (Taint("node.kubernetes.io/unschedulable"),)
-HOLD = (Hold("ns/x", "recovery", 9, {"a": 1}),)
+HOLD = (Reservation("ns/x", "recovery", 9, {"a": 1}),)
 ADVICE = {
     "Nothing: the job fits now.": (job(8), cluster(node("a"))),
     "Heal Ascend910-7 on a.": (job(8), cluster(node("a", range(7), unhealthy=0x80))),
@@ -123,7 +123,7 @@ ADVICE = {
         job(8, 8),
         cluster(node("a"), node("b", taints=CORDON), node("c", taints=CORDON)),
     ),
-    "Wait for the recovery hold of 'ns/x' to end.": (job(8), cluster(node("a", holds=HOLD))),
+    "Wait for the recovery hold of 'ns/x' to end.": (job(8), cluster(node("a", reservations=HOLD))),
     "Wait for 'y' to finish.": (job(8), PAIR),
     "Uncordon a, then wait for 'x' to finish.": (
         job(8),

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from npu_core.nodes import Hold, HyperNode, Switch
+from npu_core.nodes import Reservation, HyperNode, Switch
 from npu_core.options import NetworkTopology, Options
 from npu_core.placement.planner import stands_alone
-from npu_core.placement.policy import Policy, Topology
+from npu_core.placement.policy import PlacementPolicy, Topology
 from npu_core.placement.topology.runs import runs_of
 from npu_core.plans import Member
-from npu_core.scheduling.reservations import accumulate
-from npu_core.scheduling.victims import Running, choose_victims
+from npu_core.scheduling.preemption.search import Running, choose_victims
+from npu_core.scheduling.reservations.gathering import accumulate
 from npu_core.shapes import PodTerm, Spread
 from tests.placement.builders import (
     ANY,
@@ -32,7 +32,7 @@ from tests.placement.builders import (
 )
 
 RACKS = "chip8-node8-ra64-sp"
-TREES = Policy(topologies={"default": Topology(("pod", "spine"))})
+TREES = PlacementPolicy(topologies={"default": Topology(("pod", "spine"))})
 
 
 def atlas(*super_pods):
@@ -157,7 +157,7 @@ def test_one_level_prefers_one_domain_of_the_next():
 
 
 def test_reserved_nodes_are_used_last():
-    policy = Policy(topologies={"default": Topology(("pod", "spine"), spare_nodes=1)})
+    policy = PlacementPolicy(topologies={"default": Topology(("pod", "spine"), spare_nodes=1)})
     assert domains(multilevel(2, 2), spines([2, 3]), policy) == ["A1"] * 2
     assert domains(multilevel(2, 2), spines([2]), policy) == ["A0"] * 2
 
@@ -394,7 +394,7 @@ def test_preemption_and_reservations_clear_one_domain(request_, idle):
 
 
 def test_a_drain_admits_only_jobs_that_end_in_time():
-    drain = Hold("", "drain", 1e12, {"a": 0xFF}, priority=2**31, needed=3600)
-    nodes = cluster(node("a", holds=(drain,)))
+    drain = Reservation("", "drain", 1e12, {"a": 0xFF}, priority=2**31, needed=3600)
+    nodes = cluster(node("a", reservations=(drain,)))
     assert hosts(job(8, ends=3600), nodes) == ["a"]
     assert "must be empty by 1970-01-01 01:00:00 UTC" in refused(job(8), nodes).reason

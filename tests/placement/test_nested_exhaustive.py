@@ -9,13 +9,13 @@ import pytest
 from npu_core.nodes import HyperNode, Switch
 from npu_core.options import NetworkTopology, Options
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy, Topology
+from npu_core.placement.policy import PlacementPolicy, Topology
 from npu_core.plans import Placement, Plan
 from tests.placement.builders import ANY, bound, cluster, job, node, shape
 
 CASES = 300
 LEVELS = ("l1", "l2", "l3")
-POLICY = Policy(topologies={"default": Topology(LEVELS, 1), "other": Topology(LEVELS[:2])})
+POLICY = PlacementPolicy(topologies={"default": Topology(LEVELS, 1), "other": Topology(LEVELS[:2])})
 WIDTH = 3
 
 

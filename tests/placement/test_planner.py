@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from npu_core.nodes import Hold, Taint
+from npu_core.nodes import Reservation, Taint
 from npu_core.options import Options
 from npu_core.placement.planner import node_signature, rank_nodes
 from npu_core.shapes import PodTerm, Requirement, Toleration
@@ -26,7 +26,7 @@ def repel(key="kubernetes.io/hostname"):
 
 
 def hold(**fields):
-    return (Hold("ns/other", "waiting", 99, {"a": 0xFF}, **fields),)
+    return (Reservation("ns/other", "waiting", 99, {"a": 0xFF}, **fields),)
 
 
 BARRED = {
@@ -36,7 +36,7 @@ BARRED = {
     "tainted": (node("a", taints=(Taint("gpu"),)), "taint"),
     "cordoned": (node("a", taints=(Taint("node.kubernetes.io/unschedulable"),)), "cordoned"),
     "no CPU": (node("a", cpu=0), "room"),
-    "held": (node("a", holds=hold()), "held"),
+    "held": (node("a", reservations=hold()), "held"),
     "other hardware": (node("a", resource="huawei.com/Ascend310"), "no-npus"),
     "straddles rings": (node("a", [3, 4]), "chips"),
 }
@@ -56,9 +56,9 @@ ALLOWED = {
         node("a", sub_healthy=True),
     ),
     "no NPU needed": (job(0), node("a", withheld="stale", sub_healthy=True)),
-    "outranks the hold": (job(1, priority=5), node("a", holds=hold())),
-    "older than the hold": (job(1), node("a", holds=hold(created=5))),
-    "its own hold": (job(1, name="ns/other"), node("a", holds=hold())),
+    "outranks the hold": (job(1, priority=5), node("a", reservations=hold())),
+    "older than the hold": (job(1), node("a", reservations=hold(created=5))),
+    "its own hold": (job(1, name="ns/other"), node("a", reservations=hold())),
     "by name": (
         job(shape(1, affinity=((Requirement("metadata.name", "In", ("a",)),),))),
         node("a"),
@@ -142,5 +142,5 @@ def test_ranking_agrees_with_the_plan_and_explains_the_rest():
 
 def test_likeness_ignores_names_and_noise():
     assert node_signature(node("a", load=0.5)) == node_signature(node("b", load=0.51))
-    others = [node("b", [0]), node("b", kind="card"), node("a", holds=hold()), node("b", load=0.9)]
+    others = [node("b", [0]), node("b", kind="card"), node("a", reservations=hold()), node("b", load=0.9)]
     assert node_signature(node("a")) not in map(node_signature, others)

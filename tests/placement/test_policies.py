@@ -5,9 +5,9 @@ from pydantic import ValidationError
 
 from npu_cluster.settings.base import SettingsError
 from npu_cluster.settings.placement import PlacementSettings
-from npu_core.nodes import Hold
+from npu_core.nodes import Reservation
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy, RebalancePolicy, Weigher
+from npu_core.placement.policy import PlacementPolicy, RebalancePolicy, Weigher
 from npu_core.shapes import Group
 from tests.placement.builders import (
     DEFAULT,
@@ -62,8 +62,8 @@ def test_a_hard_group_stops_at_its_limit(limit):
 
 
 def test_a_move_counts_against_the_limit():
-    hold = Hold("ns/mover", "rebalance", 9, {"a": 1}, groups={"a": ("ns/g",)})
-    nodes = TWO | {"a": replace(TWO["a"], holds=(hold,))}
+    hold = Reservation("ns/mover", "rebalance", 9, {"a": 1}, groups={"a": ("ns/g",)})
+    nodes = TWO | {"a": replace(TWO["a"], reservations=(hold,))}
     assert hosts(job(shape(1, group=Group("ns/g", "anti-affinity"))), nodes) == ["b"]
 
 
@@ -97,7 +97,7 @@ def test_every_weigher_has_a_share():
 @pytest.mark.parametrize("answer", [lambda: 1 / 0, lambda: 2, lambda: None, lambda: float("nan")])
 def test_a_faulty_weigher_is_skipped_and_reported(answer):
     weigher = Weigher("mine", 5, lambda node, request: answer() if node.name == "c" else 1)
-    result = plan(job(1), THREE, Policy(weighers=(weigher,)))
+    result = plan(job(1), THREE, PlacementPolicy(weighers=(weigher,)))
     assert result.placements[0].shares == {"mine": 0}
     assert "weigher mine was skipped" in result.warnings[0]
 
@@ -133,7 +133,7 @@ def test_a_bad_weigher_names_setting_and_cause(name, tmp_path, monkeypatch):
 
 
 def test_no_settings_mean_the_defaults():
-    assert PlacementSettings().policy() == Policy()
+    assert PlacementSettings().policy() == PlacementPolicy()
     assert PlacementSettings().rebalance_policy() == RebalancePolicy()
     assert configured(tor={"nslbVersion": 2}).nslb_version == "2.0"
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_core.nodes import Hold, Taint, vacate
+from npu_core.nodes import Reservation, Taint, vacate
 from npu_core.placement.planner import plan
 from npu_core.plans import Plan
 from npu_core.scheduling.rebalance import RebalancePolicy, fragmentation, propose
@@ -41,7 +41,7 @@ def test_one_move_frees_a_ring_and_a_node():
 
 
 def test_a_node_is_freed_for_the_job_that_it_is_kept_for():
-    kept = Hold("ns/whole", "waiting", 1e12, {"a": 0xFF}, created=-1)
+    kept = Reservation("ns/whole", "waiting", 1e12, {"a": 0xFF}, created=-1)
     (move,) = propose(JOBS, scattered(a={"holds": (kept,)}), DEFAULT, RULES, frozenset())
     assert (move.sources, move.targets, move.gain) == (("a",), ("b",), 2.5)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.files import read_manifests
 from npu_cluster.manifests import imagine, workloads_in
 from npu_cluster.settings import Settings
@@ -17,8 +17,8 @@ LABELS = {"infer-card-type": "card-300i-duo", "servertype": "Ascend310P-8"}
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_sample(path):
-    mirror = Mirror(None, Settings(), for_operator=True)
-    (job,) = imagine(mirror, path, workloads_in(path, read_manifests(path), "default"))
+    cache = ClusterCache(None, Settings(), for_operator=True)
+    (job,) = imagine(cache, path, workloads_in(path, read_manifests(path), "default"))
     (request,) = whole_job_requests(job)
     shapes = [member.shape for member in request.members]
     labels = LABELS | {key: value for shape in shapes for key, value in shape.selector}

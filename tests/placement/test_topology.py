@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from npu_core.options import Options
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from tests.placement.builders import (
     cluster,
     hosts,
@@ -20,7 +20,7 @@ from tests.placement.builders import (
 )
 
 FULL = range(4)
-NSLB2 = Policy(nslb_version="2.0")
+NSLB2 = PlacementPolicy(nslb_version="2.0")
 
 
 def blocks(pods, nodes_each, **fields):
@@ -55,7 +55,7 @@ def test_two_blocks_of_two_leave_spares_and_stay_together(free, used):
 def test_blocks_wait_for_room_within_super_pods():
     assert "2 blocks of 2 nodes" in refused(blocks(4, 2), super_pods(2)).reason
     assert "room for 1" in refused(blocks(4, 2), super_pods(3, 1)).reason
-    assert refused(blocks(4, 4), super_pods(4), Policy(super_pod_size=3)).permanent
+    assert refused(blocks(4, 4), super_pods(4), PlacementPolicy(super_pod_size=3)).permanent
 
 
 def test_a_super_pod_policy_without_sp_block_is_one_block():
@@ -147,7 +147,7 @@ def test_a_lone_replacement_keeps_its_position():
     assert refused(request, without(nodes, "t2-2")).code == "switch"
 
 
-@pytest.mark.parametrize("policy", [Policy(), NSLB2], ids=["1.0", "2.0"])
+@pytest.mark.parametrize("policy", [PlacementPolicy(), NSLB2], ids=["1.0", "2.0"])
 def test_a_restart_keeps_healthy_ranks(policy):
     layout = {rank: f"t{1 + rank // 4}-{rank % 4}" for rank in range(8)}
     after = hosts(large(8, layout=layout), without(racks(FULL, FULL, FULL), "t1-1"), policy)

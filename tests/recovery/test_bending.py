@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from npu_core.recovery.rules import Rules
+from npu_core.recovery.policy import RecoveryPolicy
 from tests.recovery.world import A3, ATLAS_950, HEALTHY, START, World, broken
 
 POLICY = "huawei.com/schedule_policy"
@@ -108,12 +108,12 @@ def test_back_off_also_holds_when_the_controller_has_replaced_the_pods_itself():
 @pytest.mark.parametrize("how", ["preempted", "suspended"])
 @pytest.mark.parametrize("wanted", [True, False])
 def test_ranks_remember_their_nodes_until_they_are_back(how, wanted):
-    world = World(2, rules=Rules(prefer_previous_node=wanted))
+    world = World(2, rules=RecoveryPolicy(prefer_previous_node=wanted))
     world.operate()
     world.evicted = dict.fromkeys(world.pods, "Preempted") if how == "preempted" else {}
     world.suspended = how == "suspended"
     world.run(room=False)
-    assert (world.state.layout, world.state.hold) == ({0: "n0", 1: "n1"} if wanted else {}, None)
+    assert (world.state.layout, world.state.reservation) == ({0: "n0", 1: "n1"} if wanted else {}, None)
     world.suspended = False
     world.run()
     assert not world.state.layout
@@ -152,7 +152,7 @@ def test_a_gang_that_cannot_be_completed_is_released(labels, cordoned, want):
         if waiting(world) not in changes.values():
             changes[second] = waiting(world)
     assert (changes, world.state.total) == (want, 0)
-    held = world.state.hold.chips if world.state.hold else {}
+    held = world.state.reservation.chips if world.state.reservation else {}
     assert set(held) == ({"n0", "n1", "n2", "n3"} if cordoned else set())
 
 

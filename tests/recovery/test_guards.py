@@ -3,6 +3,7 @@
 import pytest
 
 from npu_core.recovery import brake
+from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.quarantine import (
     Chip,
     QuarantineRecord,
@@ -14,10 +15,9 @@ from npu_core.recovery.quarantine import (
     may_bar_another,
     observe,
 )
-from npu_core.recovery.rules import Rules
 from tests.recovery.world import START, World
 
-RULES = Rules()
+RULES = RecoveryPolicy()
 BRAKES = {
     "half the cluster at once": ([1000] * 8, 16, 1010, True),
     "less than half": ([1000] * 7, 16, 1010, False),
@@ -30,7 +30,7 @@ BRAKES = {
 @pytest.mark.parametrize(("onsets", "nodes", "now", "want"), BRAKES.values(), ids=list(BRAKES))
 def test_brake(onsets, nodes, now, want):
     assert (now < brake.engaged_until(onsets, nodes, RULES)) == want
-    assert not brake.engaged_until(onsets, nodes, Rules(brake_share=0))
+    assert not brake.engaged_until(onsets, nodes, RecoveryPolicy(brake_share=0))
 
 
 def flap(times):

@@ -1,9 +1,9 @@
 import pytest
 
-from npu_core.nodes import Hold
+from npu_core.nodes import Reservation
 from npu_core.recovery.incomplete import half_bound_since, releases
-from npu_core.recovery.rules import Rules
-from npu_core.recovery.state import INCOMPLETE, ROLLED_BACK, JobState
+from npu_core.recovery.policy import RecoveryPolicy
+from npu_core.recovery.state import INCOMPLETE, ROLLED_BACK, GangState
 from npu_core.shapes import Shape
 from npu_core.workloads import Gang, Pod
 
@@ -28,9 +28,9 @@ def test_half_bound(pods, since):
 
 
 @pytest.mark.parametrize(
-    ("hold", "cause"), [(None, ROLLED_BACK), (Hold("ns/j", "recovery", 700), INCOMPLETE)]
+    ("hold", "cause"), [(None, ROLLED_BACK), (Reservation("ns/j", "recovery", 700), INCOMPLETE)]
 )
 def test_a_pod_drained_in_the_second_of_its_binding_was_not_left_behind(hold, cause):
     gang = Gang("ns/j", "ns", "j", "u", (pod("a", "n"), pod("b", created=100)), size=2)
-    state = JobState("ns/j", hold=hold, short_since=101)
-    assert [pods for _, pods in releases(state, gang, Rules())] == [{"a": cause}]
+    state = GangState("ns/j", hold=hold, short_since=101)
+    assert [pods for _, pods in releases(state, gang, RecoveryPolicy())] == [{"a": cause}]

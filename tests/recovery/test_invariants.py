@@ -4,14 +4,14 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from npu_cluster.store.job_state import read_state, state_config_map
+from npu_cluster.store.gang_state import read_state, state_config_map
 from npu_core.recovery import situation as do
-from npu_core.recovery.rules import Rules
-from npu_core.recovery.state import JobState
+from npu_core.recovery.policy import RecoveryPolicy
+from npu_core.recovery.state import GangState
 from tests.recovery.world import A3, HEALTHY, World, broken, not_ready, sub_healthy
 
 NODES = st.sampled_from([f"n{number}" for number in range(5)])
-RULES = Rules(grace_over_time=30, hold_seconds=60)
+RULES = RecoveryPolicy(grace_over_time=30, hold_seconds=60)
 
 
 class Recovery(RuleBasedStateMachine):
@@ -79,7 +79,7 @@ class Recovery(RuleBasedStateMachine):
     def check(self, writes):
         world = self.world
         before = world.state if world.state and world.state.uid == world.uid else None
-        before = before or JobState.of(world.gang)
+        before = before or GangState.of(world.gang)
         decision = world.operate(writes)
         after = decision.state
         assert read_state(state_config_map(after, "npusched")) == after
@@ -89,7 +89,7 @@ class Recovery(RuleBasedStateMachine):
         assert after.charged - before.charged <= after.total - before.total
         assert sum(not record.outcome for record in after.records) <= 1
         assert decision.due is None or decision.due > world.now
-        assert not after.hold or decision.due <= after.hold.until
+        assert not after.reservation or decision.due <= after.reservation.until
         if opened and world.state == after:
             faulty = {member.uid for member in after.incident.faulty}
             assert not faulty & self.blamed, "one fault led to two incidents"
@@ -116,7 +116,7 @@ class Recovery(RuleBasedStateMachine):
             self.check(None)
             self.cluster_moves(50, {0, 1, 2})
         world.run(3, 400)
-        assert (world.state.hold, world.state.incident, world.marked) == (None, None, False)
+        assert (world.state.reservation, world.state.incident, world.marked) == (None, None, False)
         left_to_controller = (self.off or not self.budget) and self.crashed
         stopped = world.halted or world.state.retired is not None
         if not (stopped or self.paused_by_user or left_to_controller):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from npu_cluster.store import job_state
-from npu_cluster.store.job_state import StateError, read_state, state_config_map
+from npu_cluster.store import gang_state
+from npu_cluster.store.gang_state import StateError, read_state, state_config_map
 from npu_cluster.store.quarantine import quarantine_data, read_barred, read_records
 from npu_core.health import Barred
 from npu_core.huawei.wire import MAX_CONFIG_MAP_BYTES, size_of
@@ -55,7 +55,7 @@ def test_state_of_the_first_release_is_written_back_whole(name):
 
 def test_state_of_the_first_release_keeps_its_meaning():
     state = read_state(written_by_965afd3("second-crash"))
-    assert (state.job_id, state.total, state.charged, state.remaining(9)) == ("ml/bert", 2, 2, 0)
+    assert (state.gang_id, state.total, state.charged, state.remaining(9)) == ("ml/bert", 2, 2, 0)
     assert (state.layout, state.avoid, state.not_before) == ({0: "n0"}, {"n1"}, START + 10)
     assert (state.incident.deadline, len(state.incident.targets)) == (START + 910, 2)
     assert len(read_state(written_by_965afd3("packed")).incident.members) == 1300
@@ -79,7 +79,7 @@ ORDERS = {
 def test_the_victims_of_the_first_releases_holds_become_orders(name, want):
     state = read_state(written_by_965afd3(name))
     assert [(order.gang, order.cause, order.beneficiary) for order in state.orders] == want
-    assert state.hold
+    assert state.reservation
     assert read_state(state_config_map(state, "npusched")) == state
 
 
@@ -102,9 +102,9 @@ def test_the_hold_label_is_there_exactly_while_the_hold_is():
     world = World()
     world.health["n1"] = broken()
     world.operate()
-    assert job_state.HOLD_LABEL in state_config_map(world.state, "ns")["metadata"]["labels"]
+    assert gang_state.HOLD_LABEL in state_config_map(world.state, "ns")["metadata"]["labels"]
     world.run()
-    assert job_state.HOLD_LABEL not in state_config_map(world.state, "ns")["metadata"]["labels"]
+    assert gang_state.HOLD_LABEL not in state_config_map(world.state, "ns")["metadata"]["labels"]
 
 
 def test_the_incident_of_a_huge_gang_fits():

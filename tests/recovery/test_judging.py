@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from npu_core.health import Devices, Health
-from npu_core.recovery.rules import Rules
+from npu_core.recovery.policy import RecoveryPolicy
 from tests.recovery.world import (
     HEALTHY,
     NPU,
@@ -87,7 +87,7 @@ DELETIONS = {
     "patient with a dead node": (
         1,
         not_ready(60),
-        GRACE | {"rules": Rules(force_on_dead_nodes=False)},
+        GRACE | {"rules": RecoveryPolicy(force_on_dead_nodes=False)},
         everyone(False),
     ),
     "graceExit overrides force": (1, sub_healthy(), {}, everyone(False)),

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from npu_core.nodes import Hold
+from npu_core.nodes import Reservation
 from npu_core.options import Options
 from npu_core.recovery.elastic import largest_fit
-from npu_core.recovery.moves import Mover, Obstacle
-from npu_core.recovery.rules import Rules
-from npu_core.recovery.state import JobState
+from npu_core.recovery.policy import RecoveryPolicy
+from npu_core.recovery.state import GangState
+from npu_core.scheduling.moves import Mover, Obstacle
 from npu_core.workloads import Gang, Pod, Ref, Seat
 from tests.placement.builders import DEFAULT, run, shape, super_pods
 
@@ -38,7 +38,9 @@ def mover(nodes, closed=(), allowed=9):
     def covering(pods):
         return Counter("ns/budget" for _ in pods)
 
-    return Mover(nodes, DEFAULT, Rules(), {"ns/budget": allowed}, covering, frozenset(closed))
+    return Mover(
+        nodes, DEFAULT, RecoveryPolicy(), {"ns/budget": allowed}, covering, frozenset(closed)
+    )
 
 
 # Name: the sizes of the super-pods, the options, the drained node, what restarts, and where.
@@ -87,10 +89,10 @@ def test_instances_that_share_a_gang_leave_one_by_one_under_a_tight_budget():
     assert (len(departure.pods), departure.obstacle) == (1, None)
 
 
-BUSY = JobState("ns/job", hold=Hold("ns/job", "recovery", 1))
+BUSY = GangState("ns/job", hold=Reservation("ns/job", "recovery", 1))
 OBSTACLES = {
     Obstacle.BARE: ({"owner": None}, None, 2),
-    Obstacle.LAST_LIFE: ({"last_life": True}, None, 2),
+    Obstacle.WOULD_FAIL: ({"last_life": True}, None, 2),
     Obstacle.BUSY: ({}, BUSY, 2),
     Obstacle.NO_ROOM: ({}, None, 1),
     None: ({}, None, 2),

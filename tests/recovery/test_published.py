@@ -14,7 +14,7 @@ from npu_core.huawei.nodes import eviction_message, fault_node
 from npu_core.huawei.records import MAX_BYTES, render_records
 from npu_core.huawei.wire import MAX_CONFIG_MAP_BYTES, compact, size_of
 from npu_core.recovery.situation import NodeView
-from npu_core.recovery.state import Culprit, JobState, Record
+from npu_core.recovery.state import Culprit, GangState, Record
 from npu_core.workloads import Ref
 from tests.recovery.world import HEALTHY, NPU, START, World, broken, not_ready, sub_healthy
 
@@ -34,10 +34,10 @@ def faulted():
     return world
 
 
-def fault_job(world, job_id="ml/bert"):
+def fault_job(world, gang_id="ml/bert"):
     incident = world.state.incident
     entry = jobs.fault_job(world.gang, incident, world.situation.nodes)
-    return FaultJob(job_id, "910bx8", entry, jobs.rank_occurrences(incident))
+    return FaultJob(gang_id, "910bx8", entry, jobs.rank_occurrences(incident))
 
 
 def test_records(faulted):
@@ -142,10 +142,10 @@ def test_2000_jobs_with_20_incidents_each_stay_in_bounds():
     world.change(0, phase="Failed")
     assert (world.state.total, len(world.state.records)) == (20, 10)
     ids = [f"research/pretraining-{n}-0b1e6f0c-8d52-4b57-9a51-3f6f0c8d524b" for n in range(2000)]
-    text = render_records(replace(world.state, job_id=job_id) for job_id in ids)
+    text = render_records(replace(world.state, gang_id=gang_id) for gang_id in ids)
     entries = json.loads(text)
     assert MAX_BYTES - 500 < len(text) <= MAX_BYTES
-    assert {job_id: e["TotalRescheduleTimes"] for job_id, e in entries.items()} == dict.fromkeys(
+    assert {gang_id: e["TotalRescheduleTimes"] for gang_id, e in entries.items()} == dict.fromkeys(
         ids, 20
     )
     for entry in entries.values():
@@ -155,8 +155,8 @@ def test_2000_jobs_with_20_incidents_each_stay_in_bounds():
         assert entry["RescheduleRecords"]
 
     world.operate(writes=1)
-    budgets = [Budget(job_id, job_id[-36:], 10) for job_id in ids]
-    data, cut = render_faults({}, budgets, [], [fault_job(world, job_id) for job_id in ids])
+    budgets = [Budget(gang_id, gang_id[-36:], 10) for gang_id in ids]
+    data, cut = render_faults({}, budgets, [], [fault_job(world, gang_id) for gang_id in ids])
     assert size_of(data) <= MAX_CONFIG_MAP_BYTES
     assert (len(json.loads(data["remain-retry-times"])), next(iter(cut))) == (2000, "fault-job")
 
@@ -164,7 +164,7 @@ def test_2000_jobs_with_20_incidents_each_stay_in_bounds():
 @pytest.mark.parametrize("limit", [0, 60, 150, 400, 1500, 5000])
 def test_records_never_pass_their_limit(limit):
     record = Record("pod-failed", START, (Culprit("pod-failed", "pod", "node", 1),) * 10, omitted=5)
-    states = [JobState(f"ml/{name}", total=3, records=(record,) * 3) for name in "abc"]
+    states = [GangState(f"ml/{name}", total=3, records=(record,) * 3) for name in "abc"]
     text = render_records(states, limit)
     assert len(text) <= limit
     assert all(
@@ -189,22 +189,22 @@ def test_no_namespace_crowds_out_another():
     others = [Budget(f"team/{number}", "u", 1) for number in range(50)]
     node = fault_node("n1", NodeView(broken()), 0, START)
     data, cut = render_faults({}, [*huge, *flood, *others], [node], [], limit=20_000)
-    assert json.loads(data["remain-retry-times"]).keys() >= {each.job_id for each in others}
+    assert json.loads(data["remain-retry-times"]).keys() >= {each.gang_id for each in others}
     assert (json.loads(data["fault-node"]), size_of(data) <= 20_000) == ([node], True)
-    assert all(job_id.startswith("flood/") for job_id in cut["remain-retry-times"])
+    assert all(gang_id.startswith("flood/") for gang_id in cut["remain-retry-times"])
 
 
 def test_running_jobs_come_before_waiting_ones():
     waiting = [Budget(f"a/{number}", "u", 1, running=False) for number in range(200)]
     running = [Budget(f"a/z{number}", "u", 1) for number in range(20)]
     data, _ = render_faults({}, [*waiting, *running], [], [], limit=2000)
-    assert json.loads(data["remain-retry-times"]).keys() >= {each.job_id for each in running}
+    assert json.loads(data["remain-retry-times"]).keys() >= {each.gang_id for each in running}
 
 
 def test_the_replicas_of_a_service_are_published_as_one_job():
     data, _ = render_faults({}, [Budget("ml/web", "u", times) for times in (3, 1, 2)], [], [])
     assert data["remain-retry-times"] == '{"ml/web":{"UUID":"u","Times":1}}'
-    states = [JobState("ml/web", total=n, records=(Record("pod-failed", n),)) for n in (1, 2)]
+    states = [GangState("ml/web", total=n, records=(Record("pod-failed", n),)) for n in (1, 2)]
     [entry] = json.loads(render_records(states)).values()
     assert entry["TotalRescheduleTimes"] == 3
     assert [record["RescheduleTimeStamp"] for record in entry["RescheduleRecords"]] == [2, 1]

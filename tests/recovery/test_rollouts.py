@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.rollouts import Update, group_to_replace
-from npu_core.recovery.rules import Rules
 from npu_core.recovery.situation import NodeView, Situation
 from npu_core.recovery.step import step
 from npu_core.shapes import Shape
-from npu_core.workloads import Gang, Obstruction, Pod, Workload
+from npu_core.workloads import Gang, Pod, SchedulerRefusal, Workload
 
 OLD = {"revision": "old", "node": "n"}
 NEW = {"revision": "new", "node": "n"}
@@ -23,7 +23,11 @@ CASES = {
     "none with maxUnavailable 0": ([OLD, OLD, OLD, STUCK], 3, None),
     "none while the surge has room": ([OLD, OLD, OLD, NEW], 2, None),
     "none for a group that has just come": ([OLD, STUCK | {"created": 99}], 0, None),
-    "none for a missing volume": ([OLD, STUCK | {"obstruction": Obstruction.EVERY_NODE}], 0, None),
+    "none for a missing volume": (
+        [OLD, STUCK | {"obstruction": SchedulerRefusal.EVERY_NODE}],
+        0,
+        None,
+    ),
     "one at a time": ([OLD, OLD | {"terminating": True}, STUCK], 0, None),
 }
 
@@ -48,7 +52,7 @@ def test_group_to_replace(leaders, partition, want):
 def test_an_update_keeps_a_leaving_groups_chips_from_younger_jobs_only(updating):
     leaving = group(1, "old", node="n", chips=0xFF, terminating=True)
     gang = replace(leaving, workload=Workload("ml/s", "s", 2, created=50, updating=updating))
-    hold = step(None, Situation(gang, {"n": NodeView()}), 100, Rules()).state.hold
+    hold = step(None, Situation(gang, {"n": NodeView()}), 100, RecoveryPolicy()).state.reservation
     assert bool(hold) == updating
     if hold:
         assert hold.chips == {"n": 0xFF}

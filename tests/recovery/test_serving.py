@@ -28,7 +28,7 @@ def test_an_external_restart_only_marks_the_faulty_pod(reason):
     for seconds in (0, 1, 900, 300, 600):
         world.run(seconds=seconds)
     assert world.done == [do.MarkFaulty(world.pod(0).uid, "bert-0", reason)]
-    assert (world.state.total, world.state.charged, world.state.hold) == (1, 0, None)
+    assert (world.state.total, world.state.charged, world.state.reservation) == (1, 0, None)
 
 
 def test_chips_are_held_while_its_own_operator_rebuilds_the_instance():
@@ -39,7 +39,7 @@ def test_chips_are_held_while_its_own_operator_rebuilds_the_instance():
     world.run(room=False)
     assert world.state.layout == {0: "n0", 2: "n2", 3: "n3"}
     world.run()
-    assert (world.state.hold, world.state.records[0].outcome) == (None, "running again")
+    assert (world.state.reservation, world.state.records[0].outcome) == (None, "running again")
 
 
 def test_a_marked_pod_can_still_be_preempted():
@@ -72,7 +72,7 @@ def test_a_spent_replica_stops_alone_until_its_template_changes():
     for _ in range(2):
         world.change(1, crashed=world.now)
         world.run()
-    assert (world.halted, world.gang.bound, world.state.hold) == (False, [], None)
+    assert (world.halted, world.gang.bound, world.state.reservation) == (False, [], None)
     world.pods, world.pod_labels = {}, {"pod-template-hash": "new"}
     world.run()
     assert (len(world.gang.bound), world.state.remaining(1)) == (2, 1)
@@ -114,7 +114,7 @@ def test_the_state_of_a_whole_service_goes_to_the_replicas_that_it_concerns(stop
     ]
     assert [bool(share.incident) for share in shares.values()] == [stopped, stopped, True]
     last = shares["ml/bert:2"]
-    assert (last.hold.job, list(last.layout), last.avoid) == ("ml/bert:2", [0], {failed_on})
+    assert (last.hold.holder, list(last.layout), last.avoid) == ("ml/bert:2", [0], {failed_on})
     held = {node for share in shares.values() if share.hold for node in share.hold.chips}
     assert (held == whole.hold.chips.keys()) == stopped
     assert not is_for_whole_service(shares["ml/bert"], replicas[0])
@@ -132,6 +132,6 @@ FORMER_IDS = {
 def test_state_that_was_stored_under_a_pod_groups_name_follows_its_gang(old, group, want):
     world = World()
     world.change(1, phase="Failed")
-    state = replace(world.decide().state, job_id=old, workload="")
+    state = replace(world.decide().state, gang_id=old, workload="")
     heir = heir_of(state, replace(list(groups(world))[1], pod_group=group))
-    assert (heir and (heir.job_id, heir.hold.job, heir.charged)) == (want and (want, want, 1))
+    assert (heir and (heir.gang_id, heir.hold.holder, heir.charged)) == (want and (want, want, 1))

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from npu_core.huawei.jobs import retries_to_publish
-from npu_core.nodes import Hold
+from npu_core.nodes import Reservation
 from npu_core.orders import EvictionOrder
 from npu_core.recovery import situation as do
-from npu_core.recovery.holds import order_for, with_order
-from npu_core.recovery.state import JobState
+from npu_core.recovery.reservations import order_for, with_order
+from npu_core.recovery.state import GangState
 from npu_core.recovery.step import after_gang
 from tests.recovery.world import A3, HEALTHY, START, World, broken, not_ready, sub_healthy
 
@@ -21,7 +21,7 @@ def crash(world, *ranks):
 
 def test_a_healthy_job_needs_no_state_and_no_timer():
     world = World()
-    assert world.decide() == do.Decision(JobState.of(world.gang))
+    assert world.decide() == do.Decision(GangState.of(world.gang))
 
 
 def test_healthy_nodes_are_held_until_the_job_is_back():
@@ -30,12 +30,12 @@ def test_healthy_nodes_are_held_until_the_job_is_back():
     world.run(room=False)
     chips = {"n0": 0xFF, "n1": 0b1000, "n2": 0xFF, "n3": 0xFF}
     layout = {0: "n0", 2: "n2", 3: "n3"}
-    want = Hold("ml/bert", "recovery", START + 600, chips, layout=layout, avoid=("n1",))
-    assert world.state.hold == want
+    want = Reservation("ml/bert", "recovery", START + 600, chips, layout=layout, avoid=("n1",))
+    assert world.state.reservation == want
     assert do.NameRanks((11,), START) in world.done
     world.run(seconds=7)
     record = world.state.records[0]
-    assert (world.state.hold, world.state.incident) == (None, None)
+    assert (world.state.reservation, world.state.incident) == (None, None)
     assert (record.deleted, record.placed, record.running) == (START, START + 7, START + 7)
 
 
@@ -44,7 +44,7 @@ def test_the_hold_ends_though_the_job_never_fits_and_its_timeline_goes_on():
     world.health["n1"] = broken()
     world.run()
     world.run(seconds=600)
-    assert (world.state.hold, world.state.incident) == (None, None)
+    assert (world.state.reservation, world.state.incident) == (None, None)
     world.health["n1"] = HEALTHY
     world.run(seconds=100)
     assert (world.state.total, world.state.records[0].running) == (1, START + 700)
@@ -68,7 +68,7 @@ def test_a_users_suspension_is_never_undone():
     world.suspended = True
     world.run()
     assert world.suspended
-    assert (world.state.hold, world.state.records[0].outcome) == (None, "suspended by its owner")
+    assert (world.state.reservation, world.state.records[0].outcome) == (None, "suspended by its owner")
 
 
 def test_our_suspension_ends_even_if_the_state_is_lost():
@@ -160,7 +160,7 @@ def test_a_spent_budget_stops_the_job_and_raising_the_label_does_not_refill_it()
     crash(world, 2)
     world.run()
     assert [pod.phase for pod in world.pods.values()] == ["Failed"]
-    assert (world.state.total, world.state.charged, world.state.hold) == (1, 1, None)
+    assert (world.state.total, world.state.charged, world.state.reservation) == (1, 1, None)
     assert world.reasons.count("RetriesExhausted") == 1
 
 
@@ -175,7 +175,7 @@ def test_a_recreated_job_starts_afresh():
     crash(world, 1)
     world.run()
     world.recreate()
-    assert world.decide().state == JobState.of(world.gang)
+    assert world.decide().state == GangState.of(world.gang)
 
 
 def test_a_crash_loop_backs_off_until_the_job_has_been_stable():
@@ -225,7 +225,7 @@ def test_a_second_fault_joins_the_incident():
     world.run(room=False)
     world.health["n2"] = broken()
     assert world.deleted() == {2: True}
-    assert (world.state.total, world.state.hold.avoid) == (1, ("n1", "n2"))
+    assert (world.state.total, world.state.reservation.avoid) == (1, ("n1", "n2"))
 
 
 @pytest.mark.parametrize(("fits", "size"), [(4, 4), (3, 3), (1, 4)])
@@ -251,7 +251,7 @@ def test_turning_fault_scheduling_off_spares_the_remaining_pods():
     world.health["n1"] = broken()
     world.operate(writes=2)
     world.labels["fault-scheduling"] = "off"
-    assert (world.deleted(), world.state.hold) == ({}, None)
+    assert (world.deleted(), world.state.reservation) == ({}, None)
 
 
 def test_preemption_stops_any_job_without_charge_record_or_hold():
@@ -260,13 +260,13 @@ def test_preemption_stops_any_job_without_charge_record_or_hold():
     world.run(room=False)
     state = world.state
     assert all(pod.waiting for pod in world.pods.values())
-    assert (state.total, state.charged, state.hold, state.incident) == (0, 0, None, None)
+    assert (state.total, state.charged, state.reservation, state.incident) == (0, 0, None, None)
     assert [record.cause for record in state.records] == ["Preempted"]
 
 
 def test_an_eviction_never_takes_the_last_life():
     world = World()
-    world.evicted, world.last_life = dict.fromkeys(world.pods, "Reclaimed"), True
+    world.evicted, world.eviction_would_fail_job = dict.fromkeys(world.pods, "Reclaimed"), True
     assert (world.deleted(), world.reasons) == ({}, ["EvictionRefused"])
 
 
@@ -274,26 +274,26 @@ def test_the_hold_of_an_order_runs_from_when_it_is_carried_out():
     world = World()
     world.pods = {}
     order = EvictionOrder("ml/other", ("x",), "Preempted", START + 1200, "ml/bert")
-    hold = Hold("ml/bert", "preemption", 0, {"n0": 0xFF})
-    world.state, world.victims_remain = with_order(JobState.of(world.gang), order, hold), True
+    hold = Reservation("ml/bert", "preemption", 0, {"n0": 0xFF})
+    world.state, world.victims_remain = with_order(GangState.of(world.gang), order, hold), True
     world.run(seconds=900, room=False)
     world.victims_remain = False
     world.run(room=False)
     world.run(seconds=599, room=False)
-    assert (world.state.hold.reason, world.state.orders) == ("preemption", ())
+    assert (world.state.reservation.purpose, world.state.orders) == ("preemption", ())
     world.run(seconds=1, room=False)
-    assert not world.state.hold
+    assert not world.state.reservation
 
 
 def test_a_move_keeps_its_hold_until_the_job_is_bound_again():
     world = World()
     order = order_for(world.gang, world.pods, "Rebalanced", START, world.rules)
-    world.state = with_order(JobState.of(world.gang), order, Hold("ml/bert", "rebalance", 0))
+    world.state = with_order(GangState.of(world.gang), order, Reservation("ml/bert", "rebalance", 0))
     world.evicted = dict.fromkeys(order.pods, order.cause)
     world.run(room=False)
-    assert (world.state.hold.reason, world.state.last_move) == ("rebalance", START)
+    assert (world.state.reservation.purpose, world.state.last_move) == ("rebalance", START)
     world.run()
-    assert (world.state.hold, world.state.records[0].outcome) == (None, "running again")
+    assert (world.state.reservation, world.state.records[0].outcome) == (None, "running again")
 
 
 def test_only_bare_pods_leave_their_record_behind_and_not_for_ever():

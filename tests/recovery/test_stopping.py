@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from npu_core.recovery import situation as do
-from npu_core.recovery.rules import Rules
+from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.step import step
 from npu_core.workloads import Ref
 from tests.recovery.world import HEALTHY, World, broken
@@ -32,7 +32,7 @@ FIRST_STEPS = [
 
 @pytest.mark.parametrize(("label", "limit", "needed", "suspends", "want"), FIRST_STEPS)
 def test_we_delete_first_if_a_pods_own_grace_is_too_long(label, limit, needed, suspends, want):
-    world = World(2, rules=Rules(grace_over_time=limit), fault_scheduling=label)
+    world = World(2, rules=RecoveryPolicy(grace_over_time=limit), fault_scheduling=label)
     world.health["n1"] = broken()
     decision = decide(world, needs_suspension=needed)
     assert (decision.actions[0] == do.Suspend(), graces(decision)) == (suspends, want)
@@ -54,7 +54,7 @@ def test_a_gang_goes_on_without_a_pod_that_its_controller_deleted_first():
     world.health["n1"] = broken()
     world.delete(world.pod(2).uid)
     assert graces(world.operate()) == [1, 1, 0]
-    assert world.state.hold.avoid == ("n1", "n2")
+    assert world.state.reservation.avoid == ("n1", "n2")
 
 
 def test_no_job_is_stopped_however_long_the_device_plugin_is_away():

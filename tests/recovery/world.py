@@ -7,9 +7,9 @@ from npu_core.health import ChipFault, Devices, Health
 from npu_core.options import read_options
 from npu_core.plans import Member, Placement, Plan
 from npu_core.recovery import situation as do
-from npu_core.recovery.rules import Rules
+from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.situation import NodeView, OwnerStatus, Situation
-from npu_core.recovery.state import JobState
+from npu_core.recovery.state import GangState
 from npu_core.recovery.step import step
 from npu_core.shapes import Shape
 from npu_core.workloads import Gang, Pod, Ref, Seat, Workload
@@ -42,9 +42,14 @@ class World:
     def __init__(
         self, size=4, *, suspends=False, replicas=1, spare=2, rules=None, shape=SHAPE, **labels
     ):
-        self.now, self.rules = START, rules or Rules()
+        self.now, self.rules = START, rules or RecoveryPolicy()
         self.size, self.suspends, self.replicas, self.shape = size, suspends, replicas, shape
-        self.full_size, self.last_life, self.pod_labels, self.cordoned = 0, False, {}, set()
+        self.full_size, self.eviction_would_fail_job, self.pod_labels, self.cordoned = (
+            0,
+            False,
+            {},
+            set(),
+        )
         self.labels = {"fault-scheduling": "force", "fault-retry-times": "2"}
         self.labels |= {
             key if "/" in key else key.replace("_", "-"): str(value)
@@ -82,7 +87,7 @@ class World:
             ranks={uid: pod.task_index for uid, pod in self.pods.items()},
             suspended=self.suspended,
             finished=self.finished,
-            last_life=self.last_life,
+            eviction_would_fail_job=self.eviction_would_fail_job,
             workload=Workload("ml/bert", "bert", self.replicas),
         )
 
@@ -131,7 +136,7 @@ class World:
         """One pass of the operator, which dies after `writes` writes."""
         decision, seen = self.decide(), self.gang
         for write in [*decision.first, decision.state, *decision.actions][:writes]:
-            if isinstance(write, JobState):
+            if isinstance(write, GangState):
                 self.state, self.before = write, seen
                 self.reasons += [notice.reason for notice in decision.notices]
             else:
@@ -202,7 +207,7 @@ class World:
         free = [node for node, health in self.health.items() if health == HEALTHY]
         free = [node for node in free if node not in used | self.cordoned]
         waiting = [pod for pod in self.pods.values() if pod.waiting]
-        state = self.state if self.state and self.state.uid == self.uid else JobState("")
+        state = self.state if self.state and self.state.uid == self.uid else GangState("")
         free.sort(key=lambda node: node in state.avoid)
         batch = {"npusched.io/gang-bind": f"{self.now - 1:.0f}/{len(waiting)}"}
         if len(waiting) <= len(free) and self.now >= state.not_before and state.retired is None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from npu_core.scheduling import reasons, wording
-from npu_core.scheduling.effort import FRUITLESS_SEARCHES
+from npu_core.scheduling.search_budget import FRUITLESS_SEARCHES
 from npu_core.shapes import Shape
 from npu_core.snapshot import Lifetime, Snapshot, Transaction
 from tests.placement.builders import node, shape
@@ -45,7 +45,9 @@ def test_each_waiting_gang_knows_how_many_want_its_hardware_first():
 
 
 HELD_BACK = {
-    "kube-scheduler refuses a pod everywhere": {"obstacle": reasons.Obstructed("p", "no claim")},
+    "kube-scheduler refuses a pod everywhere": {
+        "obstacle": reasons.RefusedByScheduler("p", "no claim")
+    },
     "it lacks pods": {"obstacle": reasons.Incomplete(1, 2)},
     "it is invalid": {"obstacle": reasons.Invalid("bad label")},
     "kube-scheduler may refuse the freed nodes": {"vetted": False},

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from npu_cli.commands.queue import show
-from npu_cli.outlook import Outlook
-from npu_cli.queue_view import queue_view
+from npu_cli.views.outlook import Outlook
+from npu_cli.views.queue_view import queue_view
 from npu_cluster.settings import load_settings
 from npu_core.scheduling.memory import Memory
 from npu_core.snapshot import Snapshot

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from npu_cluster.cache.queues import read_queue
 from npu_cluster.settings import SettingsError, load_settings
-from npu_core.scheduling.queues import Queue, QueueTree
-from npu_core.scheduling.shares import RecentUse, Shares
+from npu_core.scheduling.queues.shares import RecentUse, Shares
+from npu_core.scheduling.queues.tree import Queue, QueueTree
 
 NPU = "huawei.com/Ascend910"
 

@@ -10,12 +10,12 @@ from npu_core.options import Options
 from npu_core.placement.planner import plan
 from npu_core.scheduling import reasons, wording
 from npu_core.scheduling.cycle import cycle
-from npu_core.scheduling.effort import FRUITLESS_SEARCHES, REST_SECONDS
 from npu_core.scheduling.forecast import forecast
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
-from npu_core.scheduling.queues import QueueTree
-from npu_core.scheduling.shares import RecentUse
+from npu_core.scheduling.queues.shares import RecentUse
+from npu_core.scheduling.queues.tree import QueueTree
+from npu_core.scheduling.search_budget import FRUITLESS_SEARCHES, REST_SECONDS
 from npu_core.shapes import PodTerm
 from npu_core.simulation.replay import Costs, replay
 from npu_core.simulation.strategies import ours

@@ -3,15 +3,19 @@ from dataclasses import replace
 import pytest
 
 from npu_core.placement.hardware.profiles import BUILT_IN
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.scheduling.policy import SchedulingPolicy
-from npu_core.scheduling.queues import Queue, QueueTree
+from npu_core.scheduling.queues.tree import Queue, QueueTree
 from npu_core.simulation.hardware import SHORT_NAMES, Hardware, cut
 from npu_core.simulation.replay import Costs, replay
 from npu_core.simulation.strategies import first_fit, ours, reference
 from npu_core.simulation.traces import Fault, Outage, TraceJob, draw_faults
 
-OURS, REFERENCE, FIRST_FIT = ours(SchedulingPolicy()), reference(Policy()), first_fit(Policy())
+OURS, REFERENCE, FIRST_FIT = (
+    ours(SchedulingPolicy()),
+    reference(PlacementPolicy()),
+    first_fit(PlacementPolicy()),
+)
 EVERY = pytest.mark.parametrize("strategy", [OURS, REFERENCE, FIRST_FIT], ids=lambda s: s.name)
 COSTS = Costs(checkpoint_seconds=1000, restart_seconds=50, stop_seconds=10)
 KINDS = {

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import orjson
 from prometheus_client import CollectorRegistry
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api, ApiError
 from npu_cluster.settings import check_settings
 from npu_extender.http.protocol import Bind, Busy, Offer, parse
 from npu_extender.http.verbs import Verbs
 from npu_extender.metrics import Metrics
 from npu_extender.service import Service
-from npu_operator.leader import Replica
+from npu_operator.leader import Operator
 from tests.system.models.connection import Host, Session
 from tests.system.virtual_time import Process
 
@@ -60,17 +60,19 @@ class Daemon:
 
 class OperatorDaemon(Daemon):
     async def _run(self, api):
-        await Replica(api, self._settings, dry_run=False, leader_elect=True).run()
+        await Operator(api, self._settings, dry_run=False, leader_elect=True).run()
 
 
 class ExtenderDaemon(Daemon):
     _verbs = None
 
     async def _run(self, api):
-        mirror = Mirror(api, self._settings)
-        service = Service(api, mirror, self._settings, Metrics(CollectorRegistry()), mirror.problem)
-        self._verbs = Verbs(service, mirror, self._settings)
-        await asyncio.gather(mirror.run(), service.run())
+        cache = ClusterCache(api, self._settings)
+        service = Service(
+            api, cache, self._settings, Metrics(CollectorRegistry()), cache.not_ready_reason
+        )
+        self._verbs = Verbs(service, cache, self._settings)
+        await asyncio.gather(cache.run(), service.run())
 
     def kill(self):
         super().kill()

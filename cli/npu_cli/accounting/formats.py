@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from npu_cli.accounting.periods import length, rfc3339
-from npu_cli.names import job_names
+from npu_cli.views.names import job_names
 from npu_cluster.kube.api import Json
 from npu_core.ledger.entries import Ledger, Run
 from npu_core.text import printable

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from npu_cli.accounting.report import hours
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Json
 from npu_core.ledger.book import interruption_of
 from npu_core.ledger.entries import Entry, Interruption, Run, namespace_of
@@ -13,8 +13,8 @@ STAGES = ("deleted", "placed", "running")
 
 
 class Histories:
-    def __init__(self, mirror: Mirror, entries: Sequence[Entry], now: float) -> None:
-        self._mirror, self._now = mirror, now
+    def __init__(self, cache: ClusterCache, entries: Sequence[Entry], now: float) -> None:
+        self._cache, self._now = cache, now
         self.names: dict[str, str] = {}  # by id, of every job that is known
         self._incidents: dict[str, dict[float, Interruption]] = defaultdict(dict)
         for entry in entries:
@@ -22,14 +22,14 @@ class Histories:
                 self.names[entry.gang] = entry.name
             if isinstance(entry, Interruption):
                 self._incidents[entry.gang][entry.start] = entry
-        for job, state in mirror.states.by_job.items():
+        for job, state in cache.states.by_gang.items():
             self.names[job] = state.name
             for record in state.records:
                 known = self._incidents[job].get(record.detected)
                 if not (known and known.end):
                     run = Run(job, state.name, "", "", 0.0, chips=known.chips if known else 0)
                     self._incidents[job][record.detected] = interruption_of(record, run, now)
-        living = filter(mirror.workloads.ours, mirror.gangs.values())
+        living = filter(cache.workloads.ours, cache.gangs.values())
         self.names |= {gang.id: gang.name for gang in living}
 
     @property
@@ -40,12 +40,12 @@ class Histories:
         """With `node`, only the incidents that began on it."""
         every = sorted(self._incidents.get(job, {}).values(), key=lambda each: -each.start)
         chosen = (i for i in every if i.start >= since and (not node or node in i.nodes))
-        state = self._mirror.states.by_job.get(job)
+        state = self._cache.states.by_gang.get(job)
         return {
             "job": job,
             "namespace": namespace_of(job),
             "name": self.names[job],
-            "deleted": job not in self._mirror.gangs,
+            "deleted": job not in self._cache.gangs,
             "restarts": state.total if state else sum(i.fault and i.restarted for i in every),
             "retriesSpent": state.charged if state else sum(i.charged for i in every),
             "incidents": [self._incident(each) for each in chosen],

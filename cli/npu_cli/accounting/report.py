@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from npu_cli.accounting.periods import ChoiceError, rfc3339
-from npu_cli.names import job_names
+from npu_cli.views.names import job_names
 from npu_cluster.kube.api import Json
 from npu_core.ledger.accounts import DAY, Account, Amounts, Sums, add_up, failures, over_time
 from npu_core.ledger.entries import WHOLE_NODE, Failures, Interruption, Ledger, Run, Span

@@ -15,7 +15,6 @@ import typer
 
 from npu_cli.common import Config, Kubeconfig, fail, run, settings_from
 from npu_cli.logs import log_as_json
-from npu_cluster.kube.credentials import defer_unused_clients
 
 
 class Level(StrEnum):
@@ -99,7 +98,6 @@ def operator(
 ) -> None:
     """Restart jobs after faults, carry out evictions and drains, and publish why."""
     address, settings = _address(listen), settings_from(config)
-    defer_unused_clients()
     from npu_operator import main
 
     probe = _address(liveness) if liveness else None

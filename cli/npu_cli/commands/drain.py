@@ -1,6 +1,5 @@
-"""`npusched drain` and `undrain`. They only mark nodes: the operator does the rest."""
+"""`npusched drain` and `undrain`. They only mark nodes: the daemons do the rest."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -9,13 +8,13 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Output
-from npu_cli.names import chosen_nodes, listed
+from npu_cli.views.names import chosen_nodes, listed
 from npu_core.options import LabelReader, quoted
 from npu_core.text import utc
 
 if TYPE_CHECKING:
-    from npu_cluster.cache.mirror import Mirror
-    from npu_core.recovery.moves import Departure
+    from npu_cluster.cache.cluster import ClusterCache
+    from npu_core.scheduling.decisions import Move
 
 Nodes = Annotated[list[str] | None, typer.Argument(metavar="NODE...", help="Names of nodes.")]
 SuperPod = Annotated[
@@ -49,34 +48,36 @@ def drain(
     config: Config = None,
 ) -> None:
     """Take nodes out of service: cordon them and move their NPU jobs, at no cost in retries."""
+    from npu_cli.views.outlook import outlook
     from npu_cluster.cache import maintenance
+    from npu_cluster.cache.moves import drain_requests
 
-    settings, now, seconds = common.settings_from(config), time.time(), read_timeout(timeout)
-    due = _read_time(at, now) if at is not None else now
+    settings, seconds = common.settings_from(config), read_timeout(timeout)
     say = partial(common.say, err=output is Format.JSON)
 
     async def work() -> None:
-        async with common.following(kubeconfig, settings) as (api, mirror):
-            names = chosen_nodes(mirror, nodes or (), super_pod)
-            rules = settings.recovery_rules()
-            found = maintenance.departures(mirror, set(names), settings.policy(), rules)
+        async with common.following(kubeconfig, settings) as (api, cache):
+            names = chosen_nodes(cache, nodes or (), super_pod)
+            now = cache.clock.now()
+            due = _read_time(at, now) if at is not None else now
+            found = [*outlook(cache, settings, moves=drain_requests(cache, names)).decisions.moves]
             found = [each for each in found if due == now or not _ends_by(each, due)]
             _preview(names, due, found, output)
             if dry_run:
                 return
             for name in names:
-                await maintenance.set_drain(api, mirror, name, due, now)
+                await maintenance.set_drain(api, cache, name, due)
             if due > now:
                 say(f"Until {utc(due)}, only jobs whose time limit ends before that start there.")
             elif wait:
-                await _follow(mirror, names, found, seconds, say)
+                await _follow(cache, names, found, seconds, say)
 
     common.run(work())
 
 
-def _preview(nodes: list[str], due: float, found: list["Departure"], output: Format) -> None:
-    from npu_cli import departures
+def _preview(nodes: list[str], due: float, found: list["Move"], output: Format) -> None:
     from npu_cli.accounting.periods import rfc3339
+    from npu_cli.views import departures
 
     rows = departures.rows_of(found)
     if output is Format.JSON:
@@ -87,28 +88,30 @@ def _preview(nodes: list[str], due: float, found: list["Departure"], output: For
 
 
 async def _follow(
-    mirror: "Mirror",
+    cache: "ClusterCache",
     nodes: list[str],
-    found: list["Departure"],
+    found: list["Move"],
     seconds: float,
     say: Callable[[str], None],
 ) -> None:
-    from npu_cli.departures import follow
+    from npu_cli.views.departures import follow
+    from npu_core.scheduling.disruption import CannotStop
 
-    for_good = {d.gang.id: d.why_not for d in found if d.obstacle and not d.obstacle.passes}
-    if stuck := await follow(mirror, found, say, seconds, lambda gang: for_good.get(gang.id)):
+    lasting = (CannotStop.BARE, CannotStop.WOULD_FAIL)
+    for_good = {move.request.gang.id: move.why_not for move in found if move.refused in lasting}
+    if stuck := await follow(cache, found, say, seconds, lambda gang: for_good.get(gang.id)):
         common.fail(
             f"not done: {listed(stuck)}. The drain goes on until `npusched undrain`; "
-            "each job's Events say what it waits for. Is the operator running?"
+            "each job's Events say what it waits for. Are both daemons running?"
         )
     say(f"Drained {listed(nodes)}.")
-    pods = [pod for node in nodes for pod in mirror.gangs.pods_on(node) if pod.live]
+    pods = [pod for node in nodes for pod in cache.gangs.pods_on(node) if pod.live]
     if others := sum(not (pod.owner and pod.owner.kind in ("DaemonSet", "Node")) for pod in pods):
         say(f"Pods that are not npusched's remain there ({others}): `kubectl drain` evicts those.")
 
 
-def _ends_by(departure: "Departure", due: float) -> bool:
-    gang = departure.gang
+def _ends_by(departure: "Move", due: float) -> bool:
+    gang = departure.request.gang
     return bool(gang.time_limit) and max(pod.started for pod in gang.bound) + gang.time_limit <= due
 
 
@@ -137,13 +140,13 @@ def undrain(
     settings = common.settings_from(config)
 
     async def work() -> None:
-        async with common.following(kubeconfig, settings) as (api, mirror):
-            for name in chosen_nodes(mirror, nodes or (), super_pod):
-                ours = maintenance.CORDONED_LABEL in mirror.inventory.machines[name].labels
-                theirs = maintenance.is_cordoned(mirror, name) and not ours
+        async with common.following(kubeconfig, settings) as (api, cache):
+            for name in chosen_nodes(cache, nodes or (), super_pod):
+                ours = maintenance.CORDONED_LABEL in cache.inventory.machines[name].labels
+                theirs = maintenance.is_cordoned(cache, name) and not ours
                 words = "was not drained"
-                if ours or maintenance.drain_time(mirror, name) is not None:
-                    await maintenance.set_drain(api, mirror, name, None, time.time())
+                if ours or maintenance.drain_time(cache, name) is not None:
+                    await maintenance.set_drain(api, cache, name, None)
                     words = "is no longer drained"
                 cordon = f", but someone else cordoned it: `kubectl uncordon {name}`"
                 common.say(f"{name} {words}{cordon if theirs else '.'}")

@@ -1,6 +1,5 @@
 """`npusched explain JOB`."""
 
-import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,11 +7,11 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
-from npu_cli.names import find_job, find_jobs
-from npu_cli.placements import show_rows
+from npu_cli.views.names import find_job, find_jobs
+from npu_cli.views.placements import show_rows
 
 if TYPE_CHECKING:
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.cache.cluster import ClusterCache
 
 LABELS = {
     "reason": "Why",
@@ -33,12 +32,12 @@ def explain(
     """Say why a job waits and what would let it start, or why it is where it is."""
     settings = common.settings_from(config)
 
-    def view(mirror: "Mirror") -> dict[str, Any]:
-        from npu_cli.explanation import explanation
-        from npu_cli.outlook import outlook
+    def view(cache: "ClusterCache") -> dict[str, Any]:
+        from npu_cli.views.explanation import explanation
+        from npu_cli.views.outlook import outlook
 
-        gangs, now = mirror.gangs, time.time()
-        known = [(i, gang.name) for i, gang in gangs.items() if mirror.workloads.ours(gang)]
+        gangs, now = cache.gangs, cache.clock.now()
+        known = [(i, gang.name) for i, gang in gangs.items() if cache.workloads.ours(gang)]
         found = [gangs[each] for each in find_jobs(job, namespace, known)]
         if len({gang.workload.id for gang in found}) > 1:
             find_job(job, namespace, known)  # which fails, and lists them
@@ -46,9 +45,9 @@ def explain(
         first, *others = sorted(
             found, key=lambda gang: (len(gang.bound) >= gang.size, gang.created)
         )
-        focused = replace(outlook(mirror, settings, now), focus=[first.id])
+        focused = replace(outlook(cache, settings), focus=[first.id])
         replicas = [{"name": each.name, "placed": len(each.bound) >= each.size} for each in others]
-        return explanation(mirror, first, focused) | {"otherReplicas": replicas}
+        return explanation(cache, first, focused) | {"otherReplicas": replicas}
 
     account = common.look(kubeconfig, settings, view)
     if output is Format.JSON:

@@ -7,7 +7,8 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
-from npu_cli.names import find_jobs, job_names
+from npu_cli.views.names import find_jobs, job_names
+from npu_cluster.store.documents import StateError
 from npu_core.text import utc
 
 if TYPE_CHECKING:
@@ -54,21 +55,20 @@ def history(
 
 async def _read(kubeconfig: str | None, settings: "Settings", since: float) -> "Histories":
     from npu_cli.accounting.incidents import Histories
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.cache.cluster import ClusterCache
     from npu_cluster.kube.api import connect
-    from npu_cluster.store.job_state import StateError
     from npu_cluster.store.ledger.shelf import Shelf
 
     async with connect(kubeconfig) as api:
-        mirror, shelf = Mirror(api, settings), Shelf(api, settings.namespace)
-        await mirror.load()
+        cache, shelf = ClusterCache(api, settings), Shelf(api, settings.namespace)
+        await cache.load()
         try:
             ledger, problems = await shelf.read(since, time.time()), shelf.problems
         except StateError as error:  # living jobs' histories do not depend on the ledger
             ledger, problems = None, [str(error)]
-    for problem in (*mirror.states.unreadable.values(), *problems):
+    for problem in (*cache.states.unreadable.values(), *problems):
         common.say(f"warning: {problem}", err=True)
-    return Histories(mirror, ledger.entries if ledger else (), time.time())
+    return Histories(cache, ledger.entries if ledger else (), time.time())
 
 
 def _show(name: str, summary: dict[str, Any]) -> None:

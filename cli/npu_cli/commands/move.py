@@ -1,4 +1,4 @@
-"""`npusched move`. It only marks the pod: the operator does the rest."""
+"""`npusched move`. It only marks the pod: the daemons do the rest."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +11,7 @@ from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
 from npu_core.options import quoted
 
 if TYPE_CHECKING:
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.cache.cluster import ClusterCache
     from npu_core.workloads import Gang, Pod
 
 
@@ -26,20 +26,22 @@ def move(
     config: Config = None,
 ) -> None:
     """Take one rank off its node. It keeps its number, and no retry is spent."""
-    from npu_cli import departures
-    from npu_cluster.cache.maintenance import mover
+    from npu_cli.views import departures
+    from npu_cli.views.outlook import outlook
+    from npu_cluster.cache.maintenance import MOVE
+    from npu_cluster.cache.moves import move_request
     from npu_cluster.kube.api import PODS
-    from npu_core.recovery.moves import MOVE
+    from npu_core.orders import MOVED
 
     settings, seconds = common.settings_from(config), read_timeout(timeout)
 
     async def work() -> None:
-        async with common.following(kubeconfig, settings) as (api, mirror):
-            found = _find(mirror, pod, namespace)
-            gang, states = mirror.gangs.of(found), mirror.states.by_job
-            planner = mover(mirror, settings.policy(), settings.recovery_rules())
-            departure = planner.move(gang, before := states.get(gang.id), found)
-            if departure.obstacle:
+        async with common.following(kubeconfig, settings) as (api, cache):
+            found = _find(cache, pod, namespace)
+            gang, states = cache.gangs.of(found), cache.states.by_gang
+            request, before = move_request(cache, gang, MOVED, [found]), states.get(gang.id)
+            [departure] = outlook(cache, settings, moves=[request]).decisions.moves
+            if departure.refused:
                 common.fail(f"pod {found.name} cannot leave {found.node}: {departure.why_not}.")
             [row] = departures.rows_of([departure])
             (common.print_json if output is Format.JSON else departures.show)(row)
@@ -55,16 +57,16 @@ def move(
                 return None
 
             say = partial(common.say, err=output is Format.JSON)
-            if wait and await departures.follow(mirror, [departure], say, seconds, refusal):
+            if wait and await departures.follow(cache, [departure], say, seconds, refusal):
                 common.fail(f"pod {found.name} has not moved. Its job's Events say why.")
 
     common.run(work())
 
 
-def _find(mirror: "Mirror", given: str, namespace: str | None) -> "Pod":
+def _find(cache: "ClusterCache", given: str, namespace: str | None) -> "Pod":
     space, _, name = given.strip().removeprefix("pod/").rpartition("/")
     space = space or namespace or ""
-    pods = [p for p in mirror.gangs.pods.values() if p.name == name and space in ("", p.namespace)]
+    pods = [p for p in cache.gangs.pods.values() if p.name == name and space in ("", p.namespace)]
     if not pods:
         where = f" in namespace {space}" if space else ""
         common.fail(f"there is no pod {quoted(name)}{where}. `npusched node NODE` lists a node's.")
@@ -74,7 +76,7 @@ def _find(mirror: "Mirror", given: str, namespace: str | None) -> "Pod":
     [pod] = pods
     if not (pod.node and pod.live):
         common.fail(f"pod {pod.name} is not running on a node, so there is nothing to move.")
-    if not mirror.workloads.ours(mirror.gangs.of(pod)):
+    if not cache.workloads.ours(cache.gangs.of(pod)):
         common.fail(f"pod {pod.name} is not part of an NPU job that npusched schedules.")
     return pod
 

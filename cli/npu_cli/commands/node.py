@@ -9,10 +9,10 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Output
-from npu_cli.names import known_node
+from npu_cli.views.names import known_node
 
 if TYPE_CHECKING:
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.cache.cluster import ClusterCache
     from npu_cluster.kube.api import Api
 
 LIFT_SECONDS = 20.0
@@ -31,30 +31,34 @@ def node(
     config: Config = None,
 ) -> None:
     """Show a node's chips, jobs, faults and quarantine, or lift that quarantine."""
-    from npu_cli import node_view
+    from npu_cli.views import node_view
 
     settings = common.settings_from(config)
     if chip is not None and not lift:
         common.fail("--chip goes with --lift.")
 
     async def work() -> dict[str, Any]:
-        async with common.following(kubeconfig, settings) as (api, mirror):
-            found = known_node(mirror, name)
+        async with common.following(kubeconfig, settings) as (api, cache):
+            found = known_node(cache, name)
             if lift:
-                await _lift(api, mirror, settings.namespace, found, chip)
-            return node_view.view(mirror, found, time.time())
+                await _lift(api, cache, settings.namespace, found, chip)
+            return node_view.view(cache, found, cache.clock.now())
 
     (common.print_json if output is Format.JSON else node_view.show)(common.run(work()))
 
 
-async def _lift(api: "Api", mirror: "Mirror", namespace: str, node: str, chip: int | None) -> None:
+async def _lift(
+    api: "Api", cache: "ClusterCache", namespace: str, node: str, chip: int | None
+) -> None:
     """Only the operator writes quarantines, so this asks it to."""
-    from npu_cli.node_view import quarantines
+    from npu_cli.views.node_view import quarantines
     from npu_cluster.kube.api import CONFIG_MAPS
     from npu_cluster.store.quarantine import LIFT, NAME
 
     def is_barred() -> bool:
-        return any(chip in (None, each.chip) for each in quarantines(mirror, node, time.time()))
+        return any(
+            chip in (None, each.chip) for each in quarantines(cache, node, cache.clock.now())
+        )
 
     what = node if chip is None else f"chip {chip} of {node}"
     if not is_barred():

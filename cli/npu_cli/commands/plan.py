@@ -1,6 +1,5 @@
 """`npusched plan -f job.yaml`."""
 
-import time
 from collections import defaultdict
 from itertools import islice
 from pathlib import Path
@@ -10,10 +9,10 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
-from npu_cli.placements import rows_of, show_rows
+from npu_cli.views.placements import rows_of, show_rows
 
 if TYPE_CHECKING:
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.cache.cluster import ClusterCache
     from npu_cluster.settings import Settings
     from npu_core.workloads import Gang
 
@@ -39,8 +38,8 @@ def plan(
         settings = common.settings_from(config)
         workloads = workloads_in(file, documents, namespace or "default")
 
-        def view(mirror: "Mirror") -> list[dict[str, Any]]:
-            return _try(mirror, imagine(mirror, file, workloads), settings)
+        def view(cache: "ClusterCache") -> list[dict[str, Any]]:
+            return _try(cache, imagine(cache, file, workloads), settings)
 
         answers = common.look(kubeconfig, settings, view)
     except FileError as error:
@@ -58,31 +57,31 @@ def plan(
         raise typer.Exit(DOES_NOT_FIT)
 
 
-def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[dict[str, Any]]:
+def _try(cache: "ClusterCache", gangs: list["Gang"], settings: "Settings") -> list[dict[str, Any]]:
     """Run the cycle with every pod of these gangs at the end of the line."""
-    from npu_cli.explanation import advice_for
-    from npu_cli.outlook import outlook, why_waiting
-    from npu_cli.queue_view import estimated_start
+    from npu_cli.views.explanation import advice_for
+    from npu_cli.views.outlook import outlook, why_waiting
+    from npu_cli.views.queue_view import estimated_start
     from npu_core.scheduling.decisions import Start, Wait
     from npu_core.scheduling.eligibility import request_signature
     from npu_core.scheduling.reasons import Invalid, is_permanent
-    from npu_core.scheduling.requests import obstacle, whole_job_requests
+    from npu_core.scheduling.requests import spec_error, whole_job_requests
     from npu_core.snapshot import Waiting
 
-    now = time.time()
-    most = 1 + sum(node.free.bit_count() for node in mirror.nodes().values())
+    now = cache.clock.now()
+    most = 1 + sum(node.free.bit_count() for node in cache.nodes().values())
     if not all(_takes_whole_chips(gang) for gang in gangs):
         most = max(most, LEAST_TRIED)
     imagined: list[Waiting] = []
     for gang in gangs:
-        invalid = Invalid(problem) if (problem := obstacle(gang, gang.pods)) else None
+        invalid = Invalid(problem) if (problem := spec_error(gang, gang.pods)) else None
         line = (
             Waiting(each, request, request_signature(request), now, invalid, vetted=False)
-            for each in ([gang] if invalid else mirror.gangs.replicas_of(gang))
+            for each in ([gang] if invalid else cache.gangs.replicas_of(gang))
             for request in whole_job_requests(each)
         )
         imagined += islice(line, most)
-    found = outlook(mirror, settings, now, imagined)
+    found = outlook(cache, settings, imagined)
     by_gang: dict[str, list[Start | Wait]] = defaultdict(list)
     for decision in found.line:
         by_gang[decision.waiting.gang.workload.id].append(decision)
@@ -110,7 +109,7 @@ def _try(mirror: "Mirror", gangs: list["Gang"], settings: "Settings") -> list[di
             "estimate": found.estimate(wait),
             "estimatedStart": estimated_start(wait or decisions[0], found) if decisions else None,
             "warnings": list(gang.options.warnings),
-            "placements": rows_of(placed, mirror.nodes(), found.policy.placement),
+            "placements": rows_of(placed, cache.nodes(), found.policy.placement),
         }
 
     return [answer(gang) for gang in gangs]

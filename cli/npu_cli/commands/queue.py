@@ -1,16 +1,15 @@
 """`npusched queue`."""
 
-import time
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Output
-from npu_cli.names import job_names
+from npu_cli.views.names import job_names
 
 if TYPE_CHECKING:
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.cache.cluster import ClusterCache
 
 MOST_JOBS = 100
 AMOUNTS = ("deserved", "guarantee", "capability", "share", "used", "borrowed", "wanted")
@@ -25,11 +24,11 @@ def queue(
     """Show each queue's share and use, and when each waiting job should start."""
     settings = common.settings_from(config)
 
-    def view(mirror: "Mirror") -> dict[str, Any]:
-        from npu_cli.outlook import outlook
-        from npu_cli.queue_view import queue_view
+    def view(cache: "ClusterCache") -> dict[str, Any]:
+        from npu_cli.views.outlook import outlook
+        from npu_cli.views.queue_view import queue_view
 
-        return queue_view(outlook(mirror, settings, time.time()))
+        return queue_view(outlook(cache, settings))
 
     found = common.look(kubeconfig, settings, view)
     if name:

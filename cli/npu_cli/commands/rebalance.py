@@ -1,17 +1,15 @@
 """`npusched rebalance`."""
 
-import time
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Output
-from npu_cli.placements import rows_of
+from npu_cli.views.placements import rows_of
 
 if TYPE_CHECKING:
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cluster.cache.cluster import ClusterCache
 
 
 def rebalance(
@@ -21,23 +19,27 @@ def rebalance(
     config: Config = None,
 ) -> None:
     """Preview the moves that rebalancing would make, and their gains. Nothing is moved."""
-    from npu_cluster.cache.disruption import propose_moves
+    from npu_cli.views.outlook import outlook
+    from npu_cluster.cache.moves import rebalance_requests
 
     settings = common.settings_from(config)
-    rules = replace(settings.rebalance_policy(), max_concurrent_moves=moves)
+    rules = settings.rebalance.model_copy(update={"max_concurrent_moves": moves})
+    settings = settings.model_copy(update={"rebalance": rules})
 
-    def view(mirror: "Mirror") -> list[dict[str, Any]]:
+    def view(cache: "ClusterCache") -> list[dict[str, Any]]:
+        requests = rebalance_requests(cache, settings.rebalance_policy())
         return [
             {
-                "job": move.job,
-                "name": mirror.gangs[move.job].name,
+                "job": move.request.gang.id,
+                "name": move.request.gang.name,
                 "from": move.sources,
                 "to": move.targets,
-                "gain": move.gain,
-                "parts": move.parts,
-                "placements": rows_of(move.plan.placements, mirror.nodes(), settings.policy()),
+                "gain": sum(move.gains.values()),
+                "parts": move.gains,
+                "placements": rows_of(plan.placements, cache.nodes(), settings.policy()),
             }
-            for move in propose_moves(mirror, settings.policy(), rules, time.time())
+            for move in outlook(cache, settings, moves=requests).decisions.moves
+            if (plan := move.destination)
         ]
 
     found = common.look(kubeconfig, settings, view)
@@ -52,7 +54,7 @@ def rebalance(
     if not found:
         common.say(f"No job labelled npusched.io/movable can gain {rules.min_gain:g} by moving.")
     elif not rules.enabled:
-        common.say("The operator makes such moves only with the setting rebalance.enabled.")
+        common.say("Such moves are made only with the setting rebalance.enabled.")
 
 
 def register(app: typer.Typer) -> None:

@@ -54,9 +54,10 @@ def simulate(
     """Replay a job trace through npusched, first-fit and Huawei's preferences."""
     from dataclasses import asdict, replace
 
-    from npu_cli import charts, simulating
+    from npu_cli import simulating
     from npu_cli.tables import TraceError
     from npu_cli.traces import read_jobs, read_outages
+    from npu_cli.views import charts
     from npu_cluster.settings.scheduling import scheduling_policy
     from npu_core.simulation.hardware import chips_on
     from npu_core.simulation.replay import Costs

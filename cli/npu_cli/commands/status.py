@@ -1,7 +1,6 @@
 """`npusched status`."""
 
 import asyncio
-import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,8 +25,8 @@ def status(
     config: Config = None,
 ) -> None:
     """Map super-pods, nodes and chips, with waiting jobs and open incidents."""
-    from npu_cli.outlook import outlook
-    from npu_cli.overview import overview
+    from npu_cli.views.outlook import outlook
+    from npu_cli.views.overview import overview
 
     settings = common.settings_from(config)
     if watch:
@@ -37,13 +36,13 @@ def status(
     view = common.look(
         kubeconfig,
         settings,
-        lambda mirror: overview(mirror, outlook(mirror, settings, time.time())),
+        lambda cache: overview(cache, outlook(cache, settings)),
     )
     _show(view, output, chips)
 
 
 def _show(view: dict[str, Any], output: Format, chips: bool) -> None:
-    from npu_cli.status_map import draw
+    from npu_cli.views.status_map import draw
 
     if output is Format.JSON:
         common.print_json(view)
@@ -56,18 +55,18 @@ def _show(view: dict[str, Any], output: Format, chips: bool) -> None:
 async def _follow(
     kubeconfig: str | None, settings: "Settings", output: Format, chips: bool
 ) -> None:
-    from npu_cli.outlook import outlook
-    from npu_cli.overview import overview
-    from npu_cluster.cache.mirror import Mirror
+    from npu_cli.views.outlook import outlook
+    from npu_cli.views.overview import overview
+    from npu_cluster.cache.cluster import ClusterCache
     from npu_cluster.kube.api import connect
 
     console, shown = common.console(), None
     async with connect(kubeconfig) as api:
-        mirror = Mirror(api, settings)
-        await mirror.load()
-        following = asyncio.create_task(mirror.run())
+        cache = ClusterCache(api, settings)
+        await cache.load()
+        following = asyncio.create_task(cache.run())
         while not following.done():
-            if (view := overview(mirror, outlook(mirror, settings, time.time()))) != shown:
+            if (view := overview(cache, outlook(cache, settings))) != shown:
                 shown = view
                 if output is Format.TEXT:
                     console.clear()

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from npu_cli import node_view
 from npu_cli.dashboard.cluster import Cluster
-from npu_cli.status_map import node_summary, trouble
+from npu_cli.views import node_view
+from npu_cli.views.status_map import node_summary, trouble
 from npu_cluster.kube.api import Json
 from npu_core.ledger.levels import hardware_of
 from npu_core.masks import ids_of
@@ -21,7 +21,7 @@ Path = tuple[str, ...]
 
 def paths(cluster: Cluster) -> dict[str, Path]:
     """Each node's groups, from the outermost, with the nodes in the order of the map."""
-    nodes, policy = cluster.mirror.nodes(), cluster.outlook.policy.placement
+    nodes, policy = cluster.cache.nodes(), cluster.outlook.policy.placement
     groups: dict[str, list[Node]] = defaultdict(list)
     listed = (nodes[each["name"]] for each in cluster.overview["nodes"])
     for node in sorted(listed, key=lambda node: (node.super_pod < 0, node.super_pod, node.rack)):
@@ -80,7 +80,7 @@ class _Painter:
     def __init__(self, cluster: Cluster, shown: list[Json], colouring: str, detailed: bool) -> None:
         self._cluster, self._by_queue = cluster, colouring == "queue"
         self._owners: dict[str, dict[str, str]] = defaultdict(dict)  # node -> chip -> job
-        nodes = cluster.mirror.nodes()
+        nodes = cluster.cache.nodes()
         for name in (each["name"] for each in shown if detailed or colouring != "health"):
             for tenant in nodes[name].tenants:
                 self._owners[name] |= dict.fromkeys(map(str, ids_of(tenant.chips)), tenant.job)
@@ -127,9 +127,9 @@ def node_detail(cluster: Cluster, name: str) -> Json | None:
     if not (drawn := next((n for n in cluster.overview["nodes"] if n["name"] == name), None)):
         return None
     policy = cluster.outlook.policy.placement
-    return node_view.view(cluster.mirror, name, cluster.now) | {
+    return node_view.view(cluster.cache, name, cluster.now) | {
         "path": paths(cluster)[name],
-        "hardware": hardware_of(cluster.mirror.nodes()[name], policy),
+        "hardware": hardware_of(cluster.cache.nodes()[name], policy),
         "states": drawn["chips"],
         "counts": _count([drawn]),
     }

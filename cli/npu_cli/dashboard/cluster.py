@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from npu_cli.names import job_names
-from npu_cli.outlook import outlook
-from npu_cli.overview import overview
-from npu_cluster.cache.mirror import Mirror
+from npu_cli.views.names import job_names
+from npu_cli.views.outlook import outlook
+from npu_cli.views.overview import overview
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.settings import Settings
 from npu_core.ledger.levels import chips_held
-from npu_core.scheduling.lanes import chips_for
-from npu_core.workloads import Gang
+from npu_core.workloads import Gang, chips_for
 
 STATES = ("restarting", "waiting", "running", "suspended", "finished")  # as they are listed
 
@@ -28,19 +27,19 @@ class Job:
 
 
 class Cluster:
-    """Use it before the next `await`: it reads the mirror as it goes."""
+    """Use it before the next `await`: it reads the cache as it goes."""
 
-    def __init__(self, mirror: Mirror, settings: Settings, now: float) -> None:
-        self.mirror, self.settings, self.now = mirror, settings, now
-        self.outlook = outlook(mirror, settings, now)
-        self.overview = overview(mirror, self.outlook)
+    def __init__(self, cache: ClusterCache, settings: Settings, now: float) -> None:
+        self.cache, self.settings, self.now = cache, settings, now
+        self.outlook = outlook(cache, settings)
+        self.overview = overview(cache, self.outlook)
 
     @cached_property
     def gangs(self) -> dict[str, Gang]:
         """Other schedulers' jobs are there too if they hold chips."""
         holding = {job for node in self.overview["nodes"] for job in node["jobs"]}
-        ours = self.mirror.workloads.ours
-        return {i: gang for i, gang in self.mirror.gangs.items() if i in holding or ours(gang)}
+        ours = self.cache.workloads.ours
+        return {i: gang for i, gang in self.cache.gangs.items() if i in holding or ours(gang)}
 
     @cached_property
     def names(self) -> dict[str, str]:
@@ -51,7 +50,7 @@ class Cluster:
 
     def queue(self, job: str) -> str:
         gang = self.gangs.get(job)
-        return self.mirror.queues.tree.resolve(gang.queue, gang.namespace) if gang else ""
+        return self.cache.queues.tree.resolve(gang.queue, gang.namespace) if gang else ""
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
@@ -77,7 +76,7 @@ class Cluster:
         }
 
     def _job(self, gang: Gang) -> Job:
-        nodes, stored = self.mirror.nodes(), self.mirror.states.by_job.get(gang.id)
+        nodes, stored = self.cache.nodes(), self.cache.states.by_gang.get(gang.id)
         chips = sum(chips_held(pod, nodes.get(pod.node)) for pod in gang.bound)
         note, lacking, since = self._waiting.get(gang.id, ("", 0, gang.created))
         if stored and stored.incident:

@@ -14,13 +14,13 @@ from npu_cli.accounting.report import NO_LEDGER, read_grouping, report
 from npu_cli.dashboard.chip_map import COLOURINGS, chip_map, node_detail
 from npu_cli.dashboard.cluster import STATES, Cluster
 from npu_cli.dashboard.timeline import timeline
-from npu_cli.explanation import explanation
-from npu_cli.node_view import conditions
-from npu_cli.queue_view import queue_view
-from npu_cluster.cache.mirror import Mirror
+from npu_cli.views.explanation import explanation
+from npu_cli.views.node_view import conditions
+from npu_cli.views.queue_view import queue_view
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import ApiError, Json
 from npu_cluster.settings import Settings
-from npu_cluster.store.job_state import StateError
+from npu_cluster.store.documents import StateError
 from npu_cluster.store.ledger.shelf import Shelf
 from npu_core.ledger.entries import Entry, Interruption, Ledger, Run
 
@@ -34,8 +34,8 @@ KEEP_FACTOR = 20
 
 
 class Pages:
-    def __init__(self, mirror: Mirror, shelf: Shelf, settings: Settings) -> None:
-        self._mirror, self._shelf, self._settings = mirror, shelf, settings
+    def __init__(self, cache: ClusterCache, shelf: Shelf, settings: Settings) -> None:
+        self._cache, self._shelf, self._settings = cache, shelf, settings
         self._kept: dict[object, tuple[float, Any]] = {}
         self._reading = asyncio.Lock()
 
@@ -82,7 +82,7 @@ class Pages:
         cluster = self._cluster()
         values: Json = {"name": name, "ledger_problem": problem, "job": None}
         if found := next((j for j in cluster.jobs.values() if name in (j.name, j.id)), None):
-            why = explanation(self._mirror, cluster.gangs[found.id], cluster.outlook)
+            why = explanation(self._cache, cluster.gangs[found.id], cluster.outlook)
             values |= {"name": found.name, "job": found, "why": why}
         namesakes = (i for i, n in histories.names.items() if name in (i, f"{i.split('/')[0]}/{n}"))
         if not (known := [found.id] if found else list(namesakes)):
@@ -93,7 +93,7 @@ class Pages:
     async def report(self, request: web.Request) -> Page:
         since, by = request.query.get("since", "30d"), request.query.get("by", "queue")
         try:
-            grouping, start = read_grouping(by), read_moment(since, time.time())
+            grouping, start = read_grouping(by), read_moment(since, self._cache.clock.now())
         except ChoiceError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
 
@@ -105,7 +105,7 @@ class Pages:
         return "report.html", {"report": made, "since": since, "by": by, "absent": NO_LEDGER}
 
     def _cluster(self) -> Cluster:
-        return Cluster(self._mirror, self._settings, time.time())
+        return Cluster(self._cache, self._settings, self._cache.clock.now())
 
     async def _histories(self) -> tuple[Histories, str | None]:
         """Living jobs' incidents are shown even if the ledger cannot be read."""
@@ -113,13 +113,13 @@ class Pages:
         def of_jobs(ledger: Ledger) -> list[Entry]:
             return [entry for entry in ledger.entries if isinstance(entry, Run | Interruption)]
 
-        entries, problem = None, self._mirror.problem()
+        entries, problem = None, self._cache.not_ready_reason()
         try:
-            since = read_moment(INCIDENTS_SINCE, time.time())
+            since = read_moment(INCIDENTS_SINCE, self._cache.clock.now())
             entries = None if problem else await self._from_ledger("jobs", since, of_jobs)
         except (ApiError, StateError) as error:
             problem = str(error)
-        return Histories(self._mirror, entries or (), time.time()), problem
+        return Histories(self._cache, entries or (), self._cache.clock.now()), problem
 
     async def _from_ledger(
         self, key: object, since: float, make: Callable[[Ledger], T]
@@ -128,7 +128,7 @@ class Pages:
             began = time.monotonic()
             self._kept = {k: kept for k, kept in self._kept.items() if kept[0] > began}
             if key not in self._kept:
-                ledger = await self._shelf.read(since, time.time())
+                ledger = await self._shelf.read(since, self._cache.clock.now())
                 made = await asyncio.to_thread(make, ledger) if ledger else None
                 self._kept[key] = began + KEEP_FACTOR * (time.monotonic() - began), made
             result: T | None = self._kept[key][1]

@@ -7,7 +7,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from npu_cli.accounting import formats, incidents
 from npu_cli.accounting.periods import length, rfc3339
-from npu_cli.placements import spans
+from npu_cli.views.placements import spans
 from npu_core.text import printable
 
 FOLDER = Path(__file__).parent

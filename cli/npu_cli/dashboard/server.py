@@ -1,7 +1,6 @@
 """Serves the pages on loopback. It has the user's credentials, so no other site may read it."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -9,11 +8,11 @@ from aiohttp.typedefs import Handler
 
 from npu_cli.dashboard.pages import Page, Pages
 from npu_cli.dashboard.rendering import STATIC, render
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api, ApiError
 from npu_cluster.kube.errors import ListenError
 from npu_cluster.settings import Settings
-from npu_cluster.store.job_state import StateError
+from npu_cluster.store.documents import StateError
 from npu_cluster.store.ledger.shelf import Shelf
 
 ADDRESS = "127.0.0.1"
@@ -30,9 +29,9 @@ HEADERS = {
 
 async def serve(api: Api, settings: Settings, port: int, ready: Callable[[str], None]) -> None:
     """Runs until it is cancelled. `ready` gets the page's address."""
-    mirror = Mirror(api, settings)
-    await mirror.load()
-    runner = web.AppRunner(_application(api, mirror, settings), access_log=None, shutdown_timeout=1)
+    cache = ClusterCache(api, settings)
+    await cache.load()
+    runner = web.AppRunner(_application(api, cache, settings), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
@@ -42,15 +41,15 @@ async def serve(api: Api, settings: Settings, port: int, ready: Callable[[str], 
                 f"cannot listen on {ADDRESS}:{port}: {error.strerror}. Pass another --port."
             ) from error
         ready(f"http://{ADDRESS}:{runner.addresses[0][1]}/")
-        await mirror.run()
+        await cache.run()
     finally:
         await asyncio.shield(runner.cleanup())
 
 
-def _application(api: Api, mirror: Mirror, settings: Settings) -> web.Application:
+def _application(api: Api, cache: ClusterCache, settings: Settings) -> web.Application:
     def respond(page: Page, status: int = 200) -> web.Response:
         template, values = page
-        frame = {"server": api.host, "problem": mirror.problem(), "now": time.time()}
+        frame = {"server": api.host, "problem": cache.not_ready_reason(), "now": cache.clock.now()}
         text = render(template, **frame, **values)
         return web.Response(text=text, status=status, content_type="text/html")
 
@@ -77,7 +76,7 @@ def _application(api: Api, mirror: Mirror, settings: Settings) -> web.Applicatio
         response.headers.update(HEADERS)
         return response
 
-    pages = Pages(mirror, Shelf(api, settings.namespace), settings)
+    pages = Pages(cache, Shelf(api, settings.namespace), settings)
     application = web.Application(middlewares=[guard])
     application.add_routes(
         [

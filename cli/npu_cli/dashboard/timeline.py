@@ -21,16 +21,22 @@ class Row(NamedTuple):
 
 def timeline(cluster: Cluster, estimates: Mapping[str, float | None]) -> Json:
     """Places are fractions of the width."""
-    now, jobs, inventory = cluster.now, cluster.jobs.values(), cluster.mirror.inventory
+    now, jobs, inventory = cluster.now, cluster.jobs.values(), cluster.cache.inventory
     held = [
         Row(
-            cluster.name(hold.job),
-            sum(mask.bit_count() for mask in hold.chips.values()),
-            f"{hold.reason}; lapses in {length(hold.until - now)}",
-            [("held", now, min(hold.until, estimates.get(hold.job) or hold.until))],
+            cluster.name(reservation.holder),
+            sum(mask.bit_count() for mask in reservation.chips.values()),
+            f"{reservation.purpose}; lapses in {length(reservation.until - now)}",
+            [
+                (
+                    "held",
+                    now,
+                    min(reservation.until, estimates.get(reservation.holder) or reservation.until),
+                )
+            ],
         )
-        for hold in (*inventory.holds.values(), *inventory.reservations.values())
-        if hold.job
+        for reservation in cluster.cache.reservations
+        if reservation.holder
     ]
     in_line = (job for job in jobs if job.id in estimates)
     sections = {

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import yaml
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode.objects import dig, key_of
 from npu_cluster.decode.shapes import uses_npus
 from npu_cluster.kube.api import CONFIG_MAPS, Api, ApiError, Json, Resource
@@ -75,11 +75,11 @@ async def take_survey(api: Api, settings: Settings) -> Survey:
             survey.refusals.append(str(error))
             return None
 
-    mirror = Mirror(api, settings)
-    listed = await asyncio.gather(*(read(watch.relist()) for watch in mirror.watches))
+    cache = ClusterCache(api, settings)
+    listed = await asyncio.gather(*(read(watch.relist()) for watch in cache.watches))
     if None not in listed:
-        _note_inventory(survey, mirror)
-    survey.refusals += [watch.unreadable for watch in mirror.watches if watch.unreadable]
+        _note_inventory(survey, cache)
+    survey.refusals += [watch.unreadable for watch in cache.watches if watch.unreadable]
     survey.deployments = await read(_programs(api, _DEPLOYMENTS))
     survey.daemon_sets = await read(_programs(api, _DAEMON_SETS))
     survey.missing_rights = await read(_missing_rights(api, settings.namespace))
@@ -96,21 +96,21 @@ async def take_survey(api: Api, settings: Settings) -> Survey:
     return survey
 
 
-def _note_inventory(survey: Survey, mirror: Mirror) -> None:
-    machines, gangs = mirror.inventory.machines, mirror.gangs
+def _note_inventory(survey: Survey, cache: ClusterCache) -> None:
+    machines, gangs = cache.inventory.machines, cache.gangs
     survey.has_inventory = True
-    survey.health = {name: mirror.health(name) for name, m in machines.items() if m.advertises}
-    kinds = survey.settings.policy().kinds
-    for name, node in mirror.nodes().items():
+    survey.health = {name: cache.health(name) for name, m in machines.items() if m.advertises}
+    kinds = survey.settings.policy().profiles
+    for name, node in cache.nodes().items():
         if is_guessed(build := build_of(node), kinds) and (kind := own_kind(build, kinds)):
             survey.guessed[name] = kind.name
-    survey.switch_problem = mirror.inventory.switch_problem or None
+    survey.switch_problem = cache.inventory.switch_problem or None
     survey.pods = [p for p in gangs.pods.values() if uses_npus(p.shape) and not p.finished]
-    for gang in (gangs[key] for key in sorted({gangs.job_of[pod.uid] for pod in survey.pods})):
-        cautions = (each.message for each in mirror.workloads.control(gang).warnings())
+    for gang in (gangs[key] for key in sorted({gangs.gang_id_of[pod.uid] for pod in survey.pods})):
+        cautions = (each.message for each in cache.workloads.control(gang).warnings())
         said = (gang.problem, *gang.options.warnings, *cautions, *(p.problem for p in gang.pods))
         survey.complaints += [(f"{gang.namespace}/{gang.name}", text) for text in said if text]
-    survey.set_aside = [each for watch in mirror.watches for each in watch.set_aside.values()]
+    survey.set_aside = [each for watch in cache.watches for each in watch.set_aside.values()]
 
 
 async def _programs(api: Api, resource: Resource) -> list[Program]:

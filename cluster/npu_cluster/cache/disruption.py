@@ -1,72 +1,55 @@
-"""Which running jobs may be stopped for another's sake, and what disruption budgets allow."""
+"""PodDisruptionBudgets, with our own count of their healthy pods."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import chain
 
-from npu_cluster.cache.mirror import Mirror
-from npu_cluster.decode.objects import dig, label_selector
-from npu_core.placement.policy import Policy, RebalancePolicy
-from npu_core.scheduling.rebalance import Move, propose
-from npu_core.scheduling.requests import missing, restart_request
-from npu_core.workloads import Gang, Pod
-
-
-class Budgets:
-    def __init__(self, mirror: Mirror) -> None:
-        self.selectors = {
-            name: label_selector(selector)
-            for name, budget in mirror.budgets.items()
-            if (selector := dig(budget, "spec", "selector")) is not None
-        }
-        self.allowed: Counter[str] = Counter()
-        for name, budget in mirror.budgets.items():
-            if dig(budget, "status", "observedGeneration") == budget["metadata"].get("generation"):
-                self.allowed[name] = dig(budget, "status", "disruptionsAllowed") or 0
-        # The budgets' controller may not have seen yet what we have already condemned.
-        self.allowed -= self.covering(mirror.gangs.unfinished(condemned_pods(mirror)))
-
-    def covering(self, pods: Iterable[Pod]) -> Counter[str]:
-        return Counter(
-            name
-            for pod in pods
-            for name, selector in self.selectors.items()
-            if name.startswith(pod.namespace + "/") and all(r.matches(pod.labels) for r in selector)
-        )
-
-    def permit(self, pods: Iterable[Pod]) -> bool:
-        return self.covering(pods) <= self.allowed
+from npu_cluster.decode.objects import dig, key_of, label_selector
+from npu_cluster.kube.api import Json
+from npu_core.scheduling.disruption import Budget, Budgets
+from npu_core.workloads import Pod
 
 
-def condemned_pods(mirror: Mirror) -> set[str]:
-    ordered = {uid for order in mirror.schedule.memory.orders for uid in order.pods}
-    return ordered.union(mirror.states.orders)
+class BudgetIndex:
+    """A budget's status lags behind its pods, and knows nothing of our orders. So we count too."""
+
+    def __init__(self, pods: Mapping[str, Pod]) -> None:
+        self._pods = pods
+        self._by_namespace: dict[str, dict[str, tuple[Budget, Json]]] = {}
+        self._healthy: Counter[str] = Counter()
+
+    def apply(self, item: Json) -> None:
+        """Take in a budget. A deleted one arrives without a spec, and one without a selector is void."""
+        name, namespace = key_of(item), item["metadata"]["namespace"]
+        known = self._by_namespace.setdefault(namespace, {}).pop(name, None)
+        if (selector := dig(item, "spec", "selector")) is None:
+            del self._healthy[name]
+            return
+        budget = Budget(name, label_selector(selector))
+        self._by_namespace[namespace][name] = budget, item
+        if not known or known[0] != budget:
+            self._healthy[name] = sum(_counts(budget, pod) for pod in self._pods.values())
+
+    def pod_changed(self, before: Pod | None, after: Pod | None) -> None:
+        for pod, sign in ((before, -1), (after, 1)):
+            for budget, _ in self._by_namespace.get(pod.namespace, {}).values() if pod else ():
+                self._healthy[budget.name] += sign * _counts(budget, pod)
+
+    def left(self, ordered: Iterable[str]) -> Budgets:
+        """What the budgets allow, once the pods with these UIDs have gone."""
+        leaving, found = [self._pods.get(uid) for uid in ordered], []
+        for budget, item in chain(*(each.values() for each in self._by_namespace.values())):
+            status, gone = item.get("status") or {}, sum(_counts(budget, pod) for pod in leaving)
+            desired = status.get("desiredHealthy") or 0
+            spare = self._healthy[budget.name] - gone - desired
+            current = status.get("observedGeneration") == item["metadata"].get("generation")
+            allowed = min((status.get("disruptionsAllowed") or 0) - gone, spare) if current else 0
+            always = dig(item, "spec", "unhealthyPodEvictionPolicy") == "AlwaysAllow"
+            frees_unready = always or spare >= 0 < desired
+            found.append(replace(budget, allowed=max(allowed, 0), frees_unready=frees_unready))
+        return Budgets(found)
 
 
-def _undisturbed(mirror: Mirror, gang_ids: Iterable[str]) -> Iterator[Gang]:
-    """Those of our jobs that nothing is stopping or bringing back already."""
-    condemned = condemned_pods(mirror)
-    for gang_id in gang_ids:
-        gang, state = mirror.gangs[gang_id], mirror.states.by_job.get(gang_id)
-        busy = (state and state.incident) or any(pod.uid in condemned for pod in gang.pods)
-        if not busy and mirror.workloads.ours(gang):
-            yield gang
-
-
-def propose_moves(
-    mirror: Mirror, policy: Policy, rules: RebalancePolicy, now: float
-) -> tuple[Move, ...]:
-    """The moves worth making, of jobs that have opted in and are not cooling down."""
-    busy: set[str] = set()
-    for hold in mirror.inventory.holds.values():
-        if hold.reason != "waiting":
-            busy.update(hold.chips, hold.avoid)
-    busy.update(pod.node for pod in map(mirror.gangs.pods.get, condemned_pods(mirror)) if pod)
-    rested = now - rules.cooldown_seconds
-    movable = [
-        restart_request(gang, gang.bound)
-        for gang in _undisturbed(mirror, mirror.gangs)
-        if gang.options.movable and gang.owner and not (gang.suspended or gang.finished)
-        if getattr(mirror.states.by_job.get(gang.id), "last_move", 0) <= rested
-        if missing(gang) <= 0 and gang.id not in mirror.inventory.holds
-    ]
-    return propose(movable, mirror.nodes(), policy, rules, frozenset(busy))
+def _counts(budget: Budget, pod: Pod | None) -> bool:
+    return bool(pod and pod.live and pod.ready and budget.covers(pod.namespace, pod.labels))

@@ -15,6 +15,7 @@ from npu_cluster.workloads.base import Part, Place
 from npu_cluster.workloads.blueprint import Blueprint, names_its_workload
 from npu_cluster.workloads.owner import Owner, read_owner
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS, PodGroup
+from npu_core.nodes import workload_of
 from npu_core.workloads import Gang, Pod, Ref
 
 
@@ -36,7 +37,7 @@ class GangIndex(Mapping[str, Gang]):
     ) -> None:
         self.npu_resources, self._changed = npu_resources, changed
         self.pods: dict[str, Pod] = {}
-        self.job_of: dict[str, str] = {}  # pod UID -> gang id
+        self.gang_id_of: dict[str, str] = {}  # pod UID -> gang id
         self.waiting = Buckets()  # gang id -> pods that are not bound yet
         self.lineage = lineage = Lineage()
         self.owners, self.groups = lineage.owners, lineage.groups
@@ -50,6 +51,7 @@ class GangIndex(Mapping[str, Gang]):
         self._rosters: dict[str, Roster] = {}  # by workload id
         self._home: dict[str, tuple[Roster, Ref | None]] = {}  # pod UID -> with its top owner
         self._retired: dict[str, str] = {}  # workload id -> a deleted owner that will be made anew
+        self._awaited = Buckets()  # workload id -> its gangs whose stored state shows a restart
         self._built: dict[str, Gang] = {}
 
     def __getitem__(self, gang_id: str) -> Gang:
@@ -73,7 +75,7 @@ class GangIndex(Mapping[str, Gang]):
         return sum(1 for _ in self)
 
     def of(self, pod: Pod) -> Gang:
-        return self[self.job_of[pod.uid]]
+        return self[self.gang_id_of[pod.uid]]
 
     def of_workload(self, workload_id: str) -> list[str]:
         """The ids of its gangs that have pods."""
@@ -124,7 +126,7 @@ class GangIndex(Mapping[str, Gang]):
         before, home = self.pods.get(uid), self._home.get(uid)
         if pod and before and _sorted_by(pod) == _sorted_by(before):
             self.pods[uid] = pod
-            self._invalidate(self.job_of[uid])
+            self._invalidate(self.gang_id_of[uid])
         elif pod and before and home and before.owner and self.missing_owner(before):
             # Pods outlive their owners briefly, and stay in their workload meanwhile.
             self._move(uid, pod, (home[0].blueprint.id, home[1]))
@@ -175,8 +177,18 @@ class GangIndex(Mapping[str, Gang]):
             self._identify_again(self.grouped[key])
         if roster := self._rosters.get(key):
             self._redraw(roster)
-        for gang_id in {self.job_of[uid] for uid in self.grouped[key]}:
+        for gang_id in {self.gang_id_of[uid] for uid in self.grouped[key]}:
             self._invalidate(gang_id)
+
+    def set_awaited(self, gang_id: str, awaited: bool) -> None:
+        """A replica that is restarting gets the next pod that has no number of its own."""
+        workload_id = workload_of(gang_id)
+        news = awaited and gang_id not in self._awaited[workload_id]
+        (self._awaited.add if awaited else self._awaited.discard)(workload_id, gang_id)
+        if news and (roster := self._rosters.get(workload_id)):
+            for pod in [self.pods[uid] for uid in sorted(roster.guessed) if self.pods[uid].waiting]:
+                self._unseat(roster, pod)
+                self._seat(roster, pod, None)
 
     def set_priority_class(self, name: str, value: int | None) -> None:
         if self._priorities.pop(name, None) != value:
@@ -241,9 +253,9 @@ class GangIndex(Mapping[str, Gang]):
         self._drop_if_idle(roster)
 
     def _seat(self, roster: Roster, pod: Pod, earlier: Place | None) -> None:
-        displaced = roster.seat(pod, earlier)
+        displaced = roster.seat(pod, earlier, self._awaited[roster.blueprint.id])
         gang_id = roster.gang_id(roster.places[pod.uid].part)
-        self.pods[pod.uid], self.job_of[pod.uid] = pod, gang_id
+        self.pods[pod.uid], self.gang_id_of[pod.uid] = pod, gang_id
         roster.gangs.add(gang_id)
         for buckets, key in self._buckets(pod, gang_id):
             buckets.add(key, pod.uid)
@@ -254,7 +266,7 @@ class GangIndex(Mapping[str, Gang]):
 
     def _unseat(self, roster: Roster, pod: Pod) -> Place:
         del self.pods[pod.uid]
-        gang_id = self.job_of.pop(pod.uid)
+        gang_id = self.gang_id_of.pop(pod.uid)
         for buckets, key in self._buckets(pod, gang_id):
             buckets.discard(key, pod.uid)
         place = roster.unseat(pod)

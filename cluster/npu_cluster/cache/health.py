@@ -3,11 +3,11 @@
 import logging
 import math
 import re
-import time
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
 
 from npu_cluster.cache.clusterd import SHARD, ClusterD, Key
+from npu_cluster.clock import Clock
 from npu_cluster.decode import reports
 from npu_cluster.decode.objects import last_written
 from npu_cluster.decode.reports import Report, Unreadable
@@ -55,11 +55,11 @@ class HealthIndex:
         self._stale: set[str] = set()
         self._next_lapse = math.inf  # no fresh report goes stale before this
 
-    def watches(self, watch: NewWatch) -> Iterator[Watch]:
+    def watches(self, watch: NewWatch, clock: Clock) -> Iterator[Watch]:
         def follow(namespace: str, label: str) -> Watch:
             return watch(
                 CONFIG_MAPS,
-                lambda item: self.apply(item, time.time()),
+                lambda item: self.apply(item, clock.now()),
                 namespace=namespace,
                 managed_fields=True,
                 labelSelector=f"{label}=true",

@@ -48,7 +48,7 @@ class Lingering:
         """`changed` is called with the node of each leftover that begins or ends."""
         self._changed = changed
         self._by_node: dict[str, dict[str, Leftover]] = {}  # node -> pod UID -> leftover
-        self._adopted: dict[str, str] | None = None  # pod UID -> node
+        self._stored: Mapping[str, Leftover] = {}
         self.listeners: list[Callable[[], None]] = []
 
     def __iter__(self) -> Iterator[tuple[str, Leftover]]:
@@ -63,16 +63,11 @@ class Lingering:
         self._announce(leftover.node)
 
     def adopt(self, stored: Mapping[str, Leftover], now: float) -> None:
-        """Take over the stored leftovers at start-up, and drop each when the store does.
-
-        Later ones are not taken from the store, since this process sees their pods go itself.
-        """
-        if self._adopted is None:
-            self._adopted = {uid: leftover.node for uid, leftover in stored.items()}
-            for uid, leftover in stored.items():
-                self.add(uid, leftover, now)
-        for uid in self._adopted.keys() - stored.keys():
-            self._remove(self._adopted.pop(uid), uid)
+        """Take in the stored leftovers, of pods whose end this process may not have seen."""
+        before, self._stored = self._stored, stored
+        for uid in stored.keys() - before.keys():
+            if uid not in self._by_node.get(stored[uid].node, ()):
+                self.add(uid, stored[uid], now)
 
     def tick(
         self, machines: Mapping[str, Machine], unlisted: Callable[[str], int], now: float

@@ -1,24 +1,24 @@
-"""Joins machines, health, pods, assumptions and holds into the planner's view of each node."""
+"""Joins machines, health, pods, assumptions and reservations into the planner's view of each node."""
 
 import logging
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from operator import or_
-from typing import TypeVar
 
 from npu_cluster.cache.gangs import GangIndex
 from npu_cluster.cache.health import HealthIndex
 from npu_cluster.cache.hyper_nodes import HYPER_NODES, HyperNodeIndex
 from npu_cluster.cache.lingering import Lingering, leftover_of
+from npu_cluster.cache.reservations import ReservationIndex
+from npu_cluster.clock import Clock
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.machines import Machine, read_machine
 from npu_cluster.decode.objects import dig, whole_number
 from npu_cluster.decode.reports import read_switches
 from npu_cluster.kube.api import CONFIG_MAPS, NODES, Json, Resource
-from npu_cluster.kube.nesting import TOO_DEEP
+from npu_cluster.kube.deep_json import TOO_DEEP
 from npu_cluster.kube.watch import NewWatch, Watch
 from npu_core.health import Barred, Devices, Health
 from npu_core.masks import mask_of
@@ -26,8 +26,8 @@ from npu_core.nodes import (
     DRAIN_LABEL,
     SOFT_SHARE_LABEL,
     UNITS_PER_SHARED_CHIP,
-    Hold,
     Node,
+    Reservation,
     Switch,
     Tenant,
     chips_of,
@@ -48,8 +48,6 @@ RESOURCE_SLICES = Resource("resource.k8s.io/v1", "resourceslices")
 DRA_DRIVER = "npu.huawei.com"
 
 _NOT_BARRED = Barred()
-
-T = TypeVar("T")
 
 
 class _OnNodes:
@@ -82,17 +80,17 @@ class NodeIndex:
         gangs: GangIndex,
         changed: Callable[[str], None],
         machine_changed: Callable[[str], None],
+        gang_changed: Callable[[str], None],
+        clock: Clock,
     ) -> None:
-        self._machine_changed = machine_changed
+        self._machine_changed, self._clock = machine_changed, clock
         self.switch_problem = ""
         self._health, self._gangs, self._changed = health, gangs, changed
         self.machines: dict[str, Machine] = {}
-        self.holds: dict[str, Hold] = {}  # the operator's, by gang
-        self.reservations: Mapping[str, Hold] = {}  # the scheduling cycle's, by gang
+        self.reservations = ReservationIndex(self.touch, gang_changed)
         self.rebuilt: list[Callable[[str, Node | None], None]] = []
         self._views: dict[str, Node] = {}
         self._dirty: set[str] = set()
-        self._holds_on: dict[str, dict[str, Hold]] = {}
         self._assumed_on: dict[str, dict[str, Tenant]] = {}
         self.lingering = Lingering(self.touch)
         self._released: dict[str, tuple[int, float]] = {}  # chips that the free list may still lack
@@ -144,7 +142,7 @@ class NodeIndex:
 
     def views(self) -> Mapping[str, Node]:
         """Valid until the next `await`. Copy it to keep it."""
-        now = time.time()
+        now = self._clock.now()
         while self._dirty:
             name = self._dirty.pop()
             if machine := self.machines.get(name):
@@ -164,7 +162,6 @@ class NodeIndex:
         devices = self._health.devices(name)
         return Health(
             ready=machine.ready,
-            not_ready_since=machine.not_ready_since,
             has_capacity=machine.advertises,
             devices=devices,
             noded_enabled=machine.labels.get("nodeDEnable", "").lower() in ("on", "true"),
@@ -183,29 +180,11 @@ class NodeIndex:
             self._hyper_nodes.forget_node(name)
             self.touch(name)
 
-    def set_hold(self, job: str, hold: Hold | None) -> None:
-        before = self.holds.pop(job, None)
-        if hold and hold.until > time.time():
-            self.holds[job] = hold
-        self._move_hold(job, before, self.holds.get(job))
-
-    def set_reservations(self, reservations: Mapping[str, Hold]) -> None:
-        before, self.reservations = self.reservations, reservations
-        for gang in {*before, *reservations}:
-            # A gang can have a hold and a reservation at once, so they need different keys.
-            self._move_hold(f"{gang} reserved", before.get(gang), reservations.get(gang))
-
-    def _move_hold(self, key: str, before: Hold | None, after: Hold | None) -> None:
-        if after != before:
-            for name in before.chips if before else ():
-                _put(self._holds_on, name, key, None)
-                self.touch(name)
-            for name in after.chips if after else ():
-                _put(self._holds_on, name, key, after)
-                self.touch(name)
-
     def set_assumption(self, name: str, key: str, tenant: Tenant | None) -> None:
-        _put(self._assumed_on, name, key, tenant)
+        assumed = self._assumed_on.pop(name, {})
+        assumed.pop(key, None)
+        if assumed := assumed | ({key: tenant} if tenant else {}):
+            self._assumed_on[name] = assumed
         self._dirty.add(name)
 
     def set_switches(self, switches: Mapping[str, Switch]) -> None:
@@ -247,8 +226,7 @@ class NodeIndex:
 
     def tick(self, now: float) -> None:
         self.lingering.tick(self.machines, self._unlisted, now)
-        for job in [job for job, hold in self.holds.items() if hold.until <= now]:
-            self.set_hold(job, None)
+        self.reservations.tick(now)
         for name in [name for name, when in self._review.items() if when <= now]:
             del self._review[name]
             self.touch(name)
@@ -305,7 +283,7 @@ class NodeIndex:
             switch=self._switches.get(machine.address),
             load=self._loads.get(name),
             tenants=tuple(tenants),
-            holds=(*self._holds_on.get(name, {}).values(), *_drain(machine, chips)),
+            reservations=(*self.reservations.on(name), *_drain(machine, chips)),
             rack=devices.rack,
             hyper_nodes=self._hyper_nodes.path(machine),
             undescribed=bool(machine.device_infos and chips & ~machine.chips),
@@ -337,7 +315,7 @@ class NodeIndex:
         return machine.physical(pod.chips)
 
     def _tenant(self, pod: Pod, known: Tenant | None) -> Tenant:
-        job = self._gangs.job_of[pod.uid]
+        job = self._gangs.gang_id_of[pod.uid]
         # Each version of a pod has annotations of its own.
         if known and known.annotations is pod.annotations and known.job == job:
             return known
@@ -351,6 +329,8 @@ class NodeIndex:
             labels=pod.labels,
             annotations=pod.annotations,
             terminating=pod.terminating,
+            queue=pod.queue,
+            started=pod.started,
         )
 
 
@@ -363,22 +343,12 @@ def _shows_plugin_trouble(before: Pod, after: Pod | None) -> bool:
     return bool(after and after.lacks_devices and after.chips and not after.bypassed)
 
 
-def _put(table: dict[str, dict[str, T]], node: str, key: str, value: T | None) -> None:
-    entries = table.setdefault(node, {})
-    if value is None:
-        entries.pop(key, None)
-    else:
-        entries[key] = value
-    if not entries:
-        del table[node]
-
-
-def _drain(machine: Machine, chips: int) -> tuple[Hold, ...]:
+def _drain(machine: Machine, chips: int) -> tuple[Reservation, ...]:
     """A planned drain keeps the node from gangs that may still be running by then."""
     text = machine.labels.get(DRAIN_LABEL)
     if not text or (due := whole_number(text, digits=12)) < 0:
         return ()
-    return (Hold("", "drain", math.inf, {machine.name: chips}, priority=2**31, needed=due),)
+    return (Reservation("", "drain", math.inf, {machine.name: chips}, needed=due),)
 
 
 def _inventory(machine: Machine, devices: Devices, used: int) -> int:

@@ -8,7 +8,7 @@ from npu_cluster.decode.objects import amount, dig
 from npu_cluster.kube.api import Json, Resource
 from npu_cluster.kube.watch import NewWatch, Watch
 from npu_cluster.settings import Settings
-from npu_core.scheduling.queues import ROOT, Amount, Queue, QueueTree
+from npu_core.scheduling.queues.tree import ROOT, Amount, Queue, QueueTree
 
 QUEUES = Resource("scheduling.volcano.sh/v1beta1", "queues")
 

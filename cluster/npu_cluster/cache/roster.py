@@ -1,7 +1,7 @@
 """Which of a workload's gangs each of its pods is in."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import whole_number
@@ -15,7 +15,8 @@ class Numbers:
     """Numbers alike pods that their controller does not, such as a ReplicaSet's.
 
     A new pod takes the number that came free last, so that a replacement continues the gang of the
-    pod that it replaces. Otherwise it takes the lowest.
+    pod that it replaces. Otherwise it takes the lowest. Stored state overrides both, since it shows
+    which replicas are restarting even to a process that never saw their pods go.
     """
 
     def __init__(self) -> None:
@@ -23,7 +24,10 @@ class Numbers:
         self._vacated: dict[int, None] = {}
         self._unused = 0  # all below have been held at some time
 
-    def vacant(self) -> int:
+    def vacant(self, awaited: Iterable[int]) -> int:
+        for number in awaited:
+            if number not in self.holders:
+                return number
         if self._vacated:
             return next(reversed(self._vacated))
         while self._unused in self.holders:
@@ -45,7 +49,7 @@ class Numbers:
 class Roster:
     """Every change of a pod costs the same, however many pods the workload has."""
 
-    __slots__ = ("_guessed", "_numbers", "anchor", "blueprint", "gangs", "places", "tops")
+    __slots__ = ("_numbers", "anchor", "blueprint", "gangs", "guessed", "places", "tops")
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint
@@ -54,7 +58,7 @@ class Roster:
         self.places: dict[str, Place] = {}  # by pod UID
         self.gangs: set[str] = set()  # ids that someone may have seen, with pods or without
         self._numbers: dict[str, Numbers] = defaultdict(Numbers)
-        self._guessed: set[str] = set()  # pods whose number is not written on them yet
+        self.guessed: set[str] = set()  # pods whose number is not written on them yet
 
     def gang_id(self, part: Part | None) -> str:
         """Replica 0 has the workload's id, so that scaling from or to one replica renames none."""
@@ -94,8 +98,11 @@ class Roster:
         live = sum(len(numbers.holders) for numbers in self._numbers.values())
         return live >= sum(role.replicas for role in self.blueprint.outline.roles)
 
-    def seat(self, pod: Pod, earlier: Place | None) -> list[str]:
-        """Find the pod's place. Returns pods that were only guessed to have it, and must move."""
+    def seat(self, pod: Pod, earlier: Place | None, awaited: Iterable[str]) -> list[str]:
+        """Find the pod's place. `awaited` has the ids of the workload's gangs that are restarting.
+
+        Returns the pods that were only guessed to have that place, and must move.
+        """
         blueprint, displaced = self.blueprint, []
         # What is left of a deleted workload stays in the gangs that it was in.
         place = (earlier or Place()) if blueprint.gone else blueprint.place(pod)
@@ -106,10 +113,11 @@ class Roster:
             if number < 0:
                 number = earlier.position if earlier and earlier.part else -1
                 if number < 0 or (pod.live and number in numbers.holders):
-                    number = numbers.vacant()
-                self._guessed.add(pod.uid)
+                    parts = (self.part_named(each) or self.first_part() for each in sorted(awaited))
+                    number = numbers.vacant(p.number for p in parts if p and p.series == place.role)
+                self.guessed.add(pod.uid)
             elif pod.live:
-                displaced = [uid for uid in numbers.holders.get(number, ()) if uid in self._guessed]
+                displaced = [uid for uid in numbers.holders.get(number, ()) if uid in self.guessed]
             if pod.live:
                 numbers.take(number, pod.uid)
             place = Place(place.role, number, Part(place.role, number))
@@ -118,7 +126,7 @@ class Roster:
 
     def unseat(self, pod: Pod) -> Place:
         place = self.places.pop(pod.uid)
-        self._guessed.discard(pod.uid)
+        self.guessed.discard(pod.uid)
         if place.part and (numbers := self._numbers.get(self._series(pod, place))):
             numbers.release(place.position, pod.uid)
         return place

@@ -1,61 +1,45 @@
-"""Takes snapshots of the mirror. Only the gangs that changed since the last are worked out anew."""
+"""Takes snapshots of the cache. Only the gangs that changed since the last are worked out anew."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 
-from npu_cluster.cache.disruption import Budgets
-from npu_cluster.cache.mirror import Mirror
-from npu_core.scheduling.accounts import Accounts, accounts_of
-from npu_core.scheduling.eligibility import request_of, running_of, waiting_of
-from npu_core.scheduling.shares import RecentUse
-from npu_core.snapshot import Running, Snapshot, Waiting
+from npu_cluster.cache.cluster import ClusterCache
+from npu_core.scheduling.disruption import Budgets
+from npu_core.scheduling.eligibility import running_of, waiting_of
+from npu_core.scheduling.requests import request_for
+from npu_core.snapshot import MoveRequest, Running, Snapshot, Waiting
 from npu_core.workloads import Gang, Pod
 
 # Takes a gang's id and the time. Returns its place in the line, if it has one.
 Describe = Callable[[str, float], Waiting | None]
 
 
-def in_line(mirror: Mirror, gang_id: str, pods: list[Pod]) -> tuple[Gang, Pod] | None:
+def in_line(cache: ClusterCache, gang_id: str, pods: list[Pod]) -> tuple[Gang, Pod] | None:
     """The gang and the first of these pods of it, if it is ours to start."""
-    if not pods or not mirror.workloads.ours(gang := mirror.gangs[gang_id]):
+    if not pods or not cache.workloads.ours(gang := cache.gangs[gang_id]):
         return None
     if gang.suspended or gang.finished:
         return None
     return gang, min(pods, key=lambda pod: (bool(pod.problem), pod.created, pod.name))
 
 
-def charged_queues(mirror: Mirror) -> dict[str, str]:
-    """The queue of each gang that has NPUs, or has been promised some."""
-    tree = mirror.queues.tree
-    nodes = mirror.nodes().values() if tree.defined else ()
-    ids = {tenant.job for node in nodes for tenant in node.tenants if tenant.shape.resource}
-    gangs = filter(None, map(mirror.gangs.get, ids))
-    return {gang.id: tree.charged(gang.queue, gang.namespace) for gang in gangs}
-
-
-def queue_accounts(mirror: Mirror) -> Accounts:
-    """What the queues use. It leaves out what they wait for, which is costly to work out."""
-    snapshot = Snapshot(mirror.nodes(), queues=mirror.queues.tree, charged=charged_queues(mirror))
-    return accounts_of(snapshot, RecentUse())
-
-
 class Snapshots:
-    def __init__(self, mirror: Mirror, describe: Describe | None = None) -> None:
+    def __init__(self, cache: ClusterCache, describe: Describe | None = None) -> None:
         """The extender passes `describe`, since it knows more of a gang than is stored."""
-        self._mirror, self._describe = mirror, describe or self._as_stored
+        self._cache, self._describe = cache, describe or self._as_stored
         self._waiting: dict[str, Waiting] = {}
-        self._changed = set(mirror.gangs.waiting)
+        self._changed = set(cache.gangs.waiting)
         # Running gangs matter only while somebody waits, so they are not followed otherwise.
         self._running: dict[str, Running] = {}
         self._units: dict[str, list[str]] | None = None  # gang id -> its keys in `_running`
         self._moved: set[str] = set()
-        self._selectors: object = None
-        mirror.job_listeners.append(self.touch)
+        self._selectors: object = None  # of the disruption budgets, which `_running` depends on
+        cache.gang_listeners.append(self.touch)
 
     def close(self) -> None:
-        self._mirror.job_listeners.remove(self.touch)
+        self._cache.gang_listeners.remove(self.touch)
 
     def touch(self, gang_id: str) -> None:
-        if gang_id in self._waiting or gang_id in self._mirror.gangs.waiting:
+        if gang_id in self._waiting or gang_id in self._cache.gangs.waiting:
             self._changed.add(gang_id)
         if self._units is not None:
             self._moved.add(gang_id)
@@ -78,43 +62,46 @@ class Snapshots:
         """As of the last `refresh`."""
         return self._waiting
 
-    def take(self, now: float, tentative: Set[str] = frozenset()) -> Snapshot:
+    def take(
+        self, now: float, tentative: Set[str] = frozenset(), moves: Sequence[MoveRequest] = ()
+    ) -> Snapshot:
         self.refresh(now)
-        budgets = Budgets(self._mirror)
-        eligible = any(not each.obstacle for each in self._waiting.values())
+        cache = self._cache
+        budgets = cache.budgets.left(cache.schedule.order_of)
+        eligible = any(not each.cannot_start for each in self._waiting.values())
         return Snapshot(
-            dict(sorted(self._mirror.nodes().items())),
+            dict(sorted(cache.nodes().items())),
             tuple(self._waiting.values()),
             self._running_now(budgets) if eligible else {},
-            dict(self._mirror.inventory.holds),
-            budgets.allowed,
+            dict(cache.reservations.returning),
+            budgets,
             tentative,
-            self._mirror.queues.tree,
-            charged_queues(self._mirror),
+            cache.queues.tree,
+            cache.charged_queues(),
+            cache.allocations.copy(),
+            moves,
         )
 
     def _as_stored(self, gang_id: str, now: float) -> Waiting | None:
-        mirror = self._mirror
-        pods = [mirror.gangs.pods[uid] for uid in mirror.gangs.waiting[gang_id]]
-        if not (found := in_line(mirror, gang_id, pods)):
+        cache = self._cache
+        pods = [cache.gangs.pods[uid] for uid in cache.gangs.waiting[gang_id]]
+        if not (found := in_line(cache, gang_id, pods)):
             return None
-        gang, pod = found
-        state = mirror.states.by_job.get(gang_id)
-        return waiting_of(gang, request_of(gang, pod, state), state, now)
+        return waiting_of(found[0], request_for(*found), cache.standing(gang_id), now)
 
     def _running_now(self, budgets: Budgets) -> dict[str, Running]:
-        mirror = self._mirror
-        if self._units is None or self._selectors != budgets.selectors:
-            self._units, self._running, self._selectors = {}, {}, budgets.selectors
-            self._moved = set(mirror.gangs.job_of.values())
+        cache, selectors = self._cache, {each.name: each.selector for each in budgets.all}
+        if self._units is None or self._selectors != selectors:
+            self._units, self._running, self._selectors = {}, {}, selectors
+            self._moved = {*cache.gangs.gang_id_of.values(), *cache.reservations.returning}
         while self._moved:
             gang_id = self._moved.pop()
             for unit in self._units.pop(gang_id, ()):
                 if (known := self._running.get(unit)) and known.gang and known.gang.id == gang_id:
                     del self._running[unit]
-            if gang := mirror.gangs.get(gang_id):
-                state, ours = mirror.states.by_job.get(gang_id), mirror.workloads.ours(gang)
-                found = {r.id: r for r in running_of(gang, state, budgets.covering, ours=ours)}
-                self._running |= found
-                self._units[gang_id] = list(found)
+            if gang := cache.gangs.get(gang_id):
+                ours = cache.workloads.ours(gang)
+                found = running_of(gang, cache.standing(gang_id), budgets, ours=ours)
+                self._running |= {each.id: each for each in found}
+                self._units[gang_id] = [each.id for each in found]
         return dict(self._running)

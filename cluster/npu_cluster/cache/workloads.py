@@ -18,7 +18,7 @@ from npu_cluster.workloads.job import can_resume
 from npu_cluster.workloads.leader_worker_set import progress_of
 from npu_cluster.workloads.owner import Owner, schedulers_of
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS, PodGroup, read_pod_group
-from npu_core.recovery.rollouts import Update
+from npu_core.scheduling.rollouts import Update
 from npu_core.workloads import Gang, Pod
 
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from npu_cluster.decode.device_infos import DEVICE_INFOS, read_device_infos
-from npu_cluster.decode.objects import amount, conditions, dig, seconds
+from npu_cluster.decode.objects import amount, conditions, dig
 from npu_cluster.kube.api import Json
-from npu_cluster.kube.nesting import is_too_deep
+from npu_cluster.kube.deep_json import is_too_deep
 from npu_core.masks import ids_of, mask_of
-from npu_core.placement.filters.kubernetes import CORDON
+from npu_core.nodes import CORDON
 from npu_core.placement.hardware.profiles import ANY_NPU
 from npu_core.placement.hardware.vnpu import CHIP_NAME
 from npu_core.shapes import DYNAMIC_VNPU, Taint
@@ -32,7 +32,6 @@ class Machine:
     chips: int  # those that it lists
     advertises: bool  # whole chips or static vNPUs
     ready: bool
-    not_ready_since: float
     logical_ids: Mapping[int, int] | None  # by physical id; None where the two are the same
     server_index: str
     condemned: bool  # by ClusterD, after a failed stress test
@@ -93,7 +92,6 @@ def read_machine(item: Json, npu_resources: Set[str]) -> Machine:
         advertises=bool(resource)
         or any(count and name.startswith("huawei.com/Ascend") for name, count in capacity.items()),
         ready=ready,
-        not_ready_since=0.0 if ready else seconds(dig(condition, "lastTransitionTime")),
         logical_ids=logical_ids if two_ids else None,
         server_index=annotations.get("serverIndex", ""),
         condemned=annotations.get("NodeHealthyStatus") == "UnHealthy",

@@ -13,12 +13,12 @@ from npu_cluster.decode.objects import (
     strings,
     whole_number,
 )
-from npu_cluster.decode.refusals import read_obstruction
+from npu_cluster.decode.refusals import read_scheduler_refusal
 from npu_cluster.decode.shapes import has_preferences, read_shape, resized, uses_npus
 from npu_cluster.kube.api import Json
 from npu_core.options import OPTION_KEYS, SOFT_SHARE, OptionPairs, option_values, quoted
 from npu_core.shapes import DYNAMIC_VNPU, Shape
-from npu_core.workloads import Obstruction, Pod, Ref
+from npu_core.workloads import Pod, Ref, SchedulerRefusal
 
 MAX_MESSAGE = 300
 MAX_ANNOTATION = 4096  # the names of 64 chips take a quarter of this
@@ -93,6 +93,10 @@ def read_pod(
     scheduled = known.get("PodScheduled") or {}
     containers = status.get("containerStatuses") or ()
     restarts, exit_code, crashed = _crashes(containers)
+    # Under another scheduler, a crash from before we watched has been dealt with or lived with.
+    witnessed = before and (before.crashed or before.restarts < restarts)
+    bound_at = seconds(scheduled.get("lastTransitionTime")) if node else 0.0
+    started = (before.started or now) if node and before else min(bound_at, now or bound_at)
     grace = spec.get("terminationGracePeriodSeconds", 30)
     deleted, stop_grace = _deletion(meta, grace, before, now)
     # A Binding adds the condition, and a scheduler that chooses chips adds the annotation.
@@ -124,16 +128,18 @@ def read_pod(
         else "",
         has_preferences=not node and has_preferences(spec),
         has_volumes=not node and any(v.keys() - _ANYWHERE for v in spec.get("volumes") or ()),
-        obstruction=Obstruction.NONE if node else read_obstruction(scheduled),
+        scheduler_refusal=SchedulerRefusal.NONE if node else read_scheduler_refusal(scheduled),
         block=whole_number(annotations.get(keys.BLOCK)),
         hardware=annotations.get(keys.KIND, ""),
         restart_policy=spec.get("restartPolicy") or "Always",
-        started=seconds(scheduled.get("lastTransitionTime")) if node else 0.0,
+        bound_at=bound_at,
+        started=started,
+        queue=annotations.get(keys.ADMITTED_TO, "") if node else "",
         restarts=restarts,
         exit_code=exit_code,
         message=(status.get("message") or "")[:MAX_MESSAGE],
         ready=dig(known, "Ready", "status") == "True",
-        crashed=crashed,
+        crashed=restarts + 1 if crashed and (witnessed or keys.FORMAT in annotations) else 0,
         ended=_ended(containers) if phase in ("Succeeded", "Failed") else 0.0,
         group=group,
         options=_pairs(labels, annotations),
@@ -180,16 +186,15 @@ def _bounded(ref: Ref | None) -> Ref | None:
     return Ref(ref.api_version[:253], ref.kind[:63], ref.name[:253], ref.uid[:64])
 
 
-def _crashes(containers: Sequence[Json]) -> tuple[int, int, float]:
-    """The restarts so far, an exit code other than 0, and when the last crash led to a restart."""
-    restarts, code, when = 0, 0, 0.0
+def _crashes(containers: Sequence[Json]) -> tuple[int, int, bool]:
+    """The restarts so far, an exit code other than 0, and whether a crash led to a restart."""
+    restarts, code, crashed = 0, 0, False
     for container in containers:
         restarts += container.get("restartCount") or 0
         earlier = dig(container, "lastState", "terminated")
         code = code or dig(dig(container, "state", "terminated") or earlier, "exitCode") or 0
-        if earlier and earlier.get("exitCode"):
-            when = max(when, seconds(earlier.get("finishedAt")))
-    return restarts, code, when
+        crashed |= bool(dig(earlier, "exitCode"))
+    return restarts, code, crashed
 
 
 def _ended(containers: Sequence[Json]) -> float:

@@ -8,7 +8,7 @@ freeing chips would help. The condition has no field for the causes, only a sent
 import re
 
 from npu_cluster.kube.api import Json
-from npu_core.workloads import Obstruction
+from npu_core.workloads import SchedulerRefusal
 
 _SUMMARY = re.compile(r"0/(\d{1,9}) nodes are available: (.*)")
 _PLUGIN_CAUSE = re.compile(r"(?:^|, )(\d{1,9}) (node\(s\) [^,]*|cannot allocate all claims)")
@@ -20,17 +20,17 @@ _MODELLED = re.compile(
 _LONGEST = 20_000
 
 
-def read_obstruction(scheduled: Json) -> Obstruction:
+def read_scheduler_refusal(scheduled: Json) -> SchedulerRefusal:
     """`scheduled` is the pod's PodScheduled condition."""
     summary = _SUMMARY.match((scheduled.get("message") or "")[:_LONGEST])
     if scheduled.get("reason") != "Unschedulable" or not summary:
-        return Obstruction.NONE
+        return SchedulerRefusal.NONE
     nodes, causes = int(summary[1]), summary[2]
     if causes[:1].isalpha():
         # A cause without a count was found before any node was tried, as a missing claim is.
-        return Obstruction.EVERY_NODE
+        return SchedulerRefusal.EVERY_NODE
     found = _PLUGIN_CAUSE.findall(causes)
     refused = [int(count) for count, cause in found if not _MODELLED.search(cause)]
     if not refused:
-        return Obstruction.NONE
-    return Obstruction.EVERY_NODE if max(refused) >= nodes else Obstruction.SOME_NODES
+        return SchedulerRefusal.NONE
+    return SchedulerRefusal.EVERY_NODE if max(refused) >= nodes else SchedulerRefusal.SOME_NODES

@@ -6,14 +6,17 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 import orjson
 
+from npu_cluster.clock import Clock
 from npu_cluster.kube import credentials
-from npu_cluster.kube.nesting import decode
+from npu_cluster.kube.deep_json import decode
 from npu_cluster.kube.retry import retry
 
 Json = dict[str, Any]
@@ -59,7 +62,7 @@ POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "podgroups")
 class Api:
     def __init__(self, session: aiohttp.ClientSession, configuration: Any) -> None:
         self._session = session
-        self.configuration = configuration
+        self.configuration, self.clock = configuration, Clock()
         self.host: str = configuration.host.rstrip("/")
         self._served: set[str] = set()
         self._discovered = -math.inf
@@ -91,6 +94,8 @@ class Api:
                 proxy=self.configuration.proxy,
                 server_hostname=self.configuration.tls_server_name,
             ) as response:
+                if date := response.headers.get("Date"):
+                    self.clock.follow(_seconds(date))
                 if response.status >= 300:
                     cause = _message(await response.read())
                     raise ApiError(response.status, f"{method} {path}: {response.status} {cause}")
@@ -176,6 +181,11 @@ class Api:
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
+
+
+@lru_cache(maxsize=1)
+def _seconds(date: str) -> float:
+    return parsedate_to_datetime(date).timestamp()
 
 
 def _message(body: bytes) -> str:

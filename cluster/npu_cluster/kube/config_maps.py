@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from npu_cluster.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Json
 from npu_cluster.kube.retry import retry
-from npu_cluster.store.job_state import StateError
+from npu_cluster.store.documents import StateError
 
 log = logging.getLogger(__name__)
 

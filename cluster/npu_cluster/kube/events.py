@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterable
 from hashlib import sha256
 
@@ -46,7 +45,7 @@ class Recorder:
     def emit_on(
         self, namespace: str, ref: Ref, reason: str, message: str, *, warning: bool = True
     ) -> None:
-        message, now = printable(message)[:MAX_MESSAGE], time.time()
+        message, now = printable(message)[:MAX_MESSAGE], self._api.clock.now()
         digest = sha256(f"{ref.uid}/{reason}".encode()).hexdigest()[:16]
         name = f"{ref.name[:200].rstrip('.-')}.{digest}"
         said, when, count = self._sent.get(name, ("", 0.0, 0))

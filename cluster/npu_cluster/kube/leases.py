@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import math
 import socket
 import time
 import uuid
 from contextlib import suppress
 
-from npu_cluster.decode.objects import seconds, timestamp
+from npu_cluster.decode.objects import timestamp
 from npu_cluster.kube.api import LEASES, Api, ApiError, Json
 from npu_cluster.kube.watch import Watch
 
@@ -76,7 +77,7 @@ class Election:
         spec = (lease or {}).get("spec") or {}
         if spec != self._lease.get("spec"):
             self._lease, self._seen = lease or {}, time.monotonic()
-        holder, now = spec.get("holderIdentity"), timestamp(time.time())
+        holder, now = spec.get("holderIdentity"), timestamp(self._api.clock.now())
         fresh = time.monotonic() - self._seen < spec.get("leaseDurationSeconds", 0)
         if holder and holder != self.identity and fresh:
             return False
@@ -95,7 +96,7 @@ class Follower:
 
     def __init__(self, api: Api, namespace: str, name: str, host: str, timeout: int) -> None:
         self._host = host
-        self._until = 0.0
+        self._until = -math.inf
         self.watch = Watch(
             api,
             LEASES,
@@ -108,11 +109,11 @@ class Follower:
 
     @property
     def leading(self) -> bool:
-        return time.time() < self._until
+        return time.monotonic() < self._until
 
     def _seen(self, lease: Json) -> None:
         spec = lease.get("spec") or {}
-        # kube-scheduler calls itself <hostname>_<uuid>, and shares our clock.
+        # kube-scheduler calls itself <hostname>_<uuid>. Its Lease changes at every renewal.
         ours = (spec.get("holderIdentity") or "").rpartition("_")[0] == self._host
         duration = spec.get("leaseDurationSeconds", 0)
-        self._until = seconds(spec.get("renewTime")) + duration - RETRY_SECONDS if ours else 0.0
+        self._until = time.monotonic() + duration - RETRY_SECONDS if ours else -math.inf

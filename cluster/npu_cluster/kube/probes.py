@@ -1,7 +1,6 @@
 """/healthz, /readyz and /metrics, the same for both daemons."""
 
 import ssl
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 
@@ -10,15 +9,15 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.errors import ListenError
 
 DRAIN_SECONDS = 10.0
 
 
 class _Watches(Collector):
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror = mirror
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         family = GaugeMetricFamily(
@@ -26,7 +25,7 @@ class _Watches(Collector):
             "Time since a watch last heard from the API server; for `devices`, the oldest report",
             labels=["source"],
         )
-        for source, age in self._mirror.data_ages(time.time()).items():
+        for source, age in self._cache.data_ages().items():
             family.add_metric([source], age)
         yield family
         unreadable = GaugeMetricFamily(
@@ -37,7 +36,7 @@ class _Watches(Collector):
         set_aside = GaugeMetricFamily(
             "npusched_objects_set_aside", "Objects that could not be read whole", labels=["source"]
         )
-        for watch in self._mirror.watches:
+        for watch in self._cache.watches:
             if watch.unreadable:
                 unreadable.add_metric([watch.name], 1)
             if watch.set_aside:
@@ -45,23 +44,23 @@ class _Watches(Collector):
         yield from (unreadable, set_aside)
 
 
-def new_registry(mirror: Mirror) -> CollectorRegistry:
+def new_registry(cache: ClusterCache) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Watches(mirror))
+    registry.register(_Watches(cache))
     return registry
 
 
 def probe_routes(
-    problem: Callable[[], str | None], registry: CollectorRegistry
+    not_ready_reason: Callable[[], str | None], registry: CollectorRegistry
 ) -> list[web.RouteDef]:
-    """`problem` says why the daemon is not ready, or None."""
+    """`not_ready_reason` says why the daemon is not ready, or None."""
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        reason = problem()
+        reason = not_ready_reason()
         return web.Response(text=f"{reason or 'ok'}\n", status=503 if reason else 200)
 
     async def metrics(_: web.Request) -> web.Response:

@@ -11,7 +11,7 @@ import aiohttp
 
 from npu_cluster.kube.api import Api, ApiError, Json, Resource
 from npu_cluster.kube.bursts import BurstMeter
-from npu_cluster.kube.nesting import TOO_DEEP, bounded, decode, is_too_deep
+from npu_cluster.kube.deep_json import TOO_DEEP, bounded, decode, is_too_deep
 from npu_cluster.kube.retry import retry
 from npu_core.workloads import Ref
 

@@ -21,7 +21,7 @@ __all__ = ["HealthSettings", "Settings", "SettingsError", "check_settings", "loa
 
 class Settings(LedgerSettings, RecoverySettings, PlacementSettings, QueueSettings, RuntimeSettings):
     def npu_resources(self) -> frozenset[str]:
-        return frozenset({DYNAMIC_VNPU, *(kind.resource for kind in self.policy().kinds)})
+        return frozenset({DYNAMIC_VNPU, *(kind.resource for kind in self.policy().profiles)})
 
 
 def load_settings(path: Path | None) -> Settings:

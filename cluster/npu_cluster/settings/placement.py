@@ -16,9 +16,15 @@ from npu_core.placement.hardware.profiles import (
     Layout,
     up_to,
 )
-from npu_core.placement.policy import DEFAULT_WEIGHERS, Policy, RebalancePolicy, Topology, Weigher
+from npu_core.placement.policy import (
+    DEFAULT_WEIGHERS,
+    PlacementPolicy,
+    RebalancePolicy,
+    Topology,
+    Weigher,
+)
 
-_POLICY, _REBALANCE = Policy(), RebalancePolicy()
+_POLICY, _REBALANCE = PlacementPolicy(), RebalancePolicy()
 Size = Annotated[int, Field(ge=1)]
 
 
@@ -190,12 +196,12 @@ class PlacementSettings(Section):
                 raise ValueError(f"tree {quoted(name)} has {found}: use {', '.join(expected)}")
         return trees
 
-    def policy(self) -> Policy:
+    def policy(self) -> PlacementPolicy:
         """Imports custom weighers, so it raises SettingsError."""
         added = {each.name: each.kind() for each in self.hardware}
         built_in = {kind.name for kind in BUILT_IN}
-        return Policy(
-            kinds=(
+        return PlacementPolicy(
+            profiles=(
                 *(kind for kind in added.values() if kind.name not in built_in),
                 *(added.get(kind.name, kind) for kind in BUILT_IN),
             ),

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from npu_cluster.settings.base import Section, SettingsError
-from npu_core.scheduling.queues import EACH_KIND, ROOT, Queue, QueueTree, chips_in
+from npu_core.scheduling.queues.tree import EACH_KIND, ROOT, Queue, QueueTree, chips_in
 
 Amount = dict[str, Annotated[int, Field(ge=0)]]
 

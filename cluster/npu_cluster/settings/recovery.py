@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from npu_cluster.settings.base import Section
-from npu_core.recovery.rules import Rules
+from npu_core.recovery.policy import RecoveryPolicy
 
-_DEFAULT = Rules()
+_DEFAULT = RecoveryPolicy()
 
 
 class Holds(Section):
@@ -111,15 +111,10 @@ class RecoverySettings(Section):
     brake: Brake = Field(default_factory=Brake)
     quarantine: Quarantine = Field(default_factory=Quarantine)
 
-    def recovery_rules(
-        self,
-        move_hold_seconds: float = _DEFAULT.move_hold_seconds,
-        rollback_seconds: float = _DEFAULT.rollback_after,
-    ) -> Rules:
-        return Rules(
+    def recovery_policy(self, rollback_seconds: float) -> RecoveryPolicy:
+        return RecoveryPolicy(
             grace_over_time=self.grace_over_time,
             hold_seconds=self.holds.seconds,
-            move_hold_seconds=move_hold_seconds,
             not_ready_seconds=self.faults.not_ready_seconds,
             heartbeat_seconds=self.faults.heartbeat_seconds,
             force_on_dead_nodes=self.restarts.force_on_dead_nodes,

@@ -1,7 +1,7 @@
 """Gathers the settings that the scheduling cycle follows."""
 
 from npu_cluster.settings import Settings
-from npu_core.recovery.rules import GIVE_UP_SECONDS
+from npu_core.recovery.policy import GIVE_UP_SECONDS
 from npu_core.scheduling.policy import SchedulingPolicy
 
 
@@ -20,4 +20,6 @@ def scheduling_policy(settings: Settings) -> SchedulingPolicy:
         min_run_seconds=settings.queue.min_run_seconds,
         turn_seconds=settings.queue.turn_seconds,
         half_life_seconds=settings.queue.half_life_seconds,
+        recovery=settings.recovery_policy(settings.barrier.rollback_seconds),
+        rebalance=settings.rebalance_policy(),
     )

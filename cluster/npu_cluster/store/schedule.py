@@ -1,17 +1,15 @@
-"""The stored form of the scheduling cycle's memory. Only the extender writes it."""
+"""The stored form of what the extender has decided. Only the extender writes it."""
 
-import base64
-import zlib
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 
-from pydantic import BaseModel, ValidationError
+import orjson
+from pydantic import TypeAdapter
 
 from npu_cluster.kube.api import Json
-from npu_cluster.store.job_state import StateError
-from npu_core.nodes import Hold
-from npu_core.orders import EvictionOrder
-from npu_core.scheduling.memory import Memory, Reservation, Turn
-from npu_core.scheduling.shares import RecentUse
+from npu_cluster.store.documents import VERSION, pack, read_document, stored_as, validated
+from npu_core.nodes import Reservation
+from npu_core.scheduling.memory import Memory
 
 NAME = "npusched-schedule"
 KEY = "schedule.json"
@@ -20,105 +18,38 @@ _PACKED_KEY = "schedule.json.zlib.base64"
 _PACK_ABOVE = 512 * 1024
 
 
-class _ReservationV1(BaseModel):
-    gang: str
-    reason: Literal["waiting", "preemption"]
-    until: float
-    chips: dict[str, int]
-    priority: int
-    since: float
-    busy: int
-    needed: float = 0.0
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    memory: Memory = field(default_factory=Memory)
+    # By holder: the reservations of gangs that are moving, or whose lost pods are being replaced.
+    kept: Mapping[str, Reservation] = field(default_factory=dict)
+    waiting: int = 0  # gangs
 
 
-class _OrderV1(BaseModel):
-    gang: str
-    pods: tuple[str, ...]
-    cause: str
-    until: float
-    beneficiary: str
+_KEYS = stored_as(holder="gang", purpose="reason")
+_RESERVATIONS = TypeAdapter(list[Reservation], config=_KEYS)
+_MEMORY, _COUNT = TypeAdapter(Memory), TypeAdapter(int)
+_STORED = {each.name for each in fields(Memory) if each.compare} - {"reservations"}
 
 
-class _TurnV1(BaseModel):
-    served: float
-    ended: float
-
-
-class _UseV1(BaseModel):
-    """Chips by resource, then queue."""
-
-    at: float = 0.0
-    mean: dict[str, dict[str, float]] = {}
-    current: dict[str, dict[str, float]] = {}
-
-
-class _ScheduleV1(BaseModel):
-    version: Literal[1]
-    waiting: int = 0
-    reservations: list[_ReservationV1] = []
-    orders: list[_OrderV1] = []
-    paused: dict[str, float] = {}
-    turns: dict[str, _TurnV1] = {}
-    recent: _UseV1 = _UseV1()
-    loans: dict[str, str] = {}
-
-
-def read_schedule(config_map: Json) -> tuple[Memory, int]:
-    """The memory, and how many gangs were waiting."""
-    data = config_map.get("data") or {}
-    try:
-        packed = data.get(_PACKED_KEY)
-        text = zlib.decompress(base64.b64decode(packed)) if packed else data.get(KEY)
-        stored = _ScheduleV1.model_validate_json(text) if text else _ScheduleV1(version=1)
-    except (ValueError, zlib.error) as error:
-        first = error.errors()[0] if isinstance(error, ValidationError) else None
-        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else error
-        raise StateError(
-            f"cannot read ConfigMap {NAME}: {cause}. Delete it, and it is worked out again"
-        ) from None
-    reservations = {
-        r.gang: Reservation(
-            Hold(r.gang, r.reason, r.until, r.chips, r.priority, needed=r.needed), r.since, r.busy
-        )
-        for r in stored.reservations
-    }
-    orders = (EvictionOrder(o.gang, o.pods, o.cause, o.until, o.beneficiary) for o in stored.orders)
-    turns = {gang: Turn(each.served, each.ended) for gang, each in stored.turns.items()}
-    recent = RecentUse(stored.recent.at, stored.recent.mean, stored.recent.current)
-    memory = Memory(reservations, tuple(orders), stored.paused, {}, turns, recent, stored.loans)
-    return memory, stored.waiting
-
-
-def schedule_data(memory: Memory, waiting: int) -> dict[str, str]:
-    text = _ScheduleV1(
-        version=1,
-        waiting=waiting,
-        reservations=[_reservation(each) for _, each in sorted(memory.reservations.items())],
-        orders=[
-            _OrderV1(
-                gang=o.gang, pods=o.pods, cause=o.cause, until=o.until, beneficiary=o.beneficiary
-            )
-            for o in memory.orders
-        ],
-        paused=dict(sorted(memory.paused.items())),
-        turns={g: _TurnV1(served=t.served, ended=t.ended) for g, t in sorted(memory.turns.items())},
-        recent=_UseV1.model_validate(memory.recent, from_attributes=True),
-        loans=dict(sorted(memory.loans.items())),
-    ).model_dump_json()
-    if len(text) > _PACK_ABOVE:
-        return {_PACKED_KEY: base64.b64encode(zlib.compress(text.encode())).decode()}
-    return {KEY: text}
-
-
-def _reservation(reservation: Reservation) -> _ReservationV1:
-    hold = reservation.hold
-    return _ReservationV1(
-        gang=hold.job,
-        reason="waiting" if hold.reason == "waiting" else "preemption",
-        until=hold.until,
-        chips=dict(sorted(hold.chips.items())),
-        priority=hold.priority,
-        since=reservation.since,
-        busy=reservation.busy,
-        needed=hold.needed,
+def read_schedule(config_map: Json) -> Schedule:
+    if not (data := config_map.get("data")):
+        return Schedule()
+    document = read_document(config_map, _PACKED_KEY if _PACKED_KEY in data else KEY)
+    reservations, kept = (
+        {each.holder: each for each in validated(config_map, _RESERVATIONS, document.get(key, []))}
+        for key in ("reservations", "kept")
     )
+    memory = validated(config_map, _MEMORY, {k: v for k, v in document.items() if k in _STORED})
+    waiting = validated(config_map, _COUNT, document.get("waiting", 0))
+    return Schedule(replace(memory, reservations=reservations), kept, waiting)
+
+
+def schedule_data(schedule: Schedule) -> dict[str, str]:
+    document = _MEMORY.dump_python(schedule.memory, mode="json", include=_STORED)
+    for key, by_gang in (("reservations", schedule.memory.reservations), ("kept", schedule.kept)):
+        ordered = [by_gang[gang] for gang in sorted(by_gang)]
+        document[key] = _RESERVATIONS.dump_python(ordered, mode="json")
+    document |= {"version": VERSION, "waiting": schedule.waiting}
+    text = orjson.dumps(document, option=orjson.OPT_SORT_KEYS)
+    return {_PACKED_KEY: pack(text)} if len(text) > _PACK_ABOVE else {KEY: text.decode()}

@@ -135,7 +135,7 @@ class _Assembly:
             queue=self._queue(),
             time_limit=terms.time_limit or self._deadline(specs),
             preemptible=terms.preemptible,
-            last_life=bool(not self.part and outline.doomed)
+            eviction_would_fail_job=bool(not self.part and outline.doomed)
             or bool(outline.fragile and (blueprint.managed or self.part)),
         )
 

@@ -71,7 +71,7 @@ class Control:
         gang, owner = self.gang, self.blueprint.owner
         if not owner or gang.problem or gang.id != gang.workload.id:
             return
-        if gang.last_life:
+        if gang.eviction_would_fail_job:
             yield Caution(
                 "RestartNotFree",
                 "It is never preempted or moved, and a fault may end it, because "

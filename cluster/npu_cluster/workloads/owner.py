@@ -9,7 +9,7 @@ from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import controller_of, dig, ref_to, seconds
 from npu_cluster.decode.pods import option_pairs
 from npu_cluster.kube.api import Json
-from npu_cluster.kube.nesting import TOO_DEEP, is_too_deep
+from npu_cluster.kube.deep_json import TOO_DEEP, is_too_deep
 from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.base import MALFORMED, Adapter, Outline, RoleSpec, text
 from npu_cluster.workloads.kueue import QUEUE_LABEL

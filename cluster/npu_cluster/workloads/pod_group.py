@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from npu_cluster.decode.objects import conditions, controller_of, dig, ref_to, seconds
 from npu_cluster.decode.pods import option_pairs
 from npu_cluster.kube.api import POD_GROUPS, Json, Resource
-from npu_cluster.kube.nesting import TOO_DEEP, is_too_deep
+from npu_cluster.kube.deep_json import TOO_DEEP, is_too_deep
 from npu_cluster.workloads.base import Right, count, may_read, may_write, text
 from npu_core.options import NetworkTopology, OptionPairs
 from npu_core.workloads import Ref

@@ -14,7 +14,7 @@ from npu_core.recovery.state import (
     MAX_RECORDS,
     POD_FAILED,
     Culprit,
-    JobState,
+    GangState,
     Record,
 )
 from npu_core.workloads import Gang
@@ -26,22 +26,24 @@ _LATEST = 2**33  # a time beyond this is damage, and could not be shown as a dat
 @dataclass(frozen=True, slots=True)
 class Legacy:
     budgets: Mapping[str, Budget] = field(default_factory=dict)
-    histories: Mapping[str, JobState] = field(default_factory=dict)
+    histories: Mapping[str, GangState] = field(default_factory=dict)
 
 
 def read_legacy(budgets: str | None, records: str | None) -> Legacy:
     """A malformed entry costs only its own job."""
     found_budgets, histories = {}, {}
-    for job_id, entry in read_object(budgets).items():
+    for gang_id, entry in read_object(budgets).items():
         try:
-            found_budgets[job_id] = Budget(job_id, str(entry["UUID"]), max(int(entry["Times"]), 0))
+            found_budgets[gang_id] = Budget(
+                gang_id, str(entry["UUID"]), max(int(entry["Times"]), 0)
+            )
         except _MALFORMED:
             continue
-    for job_id, entry in read_object(records).items():
+    for gang_id, entry in read_object(records).items():
         try:
             kept = tuple(map(_record, (entry.get("RescheduleRecords") or [])[:MAX_RECORDS]))
             total = max(min(int(entry["TotalRescheduleTimes"]), _LATEST), len(kept))
-            histories[job_id] = JobState(job_id, total=total, records=kept)
+            histories[gang_id] = GangState(gang_id, total=total, records=kept)
         except _MALFORMED:
             continue
     return Legacy(found_budgets, histories)
@@ -56,11 +58,11 @@ def read_onsets(fault_nodes: str | None) -> dict[str, float]:
         return {}
 
 
-def adopt(gang: Gang, legacy: Legacy) -> JobState | None:
+def adopt(gang: Gang, legacy: Legacy) -> GangState | None:
     """The state of a job that we have none for, if Volcano knew anything worth keeping."""
     known = gang.id in legacy.budgets or gang.id in legacy.histories
-    job_id = gang.id if known else former_id(gang) or gang.id
-    state, budget = JobState.of(gang), legacy.budgets.get(job_id)
+    gang_id = gang.id if known else former_id(gang) or gang.id
+    state, budget = GangState.of(gang), legacy.budgets.get(gang_id)
     # Volcano's UID is that of the PodGroup's owner, which may be a ReplicaSet or a leader pod.
     owners = (uid for pod in gang.pods for uid in (pod.uid, pod.owner and pod.owner.uid))
     if budget and budget.uid != gang.uid and budget.uid not in owners:
@@ -68,7 +70,7 @@ def adopt(gang: Gang, legacy: Legacy) -> JobState | None:
     if budget and budget.times < gang.options.retry_times:
         label = gang.options.retry_times
         state = replace(state, budget=label, charged=label - budget.times)
-    if history := legacy.histories.get(job_id):
+    if history := legacy.histories.get(gang_id):
         state = replace(state, total=history.total, records=history.records)
     return state if state.charged or state.total else None
 

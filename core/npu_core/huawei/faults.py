@@ -19,7 +19,7 @@ OUR_KEYS = (BUDGETS, NODES, JOBS, RANKS, *(f"{JOBS}-{key}" for key in HARDWARE_K
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    job_id: str
+    gang_id: str
     uid: str
     times: int
     running: bool = True
@@ -27,7 +27,7 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class FaultJob:
-    job_id: str
+    gang_id: str
     hardware: str
     entry: Mapping[str, object]
     ranks: Sequence[Mapping[str, object]]
@@ -35,7 +35,7 @@ class FaultJob:
 
 class _Entry(NamedTuple):
     key: str
-    job_id: str  # empty for a node
+    gang_id: str  # empty for a node
     text: str
 
 
@@ -52,13 +52,13 @@ def render_faults(
     kept: dict[str, list[str]] = {key: [] for key in OUR_KEYS}
     cut: dict[str, list[str]] = {}
     for tier in _by_need(budgets, nodes, jobs):
-        for entry in in_turns(tier, lambda e: e.job_id.partition("/")[0], lambda e: len(e.text)):
+        for entry in in_turns(tier, lambda e: e.gang_id.partition("/")[0], lambda e: len(e.text)):
             cost = len(entry.text.encode()) + (1 if kept[entry.key] else 2)
-            if cost <= room and len(entry.job_id) <= LONGEST_ID:
+            if cost <= room and len(entry.gang_id) <= LONGEST_ID:
                 kept[entry.key].append(entry.text)
                 room -= cost
             else:
-                cut.setdefault(entry.key, []).append(entry.job_id)
+                cut.setdefault(entry.key, []).append(entry.gang_id)
     for key, texts in kept.items():
         if texts and key in (BUDGETS, RANKS):
             texts.sort(key=lambda text: text.split('"', 2)[1])
@@ -76,27 +76,27 @@ def _by_need(
     urgent = [_Entry(NODES, "", compact(node)) for node in nodes]
     waiting: list[_Entry] = []
     spent: list[_Entry] = []
-    for budget in sorted(_by_workload(budgets), key=lambda budget: budget.job_id):
-        text = _pair(budget.job_id, {"UUID": budget.uid, "Times": budget.times})
+    for budget in sorted(_by_workload(budgets), key=lambda budget: budget.gang_id):
+        text = _pair(budget.gang_id, {"UUID": budget.uid, "Times": budget.times})
         tier = spent if not budget.times else urgent if budget.running else waiting
-        tier.append(_Entry(BUDGETS, budget.job_id, text))
+        tier.append(_Entry(BUDGETS, budget.gang_id, text))
     yield from (urgent, waiting, spent)
     texts = [(job, compact(job.entry)) for job in jobs]
-    yield [_Entry(JOBS, job.job_id, text) for job, text in texts]
+    yield [_Entry(JOBS, job.gang_id, text) for job, text in texts]
     ranks: dict[str, list[Mapping[str, object]]] = {}
     for job in jobs:
-        ranks.setdefault(job.job_id, []).extend(job.ranks)
-    yield [_Entry(RANKS, job_id, _pair(job_id, each)) for job_id, each in ranks.items()]
-    yield [_Entry(f"{JOBS}-{j.hardware}", j.job_id, text) for j, text in texts if j.hardware]
+        ranks.setdefault(job.gang_id, []).extend(job.ranks)
+    yield [_Entry(RANKS, gang_id, _pair(gang_id, each)) for gang_id, each in ranks.items()]
+    yield [_Entry(f"{JOBS}-{j.hardware}", j.gang_id, text) for j, text in texts if j.hardware]
 
 
 def _by_workload(budgets: Iterable[Budget]) -> list[Budget]:
     """Huawei knows a service as one job, so its replicas show the least that any has left."""
     merged: dict[str, Budget] = {}
     for budget in budgets:
-        other = merged.get(budget.job_id, budget)
+        other = merged.get(budget.gang_id, budget)
         times, running = min(budget.times, other.times), budget.running or other.running
-        merged[budget.job_id] = replace(budget, times=times, running=running)
+        merged[budget.gang_id] = replace(budget, times=times, running=running)
     return list(merged.values())
 
 

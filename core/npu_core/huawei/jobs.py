@@ -6,7 +6,7 @@ from npu_core.huawei.nodes import fault_reasons
 from npu_core.huawei.records import rank_text
 from npu_core.masks import chip_names
 from npu_core.recovery.situation import NodeView
-from npu_core.recovery.state import SUB_HEALTH, Incident, IncidentPod, JobState
+from npu_core.recovery.state import SUB_HEALTH, GangState, Incident, IncidentPod
 from npu_core.workloads import Gang
 
 _BY_RESOURCE = {"huawei.com/Ascend310": "310x4", "huawei.com/Ascend310P": "310P"}
@@ -29,7 +29,7 @@ def hardware_key(resource: str, node_labels: Mapping[str, str], super_pod: bool)
     return _BY_ACCELERATOR_TYPE.get(node_labels.get("accelerator-type", "module"), "")
 
 
-def retries_to_publish(gang: Gang, state: JobState | None) -> int:
+def retries_to_publish(gang: Gang, state: GangState | None) -> int:
     """Ascend Operator fails a job with a failed pod and no retries, so a charge shows late."""
     if state is None:
         return max(gang.options.retry_times, 0)

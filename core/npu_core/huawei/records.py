@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 
 from npu_core.huawei.wire import compact, in_turns
-from npu_core.recovery.state import MAX_CULPRITS, MAX_RECORDS, JobState, Record
+from npu_core.recovery.state import MAX_CULPRITS, MAX_RECORDS, GangState, Record
 
 NAME = "job-reschedule-reason"
 KEY = "recent-reschedule-records"
@@ -14,47 +14,47 @@ MAX_BYTES = 950 * 1024
 _LEVELS = [(0, 0), (1, 1), *((depth, MAX_CULPRITS) for depth in range(1, MAX_RECORDS + 1))]
 
 
-def render_records(states: Iterable[JobState], limit: int = MAX_BYTES) -> str:
+def render_records(states: Iterable[GangState], limit: int = MAX_BYTES) -> str:
     """Give every job its total, then add detail evenly, latest faults first, while room lasts."""
     jobs = [(s, [r for r in s.records if r.published]) for s in _by_workload(states) if s.total]
-    jobs.sort(key=lambda job: (-job[1][0].detected if job[1] else 0.0, job[0].job_id))
-    jobs = in_turns(jobs, lambda job: job[0].job_id.partition("/")[0], lambda j: len(j[0].job_id))
+    jobs.sort(key=lambda job: (-job[1][0].detected if job[1] else 0.0, job[0].gang_id))
+    jobs = in_turns(jobs, lambda job: job[0].gang_id.partition("/")[0], lambda j: len(j[0].gang_id))
     entries: dict[str, bytes] = {}
     room = limit - 1  # each entry pays for a comma, and the last one's stands for a brace
     for depth, pods in _LEVELS:
         full = False
         for state, records in jobs:
-            if depth > max(len(records), 1) or (depth and state.job_id not in entries):
+            if depth > max(len(records), 1) or (depth and state.gang_id not in entries):
                 continue
             entry = _entry(state, records, depth, pods).encode()
-            old = entries.get(state.job_id)
+            old = entries.get(state.gang_id)
             cost = len(entry) - (len(old) if old else -1)
             if cost > room:
                 full = True
                 continue
-            entries[state.job_id], room = entry, room - cost
+            entries[state.gang_id], room = entry, room - cost
         if full:
             break
     body = b",".join(entries[job] for job in sorted(entries)).decode()
     return f"{{{body}}}" if body else ""
 
 
-def _by_workload(states: Iterable[JobState]) -> Iterable[JobState]:
-    """Huawei knows a service as one job, so the states of its replicas share a `job_id`."""
-    merged: dict[str, JobState] = {}
+def _by_workload(states: Iterable[GangState]) -> Iterable[GangState]:
+    """Huawei knows a service as one job, so the states of its replicas share a `gang_id`."""
+    merged: dict[str, GangState] = {}
     for state in states:
-        if other := merged.get(state.job_id):
+        if other := merged.get(state.gang_id):
             faults = (record for record in (*state.records, *other.records) if record.published)
             records = tuple(sorted(faults, key=lambda record: -record.detected)[:MAX_RECORDS])
-            state = JobState(state.job_id, total=state.total + other.total, records=records)
-        merged[state.job_id] = state
+            state = GangState(state.gang_id, total=state.total + other.total, records=records)
+        merged[state.gang_id] = state
     return merged.values()
 
 
-def _entry(state: JobState, records: list[Record], depth: int, pods: int) -> str:
+def _entry(state: GangState, records: list[Record], depth: int, pods: int) -> str:
     shown = records[:depth]
     entry: dict[str, object] = {
-        "JobID": state.job_id,
+        "JobID": state.gang_id,
         "TotalRescheduleTimes": state.total,
         "RescheduleRecords": [_record(record, pods) for record in shown],
     }
@@ -64,7 +64,7 @@ def _entry(state: JobState, records: list[Record], depth: int, pods: int) -> str
     }
     if cut := " and ".join(f"{count} {what}" for what, count in cuts.items() if count):
         entry["AdditionalInfo"] = f"{cut} cut to fit"
-    return f"{compact(state.job_id)}:{compact(entry)}"
+    return f"{compact(state.gang_id)}:{compact(entry)}"
 
 
 def _record(record: Record, pods: int) -> dict[str, object]:

@@ -84,21 +84,21 @@ _PART = {
 
 def add_up(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Sums:
     """`by` names fields of `Account`. Chips that are nobody's have no queue, namespace or job."""
-    by_queue, by_namespace, by_hardware, by_job, by_node = (f in by for f in Account._fields)
+    by_queue, by_namespace, by_hardware, by_gang, by_node = (f in by for f in Account._fields)
 
     def account(queue: str, gang: str, hardware: str, node: str, summed: bool = False) -> Account:
         return Account(
-            queue if by_queue or by_job else "",
-            namespace_of(gang) if by_namespace or by_job else "",
+            queue if by_queue or by_gang else "",
+            namespace_of(gang) if by_namespace or by_gang else "",
             hardware if by_hardware or by_node else "",
-            gang if by_job and not summed else "",
+            gang if by_gang and not summed else "",
             node if by_node else "",
         )
 
     sums = Sums()
     detailed = max(since, ledger.detailed_since)
     _add_spans(sums, _pieces(ledger.entries, detailed, until), account)
-    only_nodes = by_node and not (by_queue or by_namespace or by_job)
+    only_nodes = by_node and not (by_queue or by_namespace or by_gang)
     for entry in ledger.entries:
         if isinstance(entry, Run) and not entry.number and detailed <= entry.start < until:
             where, wait = account(entry.queue, entry.gang, entry.hardware, ""), waited(entry)

@@ -6,16 +6,15 @@ from npu_core.health import Health
 from npu_core.ledger.entries import Span, Use
 from npu_core.masks import ids_of
 from npu_core.nodes import UNITS_PER_SHARED_CHIP, Node, chips_of
-from npu_core.placement.filters.kubernetes import CORDON
 from npu_core.placement.hardware.selection import build_of, own_kind
 from npu_core.placement.hardware.vnpu import model_of
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Pod
 
 
-def hardware_of(node: Node, policy: Policy) -> str:
-    profile = own_kind(build_of(node), policy.kinds)
+def hardware_of(node: Node, policy: PlacementPolicy) -> str:
+    profile = own_kind(build_of(node), policy.profiles)
     return profile.name if profile else node.resource.rpartition("/")[2]
 
 
@@ -56,9 +55,13 @@ def levels(
     if broken := left if down else left & node.unhealthy:
         yield span(Use.BROKEN, broken)
     left &= ~broken
-    for hold in node.holds:
-        if kept := left & hold.chips[node.name]:
-            yield span(Use.RECOVERY if hold.reason == "recovery" else Use.RESERVED, kept, hold.job)
+    for reservation in node.reservations:
+        if kept := left & reservation.chips[node.name]:
+            yield span(
+                Use.RECOVERY if reservation.purpose == "recovery" else Use.RESERVED,
+                kept,
+                reservation.holder,
+            )
         left &= ~kept
-    if left and (node.withheld or any(taint.key == CORDON for taint in node.taints)):
+    if left and (node.withheld or node.cordoned):
         yield span(Use.CLOSED, left)

@@ -10,7 +10,7 @@ from npu_core.placement.filters.kubernetes import mismatch
 from npu_core.placement.filters.validity import invalid
 from npu_core.placement.hardware import sharing, vnpu
 from npu_core.placement.hardware.selection import build_of, kind_on, named_kind
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import NodeRejection, Why, gave_up_after
 from npu_core.placement.search.counting import too_few_domains
 from npu_core.placement.search.proposals import Proposals
@@ -30,8 +30,12 @@ class Ranking:
     refused: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
+    @property
+    def best(self) -> Plan | Refusal:
+        return self.refusal or Plan(self.placements[:1])
 
-def plan(request: Request, nodes: Mapping[str, Node], policy: Policy) -> Plan | Refusal:
+
+def plan(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> Plan | Refusal:
     """Placements come in the order of `request.members`."""
     if refusal := invalid(request, nodes, policy) or disagreement(request.members, nodes):
         return refusal
@@ -52,7 +56,7 @@ def plan(request: Request, nodes: Mapping[str, Node], policy: Policy) -> Plan | 
 
 
 def rank_nodes(
-    request: Request, nodes: Mapping[str, Node], policy: Policy, among: Iterable[str]
+    request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy, among: Iterable[str]
 ) -> Ranking:
     """Every place among these nodes for a lone member that no topology rule binds."""
     names = list(dict.fromkeys(among))
@@ -111,12 +115,14 @@ def may_share(placement: Placement, tenant: Tenant) -> bool:
     return bool(ours and theirs and ours.policy == theirs.policy)
 
 
-def suitable_nodes(request: Request, nodes: Mapping[str, Node], policy: Policy) -> frozenset[str]:
+def suitable_nodes(
+    request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy
+) -> frozenset[str]:
     """The nodes whose hardware and labels suit some NPU member, however full or ill they are."""
     found: set[str] = set()
     distributed = request.npu_pods > 1
     for shape in {member.shape for member in request.members if member.shape.resource}:
-        named = named_kind(request.options, shape, policy.kinds)
+        named = named_kind(request.options, shape, policy.profiles)
         named = None if isinstance(named, Refusal) else named
         levels = levels_needed(request.options, named, policy)
         for node in nodes.values():
@@ -127,7 +133,7 @@ def suitable_nodes(request: Request, nodes: Mapping[str, Node], policy: Policy) 
             if named and named.soft_share:
                 suits = node.soft_shared
             elif not (suits := shape.resource == DYNAMIC_VNPU):
-                kind = kind_on(build_of(node), named, policy.kinds)
+                kind = kind_on(build_of(node), named, policy.profiles)
                 sizes = () if isinstance(kind, NodeRejection) else kind.valid_sizes(distributed)
                 suits = shape.count in sizes
             if suits:
@@ -156,8 +162,8 @@ def node_signature(node: Node) -> Hashable:
         node.pressured,
         None if node.load is None else round(node.load * LOAD_BUCKETS),
         tuple(
-            (hold.job, hold.priority, hold.created, hold.needed, hold.chips.get(node.name, 0))
-            for hold in node.holds
+            (each.holder, each.purpose, each.priority, each.needed, each.chips.get(node.name, 0))
+            for each in node.reservations
         ),
         slices,
     )

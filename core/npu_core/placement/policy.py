@@ -37,8 +37,8 @@ class Topology:
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
-    kinds: tuple[HardwareProfile, ...] = BUILT_IN  # where several match, the first wins
+class PlacementPolicy:
+    profiles: tuple[HardwareProfile, ...] = BUILT_IN  # where several match, the first wins
     weighers: tuple[Weigher, ...] = DEFAULT_WEIGHERS
     super_pod_size: int = 48
     reserve_nodes: int = 2

@@ -3,21 +3,20 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from npu_core.recovery.holds import recovery_hold, released
+from npu_core.orders import DRAINED, EVICTIONS, MOVED, REBALANCED
 from npu_core.recovery.judging import HARDWARE, is_whole, member_of
-from npu_core.recovery.rules import Rules, doubled
+from npu_core.recovery.policy import RecoveryPolicy, doubled
+from npu_core.recovery.reservations import for_recovery
 from npu_core.recovery.scope import Widening, clusterd_recovers, runs_around, scope_for, wider
 from npu_core.recovery.state import (
     FAULTS,
     MAX_CULPRITS,
-    OWN_EVICTIONS,
     POD_FAILED,
-    REBALANCED,
     SUB_HEALTH,
     Culprit,
+    GangState,
     Incident,
     IncidentPod,
-    JobState,
     Record,
     Scope,
 )
@@ -32,21 +31,25 @@ def _was_rejected(member: IncidentPod) -> bool:
     return member.detail == "UnexpectedAdmissionError" or member.detail.startswith("OutOf")
 
 
-def is_chargeable(state: JobState, gang: Gang, faulty: Collection[IncidentPod]) -> bool:
+def is_chargeable(state: GangState, gang: Gang, faulty: Collection[IncidentPod]) -> bool:
     # While a drain or a move has taken a rank away, the others crash through no fault of theirs.
-    drained = state.hold and not state.incident
+    drained = state.displaced and not state.incident
     crashed = all(member.reason == POD_FAILED for member in faulty)
     return crashed and not (drained or gang.options.external or all(map(_was_rejected, faulty)))
 
 
 def open_fault(
-    state: JobState, gang: Gang, faulty: Mapping[str, IncidentPod], now: float, rules: Rules
-) -> JobState:
+    state: GangState,
+    gang: Gang,
+    faulty: Mapping[str, IncidentPod],
+    now: float,
+    policy: RecoveryPolicy,
+) -> GangState:
     cause, options = _gravest(faulty.values()), gang.options
     force = options.fault_scheduling == "force"
     if cause == SUB_HEALTH:
         force = options.sub_healthy != "graceExit"
-    crashes, pause = _back_off(state, gang, now, rules) if cause == POD_FAILED else (0, 0.0)
+    crashes, pause = _back_off(state, gang, now, policy) if cause == POD_FAILED else (0, 0.0)
     agent_in_charge = options.process_recover == "on" or options.external
     incident = Incident(
         state.incidents + 1,
@@ -56,7 +59,7 @@ def open_fault(
         graceful_exit=cause == SUB_HEALTH and not force and not agent_in_charge,
         charged=is_chargeable(state, gang, faulty.values()),
         not_before=now + pause if pause else 0.0,
-        deadline=now + rules.grace_over_time,
+        deadline=now + policy.grace_over_time,
         scope=scope_for(gang, faulty.values()),
     )
     if incident.charged:
@@ -66,21 +69,23 @@ def open_fault(
         state = _remember_crash(state, {member.node for member in faulty.values()})
     signalled = state.exit_signalled or incident.graceful_exit
     state = replace(state, crashes=crashes, exit_signalled=signalled)
-    return _opened(state, gang, _enlist(incident, gang, faulty, ()), rules)
+    return _opened(state, gang, _enlist(incident, gang, faulty, ()), policy)
 
 
-def _back_off(state: JobState, gang: Gang, now: float, rules: Rules) -> tuple[int, float]:
+def _back_off(
+    state: GangState, gang: Gang, now: float, policy: RecoveryPolicy
+) -> tuple[int, float]:
     """How many crashes in a row this makes, and the pause that they earn."""
     last = state.records[0] if state.records else None
-    if last is None or (last.running and now - last.running >= rules.stable_seconds):
+    if last is None or (last.running and now - last.running >= policy.stable_seconds):
         return 1, 0.0
     # ClusterD waits only so long for a replacement, while the other ranks wait in memory.
     if not state.crashes or clusterd_recovers(gang.options):
         return state.crashes + 1, 0.0
-    return state.crashes + 1, doubled(rules.back_off, state.crashes - 1, rules.max_back_off)
+    return state.crashes + 1, doubled(policy.back_off, state.crashes - 1, policy.max_back_off)
 
 
-def _remember_crash(state: JobState, nodes: set[str]) -> JobState:
+def _remember_crash(state: GangState, nodes: set[str]) -> GangState:
     """A crash on several nodes at once says nothing about any of them."""
     if len(nodes) > 1:
         return state
@@ -89,26 +94,35 @@ def _remember_crash(state: JobState, nodes: set[str]) -> JobState:
 
 
 def open_eviction(
-    state: JobState, gang: Gang, evicted: Mapping[str, str], now: float, rules: Rules
-) -> JobState:
-    cause, deadline = min(evicted.values()), now + rules.grace_over_time
+    state: GangState,
+    gang: Gang,
+    evicted: Mapping[str, str],
+    size: int,
+    now: float,
+    policy: RecoveryPolicy,
+) -> GangState:
+    """`size` is the one that an elastic gang grows to, or 0."""
+    cause, deadline = min(evicted.values()), now + policy.grace_over_time
     scope = eviction_scope(gang, evicted)
-    incident = Incident(state.incidents + 1, cause, now, scope=scope, deadline=deadline)
+    incident = Incident(
+        state.incidents + 1, cause, now, scope=scope, deadline=deadline, resized=size
+    )
     if cause == REBALANCED:
         state = replace(state, last_move=now)
-    elif cause not in OWN_EVICTIONS and state.is_recovering:
-        state = released(state)  # its chips are another gang's now
-    return _opened(state, gang, _enlist(incident, gang, {}, evicted), rules)
+    state = replace(state, displaced=scope == "pods" and cause in (DRAINED, MOVED))
+    return _opened(state, gang, _enlist(incident, gang, {}, evicted), policy)
 
 
 def eviction_scope(gang: Gang, evicted: Mapping[str, str]) -> Scope:
-    """Our own orders name all that must go. Any other takes the gang, which is useless in part."""
-    exact = gang.options.pod_only or all(cause in OWN_EVICTIONS for cause in evicted.values())
+    """A move names all the pods that must go. An eviction takes the gang, which is useless in part."""
+    exact = gang.options.pod_only or set(evicted.values()).isdisjoint(EVICTIONS)
     staying = any(pod.uid not in evicted and pod.uid not in gang.spared for pod in gang.bound)
     return "pods" if exact and staying else "job"
 
 
-def refuse(state: JobState, gang: Gang, faulty: Mapping[str, IncidentPod], now: float) -> JobState:
+def refuse(
+    state: GangState, gang: Gang, faulty: Mapping[str, IncidentPod], now: float
+) -> GangState:
     """The budget is spent. The failed pods stay, for their logs and for Ascend Operator."""
     # The pods of such a gang are instances of a service, and the others serve on.
     halting = not (
@@ -116,26 +130,26 @@ def refuse(state: JobState, gang: Gang, faulty: Mapping[str, IncidentPod], now: 
     )
     outcome = f"{'stopped' if halting else 'not restarted'}: no retries left"
     record = _naming(Record(POD_FAILED, now, restarted=False, outcome=outcome), faulty.values())
-    state = released(state.amended(outcome=FAILED_AGAIN)).recorded(record)
+    state = replace(state.amended(outcome=FAILED_AGAIN), reservation=None).recorded(record)
     if halting and gang.owner and not gang.alone:
         state = replace(state, retired=next(p.revision for p in gang.pods if p.uid in faulty))
     return replace(state, incident=None, halting=halting, handled=(*state.handled, *faulty))
 
 
-def reinstated(state: JobState) -> JobState:
+def reinstated(state: GangState) -> GangState:
     return replace(state, retired=None, halting=False, budget=None, charged=0, crashes=0)
 
 
 def widen(
-    state: JobState,
+    state: GangState,
     gang: Gang,
     now: float,
-    rules: Rules,
+    policy: RecoveryPolicy,
     *,
     faulty: Mapping[str, IncidentPod] | None = None,
     evicted: Collection[str] = (),
     scope: Scope = "pods",
-) -> JobState:
+) -> GangState:
     """Take more pods into the open incident, without another charge or record."""
     incident, faulty = state.incident, faulty or {}
     assert incident
@@ -143,12 +157,12 @@ def widen(
         scope = wider(scope, scope_for(gang, faulty.values()))
     incident = _enlist(replace(incident, scope=wider(incident.scope, scope)), gang, faulty, evicted)
     if incident.gone:
-        incident = replace(incident, gone=0.0, deadline=now + rules.grace_over_time)
+        incident = replace(incident, gone=0.0, deadline=now + policy.grace_over_time)
     elif incident.is_fault and (cause := _gravest(incident.faulty)) in HARDWARE:
         # A program often dies seconds before its chip is reported: that was no crash.
         state = replace(state, charged=state.charged - incident.charged, crashes=0)
         incident = replace(incident, cause=cause, charged=False, not_before=0.0)
-    state = _stored(state, gang, incident, rules)
+    state = _stored(state, gang, incident, policy)
     record = _record_of(incident)
     return state.amended(
         cause=record.cause,
@@ -160,29 +174,33 @@ def widen(
     )
 
 
-def strand(state: JobState, gang: Gang, uids: Collection[str], rules: Rules) -> JobState:
+def strand(
+    state: GangState, gang: Gang, uids: Collection[str], policy: RecoveryPolicy
+) -> GangState:
     """Mark targets whose containers will outlast the stop. Their nodes are then chosen last."""
     assert state.incident
     members = (replace(m, stranded=True) if m.uid in uids else m for m in state.incident.members)
-    return _stored(state, gang, replace(state.incident, members=tuple(members)), rules)
+    return _stored(state, gang, replace(state.incident, members=tuple(members)), policy)
 
 
-def fall_back(state: JobState, gang: Gang, step: Widening, now: float, rules: Rules) -> JobState:
+def fall_back(
+    state: GangState, gang: Gang, step: Widening, now: float, policy: RecoveryPolicy
+) -> GangState:
     assert state.incident
     pods = runs_around(gang, (member.rank for member in state.incident.faulty), step.run)
     if pods is None:
-        return widen(state, gang, now, rules, scope="job")
+        return widen(state, gang, now, policy, scope="job")
     state = replace(state, incident=replace(state.incident, run=step.run))
-    return widen(state, gang, now, rules, evicted={pod.uid for pod in pods}, scope="block")
+    return widen(state, gang, now, policy, evicted={pod.uid for pod in pods}, scope="block")
 
 
-def note_refusal(state: JobState, cause: str, outcome: str, now: float) -> JobState:
-    """Remember a move that never began, so that it is not tried again at once."""
-    record = Record(cause, now, restarted=False, outcome=outcome)
+def note_refusal(state: GangState, why: str, now: float) -> GangState:
+    """Record a move that someone asked for, and that was refused."""
+    record = Record(MOVED, now, restarted=False, outcome=f"refused: {why}")
     return replace(state.recorded(record), last_move=now)
 
 
-def suspect_node(before: JobState, after: JobState) -> str | None:
+def suspect_node(before: GangState, after: GangState) -> str | None:
     """The one node on which a new incident's pods failed, although it looks healthy."""
     incident = after.incident
     if not incident or after.incidents == before.incidents or incident.cause != POD_FAILED:
@@ -199,16 +217,15 @@ def _gravest(faulty: Collection[IncidentPod]) -> str:
     return min((member.reason for member in faulty), key=FAULTS.index)
 
 
-def _opened(state: JobState, gang: Gang, incident: Incident, rules: Rules) -> JobState:
+def _opened(state: GangState, gang: Gang, incident: Incident, policy: RecoveryPolicy) -> GangState:
     state = state.amended(outcome=FAILED_AGAIN).recorded(_record_of(incident))
-    return _stored(replace(state, incidents=incident.number), gang, incident, rules)
+    return _stored(replace(state, incidents=incident.number), gang, incident, policy)
 
 
-def _stored(state: JobState, gang: Gang, incident: Incident, rules: Rules) -> JobState:
-    state = replace(state, incident=incident)
-    if incident.is_fault and not state.orders:  # else chips are being cleared for it elsewhere
-        return replace(state, hold=recovery_hold(gang, incident, rules))
-    return state
+def _stored(state: GangState, gang: Gang, incident: Incident, policy: RecoveryPolicy) -> GangState:
+    kept = state.reservation
+    kept = for_recovery(kept, gang, incident, policy) if incident.is_fault else kept
+    return replace(state, incident=incident, reservation=kept)
 
 
 def _enlist(

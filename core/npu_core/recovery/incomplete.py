@@ -6,9 +6,9 @@ pods, as `kubectl drain` does.
 
 from dataclasses import replace
 
-from npu_core.recovery import holds
+from npu_core.recovery import reservations
 from npu_core.recovery.judging import is_whole, member_of
-from npu_core.recovery.rules import Rules
+from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.scope import (
     clusterd_recovers,
     never_widens,
@@ -18,10 +18,10 @@ from npu_core.recovery.scope import (
     widenings,
 )
 from npu_core.recovery.situation import Situation
-from npu_core.recovery.state import INCOMPLETE, ROLLED_BACK, JobState
+from npu_core.recovery.state import INCOMPLETE, ROLLED_BACK, GangState
 from npu_core.workloads import Gang, Pod
 
-GANG_BIND = "npusched.io/gang-bind"  # `<when its Bindings began>/<how many there were>`
+GANG_BIND = "npusched.io/gang-bind"  # `<when its newest pod was created>/<how many there were>`
 
 Release = tuple[float, dict[str, str]]  # when, and pod UID -> cause
 
@@ -35,33 +35,33 @@ def lost_pods(situation: Situation) -> list[Pod]:
     return [pod for pod in before.bound if pod.uid not in staying]
 
 
-def after_loss(state: JobState, situation: Situation, now: float, rules: Rules) -> JobState:
-    """Remember where the ranks were and, after a drain, keep their chips."""
+def after_loss(state: GangState, situation: Situation, policy: RecoveryPolicy) -> GangState:
+    """Remember where the ranks were and whether a drain took them."""
     gang, before = situation.gang, situation.before
     if not before or not gang.owner or state.incident or not (lost := lost_pods(situation)):
         return state
     members = [member_of(pod, before) for pod in before.bound]
-    drained = {pod.node for pod in lost if situation.is_cordoned(pod.node)}
-    if drained and gang.bound and not is_whole(gang) and not (state.hold or gang.suspended):
-        return replace(state, hold=holds.keeping(gang, members, drained, now + rules.hold_seconds))
+    drained = any(situation.is_cordoned(pod.node) for pod in lost)
+    if drained and gang.bound and not (is_whole(gang) or gang.suspended):
+        state = replace(state, displaced=True)
     # A service's replicas come and go all day, and that should cost no writes.
-    return holds.remembering(state, gang, members, rules) if gang.alone else state
+    return reservations.remembering(state, gang, members, policy) if gang.alone else state
 
 
-def releases(state: JobState, gang: Gang, rules: Rules) -> list[Release]:
+def releases(state: GangState, gang: Gang, policy: RecoveryPolicy) -> list[Release]:
     """Which pods to stop, and when, if the gang stays short. Needs `state.short_since`."""
     everyone = [pod.uid for pod in gang.bound]
     # Times are whole seconds, so a drained pod's quick replacement can look left behind too.
-    if not state.is_recovering and (began := half_bound_since(gang)) is not None:
-        return [(began + rules.rollback_after, dict.fromkeys(everyone, ROLLED_BACK))]
+    if not state.displaced and is_half_bound(gang):
+        return [(state.short_since + policy.rollback_after, dict.fromkeys(everyone, ROLLED_BACK))]
     options, waiting = gang.options, replacements(gang)
     if never_widens(options) or clusterd_recovers(options):
         return []
     watched = options.fault_scheduling != "off"
-    if not (state.is_recovering or (watched and _was_larger(gang))):
-        return [(state.short_since + rules.release_after, dict.fromkeys(everyone, INCOMPLETE))]
+    if not (state.displaced or (watched and _was_larger(gang))):
+        return [(state.short_since + policy.release_after, dict.fromkeys(everyone, INCOMPLETE))]
     found, ranks = [], [gang.ranks.get(pod.uid, -1) for pod in waiting]
-    for step in widenings(gang, rules):
+    for step in widenings(gang, policy):
         pods = runs_around(gang, ranks, step.run) if restarts_in_part(gang, waiting) else None
         if pods or not step.run:
             uids = [pod.uid for pod in pods] if pods else everyone
@@ -69,8 +69,8 @@ def releases(state: JobState, gang: Gang, rules: Rules) -> list[Release]:
     return found
 
 
-def is_short(state: JobState, gang: Gang) -> bool:
-    """Whether some pods hold chips in vain while their fellows wait.
+def is_short(state: GangState, gang: Gang) -> bool:
+    """Whether some pods have chips that they cannot use, because other pods of the gang wait.
 
     A gang that was scaled up has lost nothing, so its running pods are left in peace.
     """
@@ -79,7 +79,7 @@ def is_short(state: JobState, gang: Gang) -> bool:
     if any(pod.terminating and pod.node for pod in gang.pods):
         return False  # their chips may be just what the replacements wait for
     staged = any(role.stage or role.stagger > 1 for role in gang.roles)
-    return staged or state.is_recovering or _was_larger(gang)
+    return staged or state.displaced or _was_larger(gang)
 
 
 def _was_larger(gang: Gang) -> bool:
@@ -87,14 +87,14 @@ def _was_larger(gang: Gang) -> bool:
     return any(size > present for _, size in _batches(gang))
 
 
-def half_bound_since(gang: Gang) -> float | None:
-    """When the gang's only batch of Bindings began, if pods of that batch still wait."""
+def is_half_bound(gang: Gang) -> bool:
+    """Whether the gang has had one batch of Bindings, and pods of that batch still wait."""
     if len(batches := _batches(gang)) != 1:
-        return None
+        return False
     ((began, size),) = batches
     left_behind = sum(pod.waiting and pod.created <= began for pod in gang.pods)
     bound = sum(bool(pod.node) for pod in gang.pods)
-    return began if left_behind and bound + left_behind == size else None
+    return left_behind > 0 and bound + left_behind == size
 
 
 def _batches(gang: Gang) -> set[tuple[int, int]]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import StrEnum
 
 from npu_core.masks import chip_names
-from npu_core.recovery.rules import Rules
+from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.situation import NodeView, Situation
 from npu_core.recovery.state import (
     CARD_UNHEALTHY,
@@ -19,8 +19,6 @@ from npu_core.workloads import Gang, Pod
 
 HARDWARE = (NODE_UNHEALTHY, CARD_UNHEALTHY, RELATION_FAULT)
 POD_STATUS = "huawei.com/pod-status"
-# A container that has run this long since it crashed has recovered by itself.
-CRASH_SECONDS = 600.0
 
 
 class Outage(StrEnum):
@@ -42,7 +40,7 @@ def is_whole(gang: Gang, without: Container[str] = ()) -> bool:
     return bound + sum(seat in seats for seat in done) >= wanted
 
 
-def outages(view: NodeView, rules: Rules) -> dict[Outage, float]:
+def outages(view: NodeView, policy: RecoveryPolicy) -> dict[Outage, float]:
     """What looks wrong with a node, and from when each symptom counts as a fault.
 
     A node that advertises no NPUs is not among them. That shows only that its device plugin is
@@ -51,10 +49,10 @@ def outages(view: NodeView, rules: Rules) -> dict[Outage, float]:
     health, found = view.health, {}
     if not health.exists:
         return {Outage.DELETED: 0.0}
-    if view.heartbeat and rules.heartbeat_seconds:
-        found[Outage.SILENT] = view.heartbeat + rules.heartbeat_seconds
+    if view.heartbeat and policy.heartbeat_seconds:
+        found[Outage.SILENT] = view.heartbeat + policy.heartbeat_seconds
     if not health.ready:
-        found[Outage.NOT_READY] = health.not_ready_since + rules.not_ready_seconds
+        found[Outage.NOT_READY] = health.not_ready_since + policy.not_ready_seconds
     return found
 
 
@@ -77,14 +75,14 @@ def member_of(pod: Pod, gang: Gang) -> IncidentPod:
     )
 
 
-def judge(pod: Pod, gang: Gang, view: NodeView, now: float, rules: Rules) -> IncidentPod:
+def judge(pod: Pod, gang: Gang, view: NodeView, now: float, policy: RecoveryPolicy) -> IncidentPod:
     """The pod as a member of an incident, with the gravest reason that applies to it."""
     healthy = member_of(pod, gang)
-    member = _judge_hardware(healthy, view, now, rules)
-    if not view.health.exists or (member.stranded and pod.live and rules.force_on_dead_nodes):
+    member = _judge_hardware(healthy, view, now, policy)
+    if not view.health.exists or (member.stranded and pod.live and policy.force_on_dead_nodes):
         return member
     member = replace(member, stranded=False) if member.stranded else member
-    crashed = gang.options.retry_times and _has_crashed(pod, now)
+    crashed = gang.options.retry_times and _has_crashed(pod)
     # A pod that was told to go is at fault only if its node cannot let it, or it crashed first.
     if pod.terminating and member.reason != NODE_UNHEALTHY and not crashed:
         return healthy
@@ -98,16 +96,17 @@ def judge(pod: Pod, gang: Gang, view: NodeView, now: float, rules: Rules) -> Inc
     return _judge_sub_health(member, pod, gang.options.sub_healthy, view) if pod.live else member
 
 
-def _has_crashed(pod: Pod, now: float) -> bool:
+def _has_crashed(pod: Pod) -> bool:
     """Under `OnFailure` and `Always` a pod never fails: its container is just restarted."""
     failed = pod.phase == "Failed" and not pod.terminating
-    restarted = bool(pod.crashed) and now - pod.crashed < CRASH_SECONDS
-    return (failed or restarted) and not pod.disrupted
+    return bool(failed or pod.crashed) and not pod.disrupted
 
 
-def _judge_hardware(member: IncidentPod, view: NodeView, now: float, rules: Rules) -> IncidentPod:
+def _judge_hardware(
+    member: IncidentPod, view: NodeView, now: float, policy: RecoveryPolicy
+) -> IncidentPod:
     outage = next(
-        (symptom for symptom, since in outages(view, rules).items() if since <= now), None
+        (symptom for symptom, since in outages(view, policy).items() if since <= now), None
     )
     if detail := view.health.reported_down or (outage and outage.value):
         return replace(member, reason=NODE_UNHEALTHY, detail=detail, stranded=bool(outage))
@@ -145,7 +144,9 @@ def describe_chips(view: NodeView, chips: int) -> str:
     return (f"{text} ({','.join(codes)})" if codes else text)[:200]
 
 
-def faulty_members(situation: Situation, now: float, rules: Rules) -> dict[str, IncidentPod]:
+def faulty_members(
+    situation: Situation, now: float, policy: RecoveryPolicy
+) -> dict[str, IncidentPod]:
     gang, found = situation.gang, {}
     # Without a budget, failed pods are the controller's to replace, and it leaves them lying.
     leftovers = not gang.options.retry_times and is_whole(gang)
@@ -156,7 +157,7 @@ def faulty_members(situation: Situation, now: float, rules: Rules) -> dict[str, 
         over = over or is_rejected(pod)
         # Until a backup has taken over, its troubles are ClusterD's.
         if view and not over and not (pod.backup and pod.replaces in names):
-            member = judge(pod, gang, view, now, rules)
+            member = judge(pod, gang, view, now, policy)
             if member.reason:
                 found[pod.uid] = member
     return found
@@ -177,7 +178,7 @@ def is_rejected(pod: Pod) -> bool:
     return pod.lacks_devices and bool(pod.shape.resource) and (replaceable or lacks_slice(pod))
 
 
-def next_verdict(situation: Situation, now: float, rules: Rules) -> float | None:
+def next_verdict(situation: Situation, now: float, policy: RecoveryPolicy) -> float | None:
     """When a symptom that is still tolerated becomes a fault."""
-    times = (time for view in situation.nodes.values() for time in outages(view, rules).values())
+    times = (time for view in situation.nodes.values() for time in outages(view, policy).values())
     return min((time for time in times if time > now), default=None)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npu_core.recovery.holds import keeping
-from npu_core.recovery.state import Incident, IncidentPod, JobState, Record
+from npu_core.recovery.policy import RecoveryPolicy
+from npu_core.recovery.reservations import for_recovery
+from npu_core.recovery.state import GangState, Incident, IncidentPod, Record
 from npu_core.workloads import Gang
 
 
@@ -19,28 +20,27 @@ def former_id(gang: Gang) -> str | None:
     return former if first or not _is_automatic(former) else None
 
 
-def heir_of(state: JobState, gang: Gang) -> JobState | None:
+def heir_of(state: GangState, gang: Gang) -> GangState | None:
     """State that is stored under another id, as it should be stored for the gang's workload."""
-    if _is_automatic(state.job_id):
+    if _is_automatic(state.gang_id):
         gang_id, workload = gang.workload.id, ""  # it may still have to be divided
-    elif state.job_id == former_id(gang):
+    elif state.gang_id == former_id(gang):
         gang_id, workload = gang.id, gang.workload.id
     else:
         return None
-    hold = state.hold and replace(state.hold, job=gang_id)
-    orders = tuple(replace(o, beneficiary=o.beneficiary and gang_id) for o in state.orders)
-    return replace(state, job_id=gang_id, workload=workload, hold=hold, orders=orders)
+    kept = state.reservation and replace(state.reservation, holder=gang_id)
+    return replace(state, gang_id=gang_id, workload=workload, reservation=kept)
 
 
 def _is_automatic(gang_id: str) -> bool:
     return gang_id.partition("/")[2].startswith("podgroup-")
 
 
-def is_for_whole_service(state: JobState, gang: Gang) -> bool:
+def is_for_whole_service(state: GangState, gang: Gang) -> bool:
     return not state.workload and state.uid == gang.uid and not gang.alone
 
 
-def split(state: JobState, replicas: Sequence[Gang]) -> dict[str, JobState]:
+def split(state: GangState, replicas: Sequence[Gang]) -> dict[str, GangState]:
     """Each record, charge and held chip goes to the replica that it concerns, else to the first.
 
     So the totals of the service stay as they were. Replicas that get nothing are left out.
@@ -77,21 +77,20 @@ def split(state: JobState, replicas: Sequence[Gang]) -> dict[str, JobState]:
         shares[first.id],
         total=max(state.total - sum(share.total for share in others), 0),
         charged=max(state.charged - sum(share.charged for share in others), 0),
-        orders=state.orders,
-        hold=shares[first.id].hold if state.is_recovering else state.hold,
     )
     return shares
 
 
 def _share(
-    state: JobState, gang: Gang, members: list[IncidentPod], records: list[Record]
-) -> JobState:
+    state: GangState, gang: Gang, members: list[IncidentPod], records: list[Record]
+) -> GangState:
     incident = state.incident and _part_of(state.incident, gang, members)
-    hold = None
-    if state.hold and state.is_recovering and incident:
-        hold = keeping(gang, members, (m.node for m in incident.faulty), state.hold.until)
+    kept = None
+    if state.reservation and incident and incident.is_fault:
+        kept = for_recovery(None, gang, incident, RecoveryPolicy())
+        kept = replace(kept, until=state.reservation.until)
     return replace(
-        JobState.of(gang),
+        GangState.of(gang),
         total=sum(record.published for record in records),
         budget=state.budget,
         charged=sum(record.charged for record in records),
@@ -99,7 +98,7 @@ def _share(
         crashes=state.crashes if records else 0,
         handled=state.handled,
         exit_signalled=state.exit_signalled and bool(incident),
-        hold=hold,
+        reservation=kept,
         incident=incident,
         records=tuple(records),
         last_move=state.last_move,

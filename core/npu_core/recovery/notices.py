@@ -2,43 +2,45 @@
 
 from collections.abc import Sequence
 
-from npu_core.recovery.judging import HARDWARE, POD_STATUS, lacks_slice
-from npu_core.recovery.situation import Notice
-from npu_core.recovery.state import (
+from npu_core.orders import (
     DRAINED,
     GROWN,
-    INCOMPLETE,
     MOVED,
+    OVERRAN,
     PREEMPTED,
     REBALANCED,
-    ROLLED_BACK,
-    Incident,
-    IncidentPod,
-    JobState,
+    RECLAIMED,
+    UPDATED,
+    YIELDED,
 )
+from npu_core.recovery.judging import HARDWARE, POD_STATUS, lacks_slice
+from npu_core.recovery.situation import Notice
+from npu_core.recovery.state import INCOMPLETE, ROLLED_BACK, GangState, Incident, IncidentPod
 from npu_core.workloads import Gang, Pod
 
 _EVICTIONS = {
     PREEMPTED: "A job of higher priority needs its NPUs",
-    "Reclaimed": "Another queue takes back the NPUs that it borrowed",
-    "Yielded": "It is preemptible, and another job has its turn",
-    "Overran": "It has outrun its time limit, and delays another job",
+    RECLAIMED: "Another queue takes back the NPUs that it borrowed",
+    YIELDED: "It is preemptible, and another job has its turn",
+    OVERRAN: "It has outrun its time limit, and delays another job",
     REBALANCED: "It is moving, to free whole rings or nodes",
     ROLLED_BACK: "Only part of the gang could be bound",
     INCOMPLETE: "It has lost a pod, and the replacement finds no place beside the others",
     DRAINED: "A node that it runs on is being drained",
     MOVED: "One of its pods was asked to move",
+    UPDATED: "Its rolling update has no room for a further group",
     GROWN: "There is room again for pods that it lost when it shrank",
 }
 _SCOPES = {"pods": "the affected pods", "block": "the affected blocks", "job": "the whole job"}
 
 RETIRED = "this replica has spent its fault-retry-times: change its template to start it again"
-LAST_LIFE = Notice(
+WOULD_FAIL = Notice(
     "EvictionRefused", "It is not evicted, because its controller would then fail it for good."
 )
 HOLD_EXPIRED = Notice(
     "HoldExpired", "Its hold has run out. It still waits, with no chips kept for it."
 )
+REVOKED = Notice("HoldRevoked", "Another job gets the NPUs that were kept for its restart.")
 BRAKED = Notice(
     "RestartPaused", "The restart is paused, because many nodes have just failed at once."
 )
@@ -51,7 +53,7 @@ def describe(faulty: Sequence[IncidentPod]) -> str:
     return text + (f" (and {len(faulty) - 1} more)" if len(faulty) > 1 else "")
 
 
-def opened(gang: Gang, state: JobState, incident: Incident) -> Notice:
+def opened(gang: Gang, state: GangState, incident: Incident) -> Notice:
     if incident.is_fault:
         reason, why = "Rescheduling", describe(incident.faulty)
     else:
@@ -94,7 +96,7 @@ def widened(incident: Incident) -> Notice:
     return Notice("RestartWidened", text)
 
 
-def spent(state: JobState, faulty: Sequence[IncidentPod]) -> Notice:
+def spent(state: GangState, faulty: Sequence[IncidentPod]) -> Notice:
     text = "fault-retry-times is spent, so "
     if state.retired is not None:
         text += f"{state.name} stays stopped until its template changes. Other replicas run on."

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from npu_core.health import Barred
 from npu_core.masks import ids_of
-from npu_core.recovery.rules import Rules, doubled
-from npu_core.recovery.state import RELATION_FAULT, JobState
+from npu_core.recovery.policy import RecoveryPolicy, doubled
+from npu_core.recovery.state import RELATION_FAULT, GangState
 
 LINK_COOL_OFF_SECONDS = 20.0
 
@@ -53,47 +53,49 @@ def in_force(record: QuarantineRecord, now: float) -> list[Quarantine]:
     return [each for each in found if each.until > now]
 
 
-def observe(record: QuarantineRecord, unhealthy: int, now: float, rules: Rules) -> QuarantineRecord:
+def observe(
+    record: QuarantineRecord, unhealthy: int, now: float, policy: RecoveryPolicy
+) -> QuarantineRecord:
     """Follow the node's list of unhealthy chips. Seeing the same list again changes nothing."""
-    if not rules.chip_faults:
+    if not policy.chip_faults:
         return replace(record, chips={})
     chips = dict(record.chips)
     for number in {*chips, *ids_of(unhealthy)}:
         chip, down = chips.get(number, Chip()), bool(unhealthy >> number & 1)
         if down != chip.down:
-            chips[number] = (_failed if down else _recovered)(chip, now, rules)
+            chips[number] = (_failed if down else _recovered)(chip, now, policy)
     return replace(record, chips=chips)
 
 
-def _failed(chip: Chip, now: float, rules: Rules) -> Chip:
-    recent = [time for time in chip.faults if time > now - rules.strike_window]
-    faults = (*recent, now)[-rules.chip_faults :]
-    if len(faults) < rules.chip_faults and not chip.level:
+def _failed(chip: Chip, now: float, policy: RecoveryPolicy) -> Chip:
+    recent = [time for time in chip.faults if time > now - policy.strike_window]
+    faults = (*recent, now)[-policy.chip_faults :]
+    if len(faults) < policy.chip_faults and not chip.level:
         return Chip(faults, down=True)
     # Barred already, or a job could take it between its recovery and our next write.
-    return Chip(faults, True, chip.level + 1, now + _cool_down(chip.level, rules))
+    return Chip(faults, True, chip.level + 1, now + _cool_down(chip.level, policy))
 
 
-def _recovered(chip: Chip, now: float, rules: Rules) -> Chip:
-    until = now + _cool_down(chip.level - 1, rules) if chip.level else 0.0
+def _recovered(chip: Chip, now: float, policy: RecoveryPolicy) -> Chip:
+    until = now + _cool_down(chip.level - 1, policy) if chip.level else 0.0
     return replace(chip, down=False, until=until)
 
 
-def _cool_down(level: int, rules: Rules) -> float:
-    return doubled(rules.cool_down, level, rules.max_cool_down)
+def _cool_down(level: int, policy: RecoveryPolicy) -> float:
+    return doubled(policy.cool_down, level, policy.max_cool_down)
 
 
 def blame(
-    record: QuarantineRecord, job: str, now: float, rules: Rules, *, may_bar: bool
+    record: QuarantineRecord, job: str, now: float, policy: RecoveryPolicy, *, may_bar: bool
 ) -> QuarantineRecord:
     """Count jobs, not crashes: one faulty program says nothing about the node."""
-    if not rules.node_crashes or record.until > now:
+    if not policy.node_crashes or record.until > now:
         return record
-    recent = {j: time for j, time in record.crashes.items() if time > now - rules.strike_window}
-    crashes = dict(list((recent | {job: now}).items())[-rules.node_crashes :])
-    if len(crashes) < rules.node_crashes or not may_bar:
+    recent = {j: time for j, time in record.crashes.items() if time > now - policy.strike_window}
+    crashes = dict(list((recent | {job: now}).items())[-policy.node_crashes :])
+    if len(crashes) < policy.node_crashes or not may_bar:
         return replace(record, crashes=crashes)
-    until = now + _cool_down(record.level, rules)
+    until = now + _cool_down(record.level, policy)
     return replace(record, crashes={}, level=record.level + 1, until=until)
 
 
@@ -107,16 +109,16 @@ def lifted(record: QuarantineRecord, chip: int | None) -> QuarantineRecord:
 
 
 def may_bar_another(
-    records: Mapping[str, QuarantineRecord], nodes: int, now: float, rules: Rules
+    records: Mapping[str, QuarantineRecord], nodes: int, now: float, policy: RecoveryPolicy
 ) -> bool:
     """Anyone can submit crashing jobs, so they may close only a small share of the cluster."""
     barred = sum(record.until > now for record in records.values())
-    return nodes > 1 and barred < max(1, int(nodes * rules.max_barred_share))
+    return nodes > 1 and barred < max(1, int(nodes * policy.max_barred_share))
 
 
-def forgiven(record: QuarantineRecord, now: float, rules: Rules) -> QuarantineRecord:
+def forgiven(record: QuarantineRecord, now: float, policy: RecoveryPolicy) -> QuarantineRecord:
     """Forget whatever has behaved for a whole window since its last offence or quarantine."""
-    since = now - rules.strike_window
+    since = now - policy.strike_window
     chips = {
         number: chip
         for number, chip in record.chips.items()
@@ -128,7 +130,7 @@ def forgiven(record: QuarantineRecord, now: float, rules: Rules) -> QuarantineRe
     return QuarantineRecord(chips, crashes)
 
 
-def link_cool_offs(state: JobState, now: float) -> dict[str, float]:
+def link_cool_offs(state: GangState, now: float) -> dict[str, float]:
     """Until when chips with a link down count as network-unhealthy, by node.
 
     It follows from the incident, which is stored before any pod is deleted. So no replacement

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from npu_core.options import Options
 from npu_core.placement.topology.runs import RACK, runs_of
 from npu_core.recovery.judging import is_whole
-from npu_core.recovery.rules import Rules
+from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.state import SUB_HEALTH, Incident, IncidentPod, Scope
 from npu_core.workloads import Gang, Pod
 
@@ -62,16 +62,16 @@ def scope_for(gang: Gang, faulty: Collection[IncidentPod]) -> Scope:
     return "pods" if restarts_in_part(gang, pods) else "job"
 
 
-def widenings(gang: Gang, rules: Rules) -> list[Widening]:
+def widenings(gang: Gang, policy: RecoveryPolicy) -> list[Widening]:
     """From the innermost of the gang's topology rules outwards, and then the whole gang."""
     shape = next((pod.shape for pod in gang.pods if pod.shape.resource), None)
     runs = runs_of(gang.options, shape, gang.npu_pods) if shape else ()
-    steps = [Widening(rules.rack_after, run.pods, rack=True) for run in runs if run.name == RACK]
+    steps = [Widening(policy.rack_after, run.pods, rack=True) for run in runs if run.name == RACK]
     # Under soft affinity a block may be any length, and any super-pod will do for a replacement.
     if not gang.options.soft_super_pod:
         inner = steps[0].run if steps else 1
-        steps += [Widening(rules.block_after, run.pods) for run in runs if run.pods > inner][:1]
-    return [*(step for step in steps if step.run < gang.npu_pods), Widening(rules.job_after)]
+        steps += [Widening(policy.block_after, run.pods) for run in runs if run.pods > inner][:1]
+    return [*(step for step in steps if step.run < gang.npu_pods), Widening(policy.job_after)]
 
 
 def runs_around(gang: Gang, ranks: Iterable[int], run: int) -> list[Pod] | None:
@@ -87,7 +87,9 @@ def replacements(gang: Gang) -> list[Pod]:
     return [pod for pod in gang.pods if pod.waiting and not pod.backup]
 
 
-def fall_backs(gang: Gang, incident: Incident, rules: Rules) -> list[tuple[float, Widening]]:
+def fall_backs(
+    gang: Gang, incident: Incident, policy: RecoveryPolicy
+) -> list[tuple[float, Widening]]:
     """The widenings still to come, each with its time.
 
     The clock starts once a replacement exists and may be placed: a back-off is no lack of room.
@@ -95,7 +97,7 @@ def fall_backs(gang: Gang, incident: Incident, rules: Rules) -> list[tuple[float
     options, waiting = gang.options, replacements(gang)
     if never_widens(options) or not (waiting and incident.gone and incident.is_fault):
         return []
-    steps = widenings(gang, rules) if options.pod_rescheduling and incident.scope != "job" else []
+    steps = widenings(gang, policy) if options.pod_rescheduling and incident.scope != "job" else []
     if clusterd_recovers(options):
         elastic = "elastic-training" in options.recover_strategies
         steps = [step for step in steps if step.rack and not elastic]

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from npu_core.health import Health
-from npu_core.plans import Plan
-from npu_core.recovery.state import JobState
+from npu_core.recovery.state import GangState
 from npu_core.workloads import Gang
 
 
@@ -35,13 +34,12 @@ class Situation:
     nodes: Mapping[str, NodeView]  # those of its pods; for a gang without fault labels, the failing
     owner: OwnerStatus = field(default_factory=OwnerStatus)
     evicted: Mapping[str, str] = field(default_factory=dict)  # pod UID -> cause, from live orders
-    victims_remain: bool = False  # of the orders in the gang's own state
+    revoked: bool = False  # an order gives its reserved chips to another gang
+    ordered_size: int = 0  # the number of pods that an order gives an elastic gang
     braked: bool = False
     burst_until: float = 0.0  # nodes are failing in quick succession, so the brake may yet engage
     before: Gang | None = None  # the gang at the last decision, if this operator made it
     is_cordoned: Callable[[str], bool] = lambda _: False
-    # Costly, so it is asked only about an elastic gang. It plans the largest of the given sizes.
-    largest_fit: Callable[[range], Plan | None] = lambda _: None
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +118,7 @@ class Notice:
 class Decision:
     """Carry out `first`, persist `state`, then carry out `actions` in order."""
 
-    state: JobState
+    state: GangState
     actions: tuple[Action, ...] = ()
     first: tuple[Action, ...] = ()  # urgent, or the new state no longer shows that they are owed
     notices: tuple[Notice, ...] = ()

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from npu_core.nodes import Hold
-from npu_core.orders import EvictionOrder
+from npu_core.nodes import Reservation
 from npu_core.workloads import Gang, Ref
 
 NODE_UNHEALTHY = "NodeUnhealthy"
@@ -13,17 +12,11 @@ CARD_UNHEALTHY = "CardUnhealthy"
 RELATION_FAULT = "RelationFaultSeparate"
 POD_FAILED = "pod-failed"
 SUB_HEALTH = "SubHealthFault"
-PREEMPTED = "Preempted"
-REBALANCED = "Rebalanced"
 ROLLED_BACK = "RolledBack"
 INCOMPLETE = "Incomplete"
-DRAINED = "Drained"
-MOVED = "Moved"
-GROWN = "Grown"
 
 FAULTS = (NODE_UNHEALTHY, CARD_UNHEALTHY, RELATION_FAULT, POD_FAILED, SUB_HEALTH)  # gravest first
-# The operator orders these itself. The scheduling cycle's causes need no list.
-OWN_EVICTIONS = (REBALANCED, ROLLED_BACK, INCOMPLETE, DRAINED, MOVED, GROWN)
+
 MAX_RECORDS = 10
 MAX_CULPRITS = 10
 
@@ -63,7 +56,7 @@ class Incident:
     not_before: float = 0.0  # crash-loop back-off: no new pods until then
     deadline: float = 0.0  # targets still there by then are deleted by force
     gone: float = 0.0  # when the last target went
-    resized: int = 0  # the size that an elastic job was cut or grown to
+    resized: int = 0  # the size that an elastic job grows to
     run: int = 0  # with scope `block`: how many consecutive ranks restart together
     unpaused: float = 0.0  # when ClusterD handed a process-level recovery back to us
 
@@ -113,8 +106,8 @@ class Record:
 
 
 @dataclass(frozen=True, slots=True)
-class JobState:
-    job_id: str
+class GangState:
+    gang_id: str
     name: str = ""
     uid: str = ""
     owner: Ref | None = None
@@ -126,12 +119,12 @@ class JobState:
     halting: bool = False  # the budget is spent and the job has still to be stopped
     handled: tuple[str, ...] = ()  # UIDs of faulty pods that we leave in place
     exit_signalled: bool = False  # reset.json says GracefulExit=1
-    hold: Hold | None = None
+    reservation: Reservation | None = None  # its chips, while it restarts after a fault
     incident: Incident | None = None
     records: tuple[Record, ...] = ()  # newest first
     last_move: float = 0.0
     workload: str = ""  # its workload's id; empty in state that was kept for a whole workload
-    orders: tuple[EvictionOrder, ...] = ()  # the operator's own, until they are carried out
+    displaced: bool = False  # a drain or a move has taken some of its pods, and the others run on
     previous: Mapping[int, str] = field(default_factory=dict)  # absent rank -> its last node
     crash_nodes: tuple[str, ...] = ()  # where it has crashed, latest last
     short_since: float = 0.0  # when a replacement began to wait beside the surviving pods
@@ -139,32 +132,14 @@ class JobState:
     retired: str | None = None
 
     @classmethod
-    def of(cls, gang: Gang) -> "JobState":
+    def of(cls, gang: Gang) -> "GangState":
         return cls(gang.id, gang.name, gang.uid, gang.owner, workload=gang.workload.id)
 
     @property
     def is_blank(self) -> bool:
-        return self == JobState(
-            self.job_id, self.name, self.uid, self.owner, workload=self.workload
+        return self == GangState(
+            self.gang_id, self.name, self.uid, self.owner, workload=self.workload
         )
-
-    @property
-    def is_recovering(self) -> bool:
-        """Whether it holds chips that it had before, rather than new ones."""
-        return self.hold is not None and self.hold.reason == "recovery"
-
-    @property
-    def avoid(self) -> frozenset[str]:
-        """The nodes to choose last."""
-        return frozenset((*self.crash_nodes, *(self.hold.avoid if self.hold else ())))
-
-    @property
-    def layout(self) -> Mapping[int, str]:
-        """The node that each rank should go to."""
-        if self.hold and self.hold.layout:
-            return self.hold.layout
-        avoid = self.avoid
-        return {rank: node for rank, node in self.previous.items() if node not in avoid}
 
     @property
     def not_before(self) -> float:
@@ -180,7 +155,7 @@ class JobState:
     def remaining(self, label: int) -> int:
         return max((label if self.budget is None else self.budget) - self.charged, 0)
 
-    def recorded(self, record: Record) -> "JobState":
+    def recorded(self, record: Record) -> "GangState":
         """Add a record. Other causes get their own ten, so they never push out a fault's."""
         records = (record, *self.records)
         alike = [index for index, r in enumerate(records) if r.published == record.published]
@@ -193,6 +168,6 @@ class JobState:
         """The record of the restart that is under way. There is at most one."""
         return next((record for record in self.records if not record.outcome), None)
 
-    def amended(self, **changes: Any) -> "JobState":
+    def amended(self, **changes: Any) -> "GangState":
         records = tuple(r if r.outcome else replace(r, **changes) for r in self.records)
         return replace(self, records=records)

@@ -7,7 +7,8 @@ lost in a crash is simply made again.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from npu_core.recovery import elastic, holds, incidents, incomplete, notices
+from npu_core.orders import GROWN
+from npu_core.recovery import incidents, incomplete, notices, reservations
 from npu_core.recovery.judging import (
     HARDWARE,
     POD_STATUS,
@@ -16,7 +17,7 @@ from npu_core.recovery.judging import (
     is_whole,
     next_verdict,
 )
-from npu_core.recovery.rules import GIVE_UP_SECONDS, Rules
+from npu_core.recovery.policy import GIVE_UP_SECONDS, RecoveryPolicy
 from npu_core.recovery.scope import fall_backs
 from npu_core.recovery.situation import (
     Action,
@@ -30,37 +31,43 @@ from npu_core.recovery.situation import (
     Resume,
     Situation,
 )
-from npu_core.recovery.state import GROWN, POD_FAILED, Incident, IncidentPod, JobState
+from npu_core.recovery.state import POD_FAILED, GangState, Incident, IncidentPod
 from npu_core.recovery.stopping import name_ranks, stop_actions, too_slow
 
 BRAKE_POLL_SECONDS = 2.0
 
 
-def step(state: JobState | None, situation: Situation, now: float, rules: Rules) -> Decision:
+def step(
+    state: GangState | None, situation: Situation, now: float, policy: RecoveryPolicy
+) -> Decision:
     gang = situation.gang
     if state is None or state.uid != gang.uid:
-        state = JobState.of(gang)
+        state = GangState.of(gang)
     elif not state.workload:
         state = replace(state, workload=gang.workload.id)
-    return _Step(state, situation, now, rules).decide()
+    return _Step(state, situation, now, policy).decide()
 
 
-def after_gang(state: JobState, now: float, rules: Rules) -> tuple[JobState | None, float | None]:
+def after_gang(
+    state: GangState, now: float, policy: RecoveryPolicy
+) -> tuple[GangState | None, float | None]:
     """What to keep of a gang that is gone, and until when.
 
     Bare pods vanish with their own restart, and would take its record with them.
     """
-    until = max((record.detected for record in state.records), default=0.0) + rules.hold_seconds
+    until = max((record.detected for record in state.records), default=0.0) + policy.hold_seconds
     if state.owner or not state.records or now >= until:
         return None, None
     if record := state.unfolding:
         state = state.amended(deleted=record.deleted or now, outcome="bare pods are not re-created")
-    return replace(holds.released(state), incident=None, halting=False, handled=()), until
+    return replace(state, reservation=None, incident=None, halting=False, handled=()), until
 
 
 class _Step:
-    def __init__(self, state: JobState, situation: Situation, now: float, rules: Rules) -> None:
-        self.state, self.situation, self.now, self.rules = state, situation, now, rules
+    def __init__(
+        self, state: GangState, situation: Situation, now: float, policy: RecoveryPolicy
+    ) -> None:
+        self.state, self.situation, self.now, self.policy = state, situation, now, policy
         self.gang, self.owner = situation.gang, situation.owner
         self.pods = {pod.uid: pod for pod in self.gang.pods}
         self.dormant = self.gang.finished or (self.gang.suspended and not self.owner.paused)
@@ -79,8 +86,6 @@ class _Step:
             self._judge()
             self._fall_back()
             self._release_if_short()
-            self._grow()
-            self._keep_through_update()
         self._leave_behind()
         self._stop()
         self._clear_rejected()
@@ -88,7 +93,7 @@ class _Step:
         self._resume()
         self._come_back()
         self._shrink()
-        self._end_hold()
+        self._end_reservation()
         due = min((time for time in self.times if time and time > self.now), default=None)
         return Decision(
             self.state, tuple(self.actions), tuple(self.first), tuple(self.notices), due
@@ -101,6 +106,8 @@ class _Step:
 
     def _forget(self) -> None:
         state = self.state
+        if state.displaced and not self.gang.bound:
+            state = replace(state, displaced=False)
         if state.handled:
             state = replace(state, handled=tuple(uid for uid in state.handled if uid in self.pods))
         if state.retired is not None and self.pods:
@@ -108,7 +115,7 @@ class _Step:
             if newest.revision != state.retired:  # a new version may well have cured the crash
                 state = incidents.reinstated(state)
         if not self.gang.finished:
-            state = incomplete.after_loss(state, self.situation, self.now, self.rules)
+            state = incomplete.after_loss(state, self.situation, self.policy)
         self.state = state
 
     def _abandon(self) -> None:
@@ -133,9 +140,9 @@ class _Step:
 
     def _close(self, outcome: str) -> None:
         if self.state.unfolding or self.state.incident:
-            state = replace(self.state.amended(outcome=outcome), incident=None)
-            theirs = state.hold and state.hold.reason in ("waiting", "preemption")
-            self.state = state if theirs else holds.released(state)
+            self.state = replace(
+                self.state.amended(outcome=outcome), incident=None, reservation=None
+            )
 
     def _see_targets_go(self) -> None:
         if not (incident := self.stopping):
@@ -148,14 +155,13 @@ class _Step:
         if remaining:
             self.notices.append(notices.stuck([member.name for member in remaining]))
         incident = replace(incident, gone=self.now)
-        hold = self.state.hold
-        if hold and self.state.is_recovering and incident.is_fault:
-            hold = replace(hold, until=holds.hold_end(incident, self.rules))
+        if (kept := self.state.reservation) and incident.is_fault:
+            kept = replace(kept, until=reservations.reservation_end(incident, self.policy))
         self.state = replace(
-            holds.remembering(self.state, self.gang, incident.members, self.rules),
+            reservations.remembering(self.state, self.gang, incident.members, self.policy),
             # An evicted gang may wait for days, and that is no longer an incident.
             incident=incident if incident.is_fault else None,
-            hold=hold,
+            reservation=kept,
             handled=(*self.state.handled, *(member.uid for member in remaining)),
         ).amended(deleted=self.now)
 
@@ -169,22 +175,23 @@ class _Step:
         }
         if not evicted:
             return
-        state, gang, now, rules = self.state, self.gang, self.now, self.rules
+        state, gang, now, policy = self.state, self.gang, self.now, self.policy
         if self.stopping:
             scope = incidents.eviction_scope(gang, evicted)
-            self.state = incidents.widen(state, gang, now, rules, evicted=evicted, scope=scope)
-        elif gang.last_life:
-            self.notices.append(notices.LAST_LIFE)
+            self.state = incidents.widen(state, gang, now, policy, evicted=evicted, scope=scope)
+        elif gang.eviction_would_fail_job:
+            self.notices.append(notices.WOULD_FAIL)
         else:
-            self._open(incidents.open_eviction(state, gang, evicted, now, rules))
+            size = self.situation.ordered_size
+            self._open(incidents.open_eviction(state, gang, evicted, size, now, policy))
 
-    def _open(self, state: JobState) -> None:
+    def _open(self, state: GangState) -> None:
         assert state.incident
         self.state = state
         self.notices.append(notices.opened(self.gang, state, state.incident))
 
     def _judge(self) -> None:
-        self.times.append(next_verdict(self.situation, self.now, self.rules))
+        self.times.append(next_verdict(self.situation, self.now, self.policy))
         state, gang, faulty = self.state, self.gang, self._new_faults()
         if not faulty:
             return
@@ -195,14 +202,14 @@ class _Step:
         elif state.incident and (
             self.stopping or faulty.keys() <= {member.uid for member in state.incident.members}
         ):
-            self.state = incidents.widen(state, gang, self.now, self.rules, faulty=faulty)
+            self.state = incidents.widen(state, gang, self.now, self.policy, faulty=faulty)
         elif self.owner.paused:
             return
         elif incidents.is_chargeable(state, gang, faulty.values()) and not self._retries_left():
             self.state = incidents.refuse(state, gang, faulty, self.now)
             self.notices.append(notices.spent(self.state, list(faulty.values())))
         else:
-            self._open(incidents.open_fault(state, gang, faulty, self.now, self.rules))
+            self._open(incidents.open_fault(state, gang, faulty, self.now, self.policy))
 
     def _is_braked(self) -> bool:
         if self.situation.braked:
@@ -229,7 +236,7 @@ class _Step:
                 return POD_STATUS not in pod.annotations and not pod.terminating
             return member.uid not in handled or (pod.live and member.reason != POD_FAILED)
 
-        faulty = faulty_members(self.situation, self.now, self.rules)
+        faulty = faulty_members(self.situation, self.now, self.policy)
         return {uid: member for uid, member in faulty.items() if is_news(member)}
 
     def _fall_back(self) -> None:
@@ -240,12 +247,12 @@ class _Step:
         if options.ra_block and options.process_recover == "pause" and not incident.unpaused:
             incident = replace(incident, unpaused=self.now)
             self.state = replace(self.state, incident=incident)
-        steps = fall_backs(self.gang, incident, self.rules)
+        steps = fall_backs(self.gang, incident, self.policy)
         self.times += [time for time, _ in steps]
         reached = [widening for time, widening in steps if time <= self.now]
         if reached and not self._is_braked():
             self.state = incidents.fall_back(
-                self.state, self.gang, reached[-1], self.now, self.rules
+                self.state, self.gang, reached[-1], self.now, self.policy
             )
             assert self.state.incident
             self.notices.append(notices.widened(self.state.incident))
@@ -254,11 +261,11 @@ class _Step:
 
     def _release_if_short(self) -> None:
         state, gang = self.state, self.gang
-        if state.incident or state.orders or not incomplete.is_short(state, gang):
+        if state.incident or not incomplete.is_short(state, gang):
             self.state = replace(state, short_since=0.0) if state.short_since else state
             return
         waited = replace(state, short_since=state.short_since or self.now)
-        if releases := incomplete.releases(waited, gang, self.rules):
+        if releases := incomplete.releases(waited, gang, self.policy):
             self.state = waited
             self.times += [time for time, _ in releases]
             reached = [pods for time, pods in releases if time <= self.now]
@@ -266,23 +273,17 @@ class _Step:
                 self._evict(reached[-1])
                 self.state = replace(self.state, short_since=0.0)
 
-    def _grow(self) -> None:
-        grown, due = elastic.grow(self.state, self.situation, self.now, self.rules)
-        self.times.append(due)
-        if grown:
-            self._open(grown)
-
     def _leave_behind(self) -> None:
         """Go on without the targets that their kubelets will not stop in time."""
         if incident := self.stopping:
             times = {pod.uid: time for pod, time in too_slow(incident, self.gang, self.now)}
             self.times += times.values()
             if late := {uid for uid, time in times.items() if time <= self.now}:
-                self.state = incidents.strand(self.state, self.gang, late, self.rules)
+                self.state = incidents.strand(self.state, self.gang, late, self.policy)
 
     def _stop(self) -> None:
         if incident := self.stopping:
-            self.actions += stop_actions(incident, self.situation, self.now, self.rules)
+            self.actions += stop_actions(incident, self.situation, self.now, self.policy)
             self.times += [incident.deadline, incident.deadline + GIVE_UP_SECONDS]
             if self.now >= incident.deadline and not incident.force:
                 self.notices.append(notices.escalated(incident))
@@ -318,11 +319,6 @@ class _Step:
         if ready or self.gang.finished or not self.owner.paused:
             self.actions.append(Resume())
 
-    def _keep_through_update(self) -> None:
-        if not (holds.is_busy(self.state) or self.state.handled or self.state.retired):
-            hold = holds.update_hold(self.gang, self.now + self.rules.hold_seconds)
-            self.state = replace(self.state, hold=hold) if hold else self.state
-
     def _come_back(self) -> None:
         gang, options, state = self.gang, self.gang.options, self.state
         targets = state.incident.targets if state.incident else ()
@@ -330,8 +326,9 @@ class _Step:
             return
         if state.exit_signalled:
             self.first.append(GracefulExit(False))
-        if state.incident or state.exit_signalled or state.hold or state.orders:
-            state = replace(holds.released(state), incident=None, exit_signalled=False)
+        if state.incident or state.exit_signalled or state.reservation or state.displaced:
+            back_to_normal = replace(state, incident=None, reservation=None, displaced=False)
+            state = replace(back_to_normal, exit_signalled=False)
         placed = [p for p in gang.pods if p.node and (p.live or p.phase == "Succeeded")]
         if state.previous:
             back = {gang.ranks.get(pod.uid) for pod in placed}
@@ -350,27 +347,22 @@ class _Step:
             self.actions.append(Announce(tuple(pod.uid for pod in placed)))
 
     def _shrink(self) -> None:
-        size, due = elastic.shrink(self.state, self.situation, self.now, self.rules)
-        self.times.append(due)
-        if size and (incident := self.state.incident):
-            if size != incident.resized:
-                self.state = replace(self.state, incident=replace(incident, resized=size))
-                self.notices.append(notices.shrunk(self.gang.size, size))
-            self.actions.append(Resize(size, self.owner.full_size or self.gang.replicas))
+        gang, size = self.gang, self.situation.ordered_size
+        if 0 < size < gang.replicas and self.owner.resizable and not (gang.bound or self.dormant):
+            self.notices.append(notices.shrunk(gang.replicas, size))
+            self.actions.append(Resize(size, self.owner.full_size or gang.replicas))
 
-    def _end_hold(self) -> None:
-        if orders := self.state.orders:
-            self.times.append(until := max(order.until for order in orders))
-            if self.now >= until or not (self.situation.victims_remain or self.stopping):
-                self.state = holds.start_clock(self.state, self.now, self.rules)
-        hold, incident = self.state.hold, self.state.incident
-        if hold and (self.dormant or self.now >= hold.until):
-            self.state = holds.released(self.state)
-            if not self.dormant and hold.chips:
-                self.notices.append(notices.HOLD_EXPIRED)
-        elif hold:
-            self.times.append(hold.until)
+    def _end_reservation(self) -> None:
+        kept, incident = self.state.reservation, self.state.incident
+        if kept and (self.dormant or self.situation.revoked or self.now >= kept.until):
+            self.state = replace(self.state, reservation=None)
+            if not self.dormant and kept.chips:
+                self.notices.append(
+                    notices.REVOKED if self.situation.revoked else notices.HOLD_EXPIRED
+                )
+        elif kept:
+            self.times.append(kept.until)
         if incident and incident.gone:
-            self.times.append(end := holds.hold_end(incident, self.rules))
-            if self.now >= end:
+            self.times.append(end := reservations.reservation_end(incident, self.policy))
+            if self.now >= end or self.situation.revoked:
                 self.state = replace(self.state, incident=None)

@@ -8,8 +8,9 @@ the incident allows. A pod's object is removed at once only if its kubelet canno
 from collections.abc import Iterator
 
 from npu_core.masks import ids_of
+from npu_core.orders import GROWN
 from npu_core.recovery.judging import HARDWARE, POD_STATUS
-from npu_core.recovery.rules import Rules
+from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.situation import (
     Action,
     Delete,
@@ -20,7 +21,7 @@ from npu_core.recovery.situation import (
     Situation,
     Suspend,
 )
-from npu_core.recovery.state import GROWN, Incident
+from npu_core.recovery.state import Incident
 from npu_core.workloads import KILL_SECONDS, LEAST_GRACE, Gang, Pod
 
 # The shortest grace period with which the object stays until its containers have ended.
@@ -28,13 +29,13 @@ FORCE_GRACE = 1
 
 
 def stop_actions(
-    incident: Incident, situation: Situation, now: float, rules: Rules
+    incident: Incident, situation: Situation, now: float, policy: RecoveryPolicy
 ) -> list[Action]:
     gang, owner = situation.gang, situation.owner
     if incident.cause == GROWN and gang.replicas != incident.resized and owner.full_size:
         return [Resize(incident.resized, owner.full_size)]
     urgent = incident.force or now >= incident.deadline
-    allowed = FORCE_GRACE if urgent else max(int(rules.grace_over_time), FORCE_GRACE)
+    allowed = FORCE_GRACE if urgent else max(int(policy.grace_over_time), FORCE_GRACE)
     # On a suspension the controller deletes the pods, each with its own grace period.
     hurried = any(pod.grace > max(allowed, LEAST_GRACE) for pod in gang.pods)
     suspending = owner.suspends and incident.scope == "job"

@@ -1,35 +1,48 @@
-"""Which gangs may start, and which may be stopped for another's sake."""
+"""Describes a gang to the cycle: as `Waiting` for a place, or as `Running` and perhaps evictable."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from npu_core.nodes import Hold, Node
+from npu_core.nodes import Reservation
+from npu_core.orders import EvictionOrder
 from npu_core.placement.planner import depends_on_neighbours
-from npu_core.plans import Placement, Request
+from npu_core.plans import Request
 from npu_core.recovery.notices import RETIRED
-from npu_core.recovery.state import JobState
+from npu_core.recovery.state import GangState
 from npu_core.scheduling import reasons
-from npu_core.scheduling.lanes import Ticket, chips_for
-from npu_core.scheduling.requests import (
-    being_stopped,
-    due,
-    is_sparse,
-    obstacle,
-    releasing,
-    request_for,
-)
+from npu_core.scheduling.decisions import Start
+from npu_core.scheduling.disruption import Budgets, CannotStop, why_not_stoppable
+from npu_core.scheduling.reasons import Reason
+from npu_core.scheduling.requests import due, is_sparse, spec_error
 from npu_core.snapshot import Lifetime, Running, Waiting
-from npu_core.workloads import Gang, Obstruction, Pod
+from npu_core.workloads import Gang, Pod, SchedulerRefusal, chips_for, queue_named
 
 # The pods of these owners are tied to their node, and would be back at once.
 _NODE_BOUND = ("DaemonSet", "Node")
 
-Covering = Callable[[Iterable[Pod]], Mapping[str, int]]  # disruption budget -> pods covered
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """What the daemons have decided about a gang so far."""
+
+    state: GangState | None = None
+    reservation: Reservation | None = None  # if it is coming back
+    orders: Sequence[EvictionOrder] = ()
+
+    def is_ordered(self, pods: Iterable[Pod]) -> bool:
+        ordered = {uid for order in self.orders for uid in order.pods}
+        return bool(ordered) and any(pod.live and pod.uid in ordered for pod in pods)
+
+    def cannot_stop(self, gang: Gang, pods: Iterable[Pod]) -> CannotStop | None:
+        revoked = any(not order.pods for order in self.orders)
+        ordered = revoked or self.is_ordered(pods)
+        return why_not_stoppable(gang, self.state, self.reservation, ordered=ordered)
 
 
 def request_signature(request: Request) -> int:
-    """Equal for requests that the same nodes would refuse alike, holds aside."""
+    """Equal for requests that the same nodes would refuse alike, reservations aside."""
     members = request.members
     personal = request.placed or request.layout or depends_on_neighbours(request)
     return hash(
@@ -43,22 +56,15 @@ def request_signature(request: Request) -> int:
     )
 
 
-def request_of(
-    gang: Gang, pod: Pod, state: JobState | None, assumed: Mapping[str, Placement] | None = None
-) -> Request:
-    """Ask for the pod and those that must start with it, near where the gang ran before."""
-    request = request_for(gang, pod, assumed)
-    return replace(request, layout=state.layout, avoid=state.avoid) if state else request
-
-
-def may_pass(gang: Gang, holder: Gang, by_age: bool) -> bool:
-    """Whether the gang might be given chips that are reserved for `holder`, queues aside."""
-    earlier = (-gang.priority, gang.created, gang.id) < (
-        -holder.priority,
-        holder.created,
-        holder.id,
-    )
-    return earlier or not by_age or bool(gang.time_limit) or gang.preemptible
+def with_preferences(request: Request, standing: Standing) -> Request:
+    """Send each rank to its reserved node, or else to the one that it had before."""
+    state, reservation = standing.state, standing.reservation
+    if not (state or reservation):
+        return request
+    avoid = {*(state.crash_nodes if state else ()), *(reservation.avoid if reservation else ())}
+    previous = {r: node for r, node in state.previous.items() if node not in avoid} if state else {}
+    layout = reservation.layout if reservation and reservation.layout else previous
+    return replace(request, layout=layout, avoid=frozenset(avoid))
 
 
 def pods_of(gang: Gang, request: Request) -> list[Pod]:
@@ -74,101 +80,129 @@ def incomplete(gang: Gang) -> reasons.Incomplete | None:
     return reasons.Incomplete(existing, needed, sum(pod.live and pod.gated for pod in gang.pods))
 
 
-def obstacle_to(gang: Gang, pods: Sequence[Pod], state: JobState | None) -> reasons.Reason | None:
-    """What keeps these pods of the gang from starting, however many chips are free."""
-    if problem := obstacle(gang, pods):
+def _cannot_start(gang: Gang, pods: Sequence[Pod], standing: Standing) -> Reason | None:
+    state = standing.state
+    if problem := spec_error(gang, pods):
         return reasons.Invalid(problem)
     if gang.suspended or gang.finished:
         return reasons.Stopped(gang.suspended)
     if state and state.retired is not None:
         return reasons.Invalid(RETIRED)
-    if being_stopped(gang, state):
+    # Most controllers replace a pod at once, and the new pod must not join pods that are to go.
+    targets = state.incident.targets if state and state.incident else {}
+    stopping = any(pod.live and pod.uid in targets for pod in gang.pods)
+    resizing = any(order.size not in (0, gang.replicas) for order in standing.orders)
+    if stopping or resizing or standing.is_ordered(gang.pods):
         return reasons.Restarting()
-    if is_sparse(gang):
-        return reasons.Incomplete(len(gang.pods), gang.size)
-    return None
+    return reasons.Incomplete(len(gang.pods), gang.size) if is_sparse(gang) else None
 
 
-def obstructed(pods: Iterable[Pod]) -> reasons.Obstructed | None:
-    refused = (pod for pod in pods if pod.obstruction is Obstruction.EVERY_NODE)
-    return next((reasons.Obstructed(pod.name, pod.unschedulable) for pod in refused), None)
-
-
-def waiting_of(gang: Gang, request: Request, state: JobState | None, now: float) -> Waiting:
-    pods = pods_of(gang, request)
+def waiting_of(
+    gang: Gang, request: Request, standing: Standing, now: float, asked: Pod | None = None
+) -> Waiting:
+    """If kube-scheduler has just `asked` about a pod, its last verdict on that one is void."""
+    pods, reservation = pods_of(gang, request), standing.reservation
+    others = (pod for pod in pods if not (asked and pod.uid == asked.uid))
+    refused = next((p for p in others if p.scheduler_refusal is SchedulerRefusal.EVERY_NODE), None)
+    request = with_preferences(request, standing)
+    placed = {placement.member.key for placement in request.placed}
+    admitted_to = next((pod.queue for pod in gang.pods if pod.uid in placed and pod.queue), "")
+    if reservation and not (reservation.purpose == "replacement" and gang.workload.endless):
+        admitted_to = admitted_to or reservation.queue
     return Waiting(
         gang,
         request,
         request_signature(request),
-        # The API server's clock may be ahead of ours.
         since=min(max((pod.created for pod in pods), default=now), now),
-        obstacle=obstacle_to(gang, pods, state) or obstructed(pods) or incomplete(gang),
-        vetted=all(pod.unschedulable and pod.obstruction is Obstruction.NONE for pod in pods),
+        cannot_start=_cannot_start(gang, pods, standing)
+        or (refused and reasons.RefusedByScheduler(refused.name, refused.unschedulable))
+        # Planning a gang at its first pod's call spares the other pods a refusal.
+        or (None if asked else incomplete(gang)),
+        vetted=all(pod.unschedulable and not pod.scheduler_refusal for pod in pods),
         may_preempt=all(pod.may_preempt for pod in pods) and not gang.options.soft_share,
-        not_before=state.not_before if state else 0.0,
+        not_before=standing.state.not_before if standing.state else 0.0,
+        admitted_to=admitted_to,
     )
 
 
-def running_of(
-    gang: Gang, state: JobState | None, covering: Covering, *, ours: bool
-) -> Iterator[Running]:
-    """One entry for a gang of ours. Other pods owe nothing to their fellows, so each is its own."""
-    bound = gang.bound
-    stopping = bool(state and state.incident)
-    for pods in [bound] if ours and bound else ([pod] for pod in bound):
-        first = pods[0]
-        started = max(pod.started for pod in pods)
-        chips = sum(chips_for(pod.shape, gang.options) for pod in pods)
-        # Another scheduler would give the freed chips straight back to its own pods.
-        foreign = not ours and bool(chips or first.shape.resource)
-        tied = bool(first.owner and first.owner.kind in _NODE_BOUND)
-        yield Running(
-            gang.id if ours else first.uid,
-            max(gang.priority if ours else first.priority, first.priority),
-            gang.created,
-            covering(pod for pod in pods if pod.uid not in gang.spared),
-            gang,
-            tuple(pod.uid for pod in pods if pod.uid not in gang.spared),
-            chips,
-            started,
-            Lifetime.ENDLESS if gang.workload.endless else _lifetime(pods),
-            evictable=not (stopping or foreign or tied or gang.last_life),
-            resource=max(pod.shape.resource for pod in pods),
-            ends=started + gang.time_limit if gang.time_limit else math.inf,
-            preemptible=gang.preemptible,
-        )
+def running_of(gang: Gang, standing: Standing, budgets: Budgets, *, ours: bool) -> list[Running]:
+    """One entry for a gang of ours, even while it restarts.
+
+    Pods that do not depend on each other have one each: those of other schedulers, and a replica's
+    old and new pod during a rollout.
+    """
+    bound, reservation = gang.bound, standing.reservation
+    if not ours or (gang.replicas == 1 < len(bound) and gang.workload.endless):
+        return [_running(pod.uid, gang, [pod], standing, budgets, ours) for pod in bound]
+    if not (reservation and reservation.is_allocation):
+        return [_running(gang.id, gang, bound, standing, budgets, ours)] if bound else []
+    running = _running(gang.id, gang, bound, standing, budgets, ours)
+    started = running.started or reservation.since
+    restarting = replace(
+        running,
+        budgets=Counter(running.budgets) + budgets.cost_of_absent(gang),
+        chips=max(running.chips, reservation.amount),
+        resource=running.resource or reservation.resource,
+        queue=reservation.queue or running.queue,
+        started=started,
+        ends=running.ends if bound else math.inf,
+    )
+    return [restarting]
 
 
-def running_from(ticket: Ticket, now: float) -> Running:
+def _running(
+    key: str, gang: Gang, pods: Sequence[Pod], standing: Standing, budgets: Budgets, ours: bool
+) -> Running:
+    started = max((pod.started for pod in pods), default=0.0)
+    chips = sum(chips_for(pod.shape, gang.options) for pod in pods)
+    resource = max((pod.shape.resource for pod in pods), default="")
+    stopped = [pod for pod in pods if pod.uid not in gang.spared]
+    # Another scheduler would give the freed chips straight back to its own pods.
+    foreign = not ours and bool(chips or resource)
+    tied = any(pod.owner and pod.owner.kind in _NODE_BOUND for pod in pods[:1])
+    cannot_stop = standing.cannot_stop(gang, pods)
+    return Running(
+        key,
+        max([*(pod.priority for pod in pods[:1]), *([gang.priority] if ours else ())]),
+        gang.created,
+        budgets.cost(stopped),
+        gang,
+        tuple(pod.uid for pod in stopped),
+        chips,
+        started,
+        _lifetime(gang, pods),
+        evictable=not (foreign or tied or (cannot_stop and cannot_stop.bars_eviction)),
+        resource=resource,
+        ends=started + gang.time_limit if gang.time_limit else math.inf,
+        preemptible=gang.preemptible,
+        queue=queue_named(gang, pods),
+        ready=not gang.workload.endless or all(pod.ready for pod in pods),
+    )
+
+
+def running_from(start: Start, now: float) -> Running:
     """A gang that is starting now."""
-    gang, request = ticket.waiting.gang, ticket.waiting.request
-    lifetime = _lifetime(gang.pods) if gang.pods else Lifetime.FINITE
+    waiting, gang, request = start.waiting, start.waiting.gang, start.waiting.request
     return Running(
         gang.id,
         request.priority,
         request.created,
         gang=gang,
         pods=tuple(member.key for member in request.members),
-        chips=ticket.lane.chips,
+        chips=waiting.chips,
         started=now,
-        lifetime=Lifetime.ENDLESS if gang.workload.endless else lifetime,
-        resource=ticket.lane.resource,
+        lifetime=_lifetime(gang, gang.pods),
+        resource=waiting.resource,
         ends=now + gang.time_limit if gang.time_limit else math.inf,
         preemptible=gang.preemptible,
+        queue=start.queue,
     )
 
 
-def _lifetime(pods: Sequence[Pod]) -> Lifetime:
-    if not pods[0].owner:
+def _lifetime(gang: Gang, pods: Sequence[Pod]) -> Lifetime:
+    if gang.workload.endless:
+        return Lifetime.ENDLESS
+    if pods and not pods[0].owner:
         return Lifetime.UNKNOWN
-    return Lifetime.ENDLESS if all(p.restart_policy == "Always" for p in pods) else Lifetime.FINITE
-
-
-def too_early(
-    not_before: float, hold: Hold | None, nodes: Mapping[str, Node], now: float
-) -> reasons.Reason | None:
-    """What a gang that is coming back must still wait for, given the operator's hold for it."""
-    if now < not_before:
-        return reasons.BackingOff(not_before)
-    returning = hold and hold.reason not in ("waiting", "preemption")
-    return reasons.Releasing() if returning and releasing(hold, nodes) else None
+    serving = pods and all(pod.restart_policy == "Always" for pod in pods)
+    return Lifetime.ENDLESS if serving else Lifetime.FINITE

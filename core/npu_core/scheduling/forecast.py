@@ -10,17 +10,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from npu_core.scheduling.eligibility import request_signature
-from npu_core.scheduling.evictions import what_if
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.playback import Playback
 from npu_core.scheduling.policy import SchedulingPolicy
-from npu_core.scheduling.requests import restart_request
+from npu_core.scheduling.requests import restart_request, what_if
 from npu_core.snapshot import Running, Snapshot, Waiting
 
 # Cycles times the nodes and gangs that each looks at: a second or two of work.
 WORK = 2_000_000
 FIXED_WORK = 200  # what a cycle costs however small the cluster is
-LANE_WORK = 10
+CLASS_WORK = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +40,7 @@ def forecast(
     hopeful = {
         each.gang.id: replace(each, request=what_if(each.request), vetted=True)
         for each in reversed(list(snapshot.waiting))
-        if not each.obstacle and each.gang.id not in memory.refused
+        if not each.cannot_start and each.gang.id not in memory.refused
     }
     wanted = set(hopeful)
     wanted &= wanted if until_started is None else set(until_started)
@@ -50,7 +49,7 @@ def forecast(
     )
     while not wanted <= future.starts.keys() and future.now < math.inf:
         work -= FIXED_WORK + len(snapshot.nodes) + len(future.cluster.running)
-        work -= LANE_WORK * len(future.cluster.line.lanes)
+        work -= CLASS_WORK * len(future.cluster.waiting.classes)
         if work < 0:
             return Forecast(future.starts, complete=False)
         future.step()
@@ -79,8 +78,8 @@ class _Future:
 
     def step(self) -> None:
         cluster, now = self.cluster, self.now
-        for hold in [each for each in cluster.snapshot.holds.values() if each.until <= now]:
-            cluster.hold(hold.job, None)
+        for ended in [each for each in cluster.snapshot.returning.values() if each.until <= now]:
+            cluster.reserve(ended.holder, None)
         decisions = cluster.decide(now)
         for gang in (start.waiting.gang for start in decisions.starts):
             if gang.id not in self.starts:
@@ -88,7 +87,7 @@ class _Future:
             if gang.time_limit:
                 self._end(now + gang.time_limit, gang.id, (), now)
         for order in decisions.memory.orders:
-            if running := cluster.running.get(order.gang):
+            if running := order.pods and cluster.running.get(order.gang):
                 cluster.stop(order.gang)
                 self._evicted[order.gang] = running
             if running or any(cluster.running.pop(pod, None) for pod in order.pods):
@@ -98,26 +97,26 @@ class _Future:
     def _advance(self, due: float | None) -> None:
         # With nothing left to end, only a timer that is near can start anything.
         near = self._moved + self._policy.turn_seconds + self._policy.hold_seconds
-        timers = [due or math.inf, *(hold.until for hold in self.cluster.snapshot.holds.values())]
+        timers = [due or math.inf, *(r.until for r in self.cluster.snapshot.returning.values())]
         timer = min(timers) if self._ends or min(timers) <= near else math.inf
         self.now = min(timer, self._ends[0][0] if self._ends else math.inf)
         while self._ends and self._ends[0][0] <= self.now:
             _, gang, pods, started = heapq.heappop(self._ends)
             running = self.cluster.running.get(gang)
             if started == -math.inf:
-                self._see_off(gang, pods)
+                self._remove(gang, pods)
             elif running and running.started == started:
                 self.cluster.leave(gang, pods)
                 self._moved = self.now
 
-    def _see_off(self, gang: str, pods: tuple[str, ...]) -> None:
+    def _remove(self, gang: str, pods: tuple[str, ...]) -> None:
         """Pods that were terminating are gone. If they were evicted, their gang queues again."""
         survivors = self.cluster.running.get(gang)
         self.cluster.leave(gang, pods)
         if survivors:
             self.cluster.running[gang] = survivors
         evicted = self._evicted.pop(gang, None)
-        if evicted and evicted.gang and gang not in self.cluster.line.tickets:
+        if evicted and evicted.gang and gang not in self.cluster.waiting.by_id:
             if gang not in self._asked and evicted.gang.owner:
                 request = restart_request(evicted.gang, evicted.gang.bound)
                 self._asked[gang] = Waiting(evicted.gang, request, request_signature(request), 0)

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from npu_core.nodes import Hold, occupy, vacate
+from npu_core.nodes import Reservation, occupy, vacate
+from npu_core.scheduling.classes import WaitingGangs
 from npu_core.scheduling.cycle import cycle
 from npu_core.scheduling.decisions import Decisions, Start
-from npu_core.scheduling.eligibility import running_from
-from npu_core.scheduling.lanes import Lanes
+from npu_core.scheduling.eligibility import Standing, running_from, running_of
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.pools import Pools
@@ -19,40 +19,46 @@ class Playback:
         self.memory, self._policy = memory, policy
         transaction = Transaction(snapshot)
         for reservation in memory.reservations.values():
-            transaction.release(reservation.hold)
+            transaction.release(reservation)
         self.nodes = transaction.nodes
-        self.line = Lanes(snapshot.waiting, memory.turns, Pools(self.nodes, policy.placement))
-        self.running, self._holds = dict(snapshot.running), dict(snapshot.holds)
-        self._charged = dict(snapshot.charged)
+        pools = Pools(self.nodes, policy.placement)
+        self.waiting = WaitingGangs(snapshot.waiting, memory.turns, pools)
+        self.running, self._returning = dict(snapshot.running), dict(snapshot.returning)
         self._homes: dict[str, set[str]] = {}  # gang id -> its nodes
         for node in self.nodes.values():
             for tenant in node.tenants:
                 self._homes.setdefault(tenant.job, set()).add(node.name)
         # It changes with every step, so it is good only until the next.
-        self.snapshot = replace(
-            snapshot,
-            nodes=self.nodes,
-            waiting=self.line,
-            running=self.running,
-            holds=self._holds,
-            charged=self._charged,
-        )
+        live = replace(snapshot, nodes=self.nodes, waiting=self.waiting, running=self.running)
+        self.snapshot = replace(live, returning=self._returning, moves=())
 
     def join(self, waiting: Waiting) -> None:
-        self.line.add(waiting, self.memory.turns.get(waiting.gang.id))
+        gang = waiting.gang
+        self.waiting.add(waiting, self.memory.turns.get(gang.id))
+        if kept := self._returning.get(gang.id):
+            standing, budgets = Standing(reservation=kept), self.snapshot.budgets
+            away = running_of(replace(gang, pods=()), standing, budgets, ours=True)
+            self.running |= {each.id: each for each in away}
 
     def decide(self, now: float) -> Decisions:
-        """Run a cycle and start what it admits. Its eviction orders are left to the caller."""
+        """Run a cycle and start what it admits. Stopping pods is left to the caller."""
+        if self.snapshot.queues.defined:
+            allocations = self.snapshot.allocations.brought_up_to(self.nodes)
+            self.snapshot = replace(self.snapshot, allocations=allocations)
         decisions = cycle(self.snapshot, self.memory, self._policy, now, explain=False)
         self.memory = decisions.memory
         for start in decisions.starts:
             self._start(start, now)
+        for order in decisions.memory.orders:
+            if order.beneficiary and order.gang in self._returning:
+                self.reserve(order.gang, None)
+                decisions = replace(decisions, due=now)
         return decisions
 
     def stop(self, gang: str) -> None:
         """Its pods begin to terminate."""
         del self.running[gang]
-        for node in map(self.nodes.__getitem__, self._homes[gang]):
+        for node in map(self.nodes.__getitem__, self._homes.get(gang, ())):
             tenants = (replace(t, terminating=True) if t.job == gang else t for t in node.tenants)
             self.nodes[node.name] = replace(node, tenants=tuple(tenants))
 
@@ -65,28 +71,25 @@ class Playback:
         if not pods:
             self._homes.pop(gang, None)
 
-    def hold(self, gang: str, hold: Hold | None) -> None:
-        """Set, replace or end the operator's hold for the gang."""
-        old = self._holds.pop(gang, None)
-        if hold:
-            self._holds[gang] = hold
-        for name in {
-            *(old.chips if old else ()),
-            *(hold.chips if hold else ()),
-        } & self.nodes.keys():
-            node = self.nodes[name]
-            others = (each for each in node.holds if each.job != gang)
-            mine = (hold,) if hold and name in hold.chips else ()
-            self.nodes[name] = replace(node, holds=(*others, *mine))
+    def reserve(self, gang: str, reservation: Reservation | None) -> None:
+        """Set, replace or end the reservation of a gang that is coming back."""
+        old = self._returning.pop(gang, None)
+        if reservation:
+            self._returning[gang] = reservation
+        elif gang in self.running and not self.running[gang].pods:
+            del self.running[gang]
+        names = {name for each in (old, reservation) if each for name in each.chips}
+        for node in filter(None, map(self.nodes.get, names)):
+            others = (each for each in node.reservations if each.holder != gang)
+            mine = (reservation,) if reservation and node.name in reservation.chips else ()
+            self.nodes[node.name] = replace(node, reservations=(*others, *mine))
 
     def _start(self, start: Start, now: float) -> None:
-        gang, request = start.waiting.gang, start.waiting.request
-        self.running[gang.id] = running_from(self.line.tickets[gang.id], now)
-        self.line.remove(gang.id)
-        if gang.id in self._holds:
-            self.hold(gang.id, None)
+        gang, request = start.waiting.gang.id, start.request
+        self.running[gang] = running_from(start, now)
+        self.waiting.remove(gang)
+        if gang in self._returning:
+            self.reserve(gang, None)
         for each in start.plan.placements:
             self.nodes[each.node] = occupy(self.nodes[each.node], [request.tenant(each)])
-            self._homes.setdefault(gang.id, set()).add(each.node)
-        if self.snapshot.queues.defined:
-            self._charged[gang.id] = self.snapshot.queues.charged(gang.queue, gang.namespace)
+            self._homes.setdefault(gang, set()).add(each.node)

@@ -6,15 +6,16 @@ from typing import Literal
 
 from npu_core.nodes import Node
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy, RebalancePolicy
 from npu_core.plans import Plan, Refusal, Request
+from npu_core.recovery.policy import RecoveryPolicy
 
-Planner = Callable[[Request, Mapping[str, Node], Policy], Plan | Refusal]
+Planner = Callable[[Request, Mapping[str, Node], PlacementPolicy], Plan | Refusal]
 
 
 @dataclass(frozen=True, slots=True)
 class SchedulingPolicy:
-    placement: Policy = field(default_factory=Policy)
+    placement: PlacementPolicy = field(default_factory=PlacementPolicy)
     preemption: bool = True
     reserve_after: float = 2.0  # how long a gang waits before chips are kept for it
     hold_seconds: float = 600.0  # how long they are kept with no sign that it will start
@@ -27,4 +28,6 @@ class SchedulingPolicy:
     min_run_seconds: float = 30.0  # before another queue may take a gang's chips back
     turn_seconds: float = 7200.0  # before a preemptible gang yields to one that has run less
     half_life_seconds: float = 86400.0  # of a queue's past use
+    recovery: RecoveryPolicy = field(default_factory=RecoveryPolicy)  # moves restart gangs too
+    rebalance: RebalancePolicy = field(default_factory=RebalancePolicy)
     planner: Planner = plan  # the simulator's baselines bring their own

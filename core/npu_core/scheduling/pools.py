@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 
 from npu_core.nodes import Node
 from npu_core.placement.planner import suitable_nodes
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.plans import Request
 
 Pool = frozenset[str]
@@ -14,7 +14,7 @@ Pool = frozenset[str]
 class Pools:
     """A gang's pool is the nodes that suit it. Most gangs share a few, so each is found once."""
 
-    def __init__(self, nodes: Mapping[str, Node], policy: Policy) -> None:
+    def __init__(self, nodes: Mapping[str, Node], policy: PlacementPolicy) -> None:
         self._nodes, self._policy = nodes, policy
         self._by_needs: dict[Hashable, Pool] = {}
         self._distinct: dict[Pool, Pool] = {}

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from npu_core.nodes import Hold
+from npu_core.nodes import Reservation
 from npu_core.plans import Refusal
-from npu_core.scheduling.shares import Ceiling
+from npu_core.scheduling.queues.shares import Ceiling
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class Restarting:
 
 @dataclass(frozen=True, slots=True)
 class Releasing:
-    """Chips that it means to return to are still on their way back."""
+    """Old pods still have the chips, or the room under a ceiling, that it is to return to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Incomplete:
 
 
 @dataclass(frozen=True, slots=True)
-class Obstructed:
+class RefusedByScheduler:
     """kube-scheduler refuses one of its pods, for a cause that more chips would not cure."""
 
     pod: str
@@ -50,9 +50,16 @@ class Obstructed:
 
 
 @dataclass(frozen=True, slots=True)
+class BindingRefused:
+    """The API server, or an admission policy, has refused to bind one of its pods."""
+
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
 class NoRoom:
     refusal: Refusal
-    hold: Hold | None = None  # what is being kept for it
+    reservation: Reservation | None = None  # what is being kept for it
     budgets: tuple[str, ...] = ()  # disruption budgets that forbid making room for it
 
 
@@ -78,6 +85,7 @@ class Evicting:
     gangs: int  # 0 when the pods in its way were leaving anyway
 
 
+Blocked = NoRoom | AtCeiling  # making room, or waiting for it, could start the gang
 Reason = (
     Invalid
     | Stopped
@@ -85,7 +93,8 @@ Reason = (
     | Releasing
     | BackingOff
     | Incomplete
-    | Obstructed
+    | RefusedByScheduler
+    | BindingRefused
     | WrongQueue
     | AtCeiling
     | NoRoom

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
-from npu_core.nodes import Hold, Node
 from npu_core.plans import Member, Placement, Request
-from npu_core.recovery.state import JobState
 from npu_core.workloads import Gang, Pod, Seat, Seats
 
 LARGE_GANG = 2048
@@ -48,22 +46,22 @@ def seat_key(gang_id: str, seat: str) -> str:
 def request_for(
     gang: Gang,
     first: Pod | None = None,
-    claimed: Mapping[str, Placement] | None = None,
+    assumed: Mapping[str, Placement] | None = None,
 ) -> Request:
     """Ask for what must start together: `first`, other waiting pods, then those yet to come.
 
-    `claimed` holds, by UID, the pods that have a place but are not bound yet.
+    `assumed` holds, by UID, the pods that have a place but are not bound yet.
     """
-    claimed = claimed or {}
+    assumed = assumed or {}
     waiting = sorted(
-        (pod for pod in gang.pods if pod.waiting and pod.uid not in claimed),
+        (pod for pod in gang.pods if pod.waiting and pod.uid not in assumed),
         key=lambda pod: (pod is not first, gang.ranks.get(pod.uid, -1), pod.created, pod.name),
     )
-    need = max(missing(gang) - len(claimed), 1 if waiting else 0)
-    chosen, owed = _choose(gang, waiting, need, claimed)
+    need = max(missing(gang) - len(assumed), 1 if waiting else 0)
+    chosen, owed = _choose(gang, waiting, need, assumed)
     first = chosen[0] if chosen else None
-    bound, vacant = _bound_beside(gang, first), _vacant_seats(gang, first, claimed, owed)
-    ranks = {placement.member.rank for placement in claimed.values()}
+    bound, vacant = _bound_beside(gang, first), _vacant_seats(gang, first, assumed, owed)
+    ranks = {placement.member.rank for placement in assumed.values()}
     ranks.update(gang.ranks.get(pod.uid, -1) for pod in bound)
     members = list(_members(gang, chosen, vacant, spare=max((gang.replicas - 1, *ranks)) + 1))
     members += (
@@ -73,7 +71,7 @@ def request_for(
     return Request(
         job=gang.id,
         members=tuple(members),
-        placed=(*(placement_of(gang, pod) for pod in bound), *claimed.values()),
+        placed=(*(placement_of(gang, pod) for pod in bound), *assumed.values()),
         npu_pods=gang.npu_pods,
         options=gang.options,
         priority=gang.priority,
@@ -82,18 +80,18 @@ def request_for(
 
 
 def _choose(
-    gang: Gang, waiting: Sequence[Pod], need: int, claimed: Mapping[str, Placement]
+    gang: Gang, waiting: Sequence[Pod], need: int, assumed: Mapping[str, Placement]
 ) -> tuple[Sequence[Pod], Counter[str]]:
     """The waiting pods to ask for, and how many more each role needs to reach its minimum."""
     owed = Counter({role.name: role.minimum for role in gang.roles})
     # As in Volcano, the roles' minimums count only if the gang's own leaves room for them all.
-    if gang.size >= len(gang.seats) or owed.total() > gang.size or missing(gang) <= len(claimed):
+    if gang.size >= len(gang.seats) or owed.total() > gang.size or missing(gang) <= len(assumed):
         return waiting[:need], Counter()
 
     def role_of(uid: str) -> str:
         return gang.seat_of.get(uid, "").rpartition("/")[0]
 
-    owed -= Counter(map(role_of, (*(pod.uid for pod in gang.bound), *claimed)))
+    owed -= Counter(map(role_of, (*(pod.uid for pod in gang.bound), *assumed)))
     chosen: list[Pod] = []
     for pod in waiting:
         if owed[role := role_of(pod.uid)] > 0:
@@ -105,18 +103,18 @@ def _choose(
 
 
 def _vacant_seats(
-    gang: Gang, first: Pod | None, claimed: Mapping[str, Placement], owed: Counter[str]
+    gang: Gang, first: Pod | None, assumed: Mapping[str, Placement], owed: Counter[str]
 ) -> list[Seat]:
-    """The seats that no bound, claimed or waiting pod has; first those that roles are owed."""
+    """The seats that no bound, assumed or waiting pod has; first those that roles are owed."""
     if is_sparse(gang):
         return []
     pods = (*_bound_beside(gang, first), *(pod for pod in gang.pods if pod.waiting))
-    taken = {gang.seat_of.get(uid) for uid in (*(pod.uid for pod in pods), *claimed)}
-    ranks = {placement.member.rank for placement in claimed.values()} - {-1}
+    taken = {gang.seat_of.get(uid) for uid in (*(pod.uid for pod in pods), *assumed)}
+    ranks = {placement.member.rank for placement in assumed.values()} - {-1}
     seats: Iterable[Seat] = gang.seats
     if gang.roles and gang.size < len(gang.seats) > LARGE_GANG:
         # A small minimum of a huge job can need only the first few seats of each role.
-        most = gang.size + len(gang.pods) + len(claimed)
+        most = gang.size + len(gang.pods) + len(assumed)
         seats = chain.from_iterable(islice(Seats((role,)), most) for role in gang.roles)
     vacant = [seat for seat in seats if seat.key not in taken and seat.rank not in ranks]
     if gang.size >= len(gang.seats):
@@ -179,7 +177,7 @@ def _members(gang: Gang, pods: Sequence[Pod], vacant: list[Seat], spare: int) ->
         yield Member(pod.uid, rank, pod.shape, pod.labels)
 
 
-def obstacle(gang: Gang, pods: Sequence[Pod]) -> str:
+def spec_error(gang: Gang, pods: Sequence[Pod]) -> str:
     """Why these pods of the gang can never be placed as they are, or nothing."""
     for pod in pods:
         if pod.problem:
@@ -187,26 +185,11 @@ def obstacle(gang: Gang, pods: Sequence[Pod]) -> str:
     return gang.problem
 
 
-def being_stopped(gang: Gang, state: JobState | None) -> bool:
-    """Whether pods of the gang that run now are about to go.
+def what_if(request: Request, closed: frozenset[str] = frozenset()) -> Request:
+    """The request with only the `closed` nodes ruled out, whatever kube-scheduler has offered.
 
-    Most controllers replace a pod at once, and that replacement must not join doomed pods.
+    It offers no full node, which says nothing about that node once it is emptied.
     """
-    targets = state.incident.targets if state and state.incident else {}
-    return any(pod.live and pod.uid in targets for pod in gang.pods)
-
-
-def releasing(hold: Hold | None, nodes: Mapping[str, Node]) -> bool:
-    """Whether chips that the gang means to return to are still on their way back.
-
-    Planning meanwhile would scatter healthy ranks over other nodes.
-    """
-    if not hold:
-        return False
-    for name in set(hold.layout.values()).difference(hold.avoid):
-        node, held = nodes.get(name), hold.chips.get(name, 0)
-        if node and not node.withheld:
-            leaving = any(t.terminating and t.chips & held for t in node.tenants)
-            if leaving or node.draining & held:
-                return True
-    return False
+    if all(member.refused == closed for member in request.members):
+        return request
+    return replace(request, members=tuple(replace(m, refused=closed) for m in request.members))

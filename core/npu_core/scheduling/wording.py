@@ -4,17 +4,16 @@ import math
 from collections.abc import Collection, Sequence
 
 from npu_core.options import quoted
+from npu_core.orders import OVERRAN, PREEMPTED, RECLAIMED, YIELDED
 from npu_core.placement.reasons import counted
-from npu_core.recovery.state import PREEMPTED
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Wait
 from npu_core.scheduling.forecast import Forecast
-from npu_core.scheduling.yielding import OVERRAN, RECLAIMED, YIELDED
 from npu_core.text import utc
 from npu_core.workloads import Gang
 
 NAMED_VICTIMS = 5
-_GROUNDS = {
+_CAUSES = {
     PREEMPTED: "of lower priority",
     RECLAIMED: "on borrowed NPUs",
     OVERRAN: "past the time limit",
@@ -25,7 +24,7 @@ _SMALL_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "
 
 def describe(reason: reasons.Reason) -> str:
     match reason:
-        case reasons.Invalid(problem):
+        case reasons.Invalid(problem) | reasons.WrongQueue(problem):
             return problem
         case reasons.Stopped(suspended):
             return f"Its job is {'suspended' if suspended else 'over'}."
@@ -38,23 +37,23 @@ def describe(reason: reasons.Reason) -> str:
         case reasons.Incomplete(existing, size, gated):
             more = f", and {gated} are gated" if gated else ""
             return f"The gang is incomplete: {existing} of {size} pods exist{more}."
-        case reasons.Obstructed(pod, message):
+        case reasons.RefusedByScheduler(pod, message):
             return f"Whatever NPUs are free, kube-scheduler refuses pod {pod}. {message}".strip()
         case reasons.Evicting(gangs):
             who = counted(gangs, "preempted job") if gangs else "stopping pods"
             return f"It waits for the NPUs of {who} to be released."
-        case reasons.WrongQueue(problem):
-            return problem
+        case reasons.BindingRefused(message):
+            return f"The API server refuses to bind its pods, so other jobs go first: {message}"
         case reasons.AtCeiling() | reasons.NoRoom():
             return _lack_of_room(reason)
 
 
 def _lack_of_room(reason: reasons.AtCeiling | reasons.NoRoom) -> str:
     if isinstance(reason, reasons.NoRoom):
-        if not (hold := reason.hold):
+        if not (kept := reason.reservation):
             return reason.refusal.reason
-        nodes = counted(len(hold.chips), "node")
-        return f"{reason.refusal.reason} NPUs on {nodes} are held for it until {utc(hold.until)}."
+        nodes = counted(len(kept.chips), "node")
+        return f"{reason.refusal.reason} NPUs on {nodes} are held for it until {utc(kept.until)}."
     queue, most, guarantees = reason.ceiling
     limit = f"Queue {quoted(queue)} has a capability of {counted(most, 'NPU')}"
     if guarantees:
@@ -104,7 +103,7 @@ def preempting(
     """Jobs of other namespaces are counted but not named, since their names are private."""
     own = [victim.name for victim in victims if victim.namespace == beneficiary.namespace]
     names = [f"{beneficiary.namespace}/{name}" for name in dict.fromkeys(own)]
-    grounds = " or ".join(words for cause, words in _GROUNDS.items() if cause in causes)
+    grounds = " or ".join(words for cause, words in _CAUSES.items() if cause in causes)
     text = f"Stopping {counted(len(victims), 'job')} {grounds}"
     more = ", ..." if len(names) > NAMED_VICTIMS or len(own) < len(victims) else ""
     return f"{text}: {', '.join(names[:NAMED_VICTIMS])}{more}" if names else text

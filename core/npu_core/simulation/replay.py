@@ -9,9 +9,9 @@ from itertools import count
 
 from npu_core.health import ChipFault, Devices, Health
 from npu_core.masks import ids_of
-from npu_core.nodes import Hold, Node, chips_of
+from npu_core.nodes import Node, Reservation, chips_of
 from npu_core.plans import Plan
-from npu_core.recovery.rules import Rules
+from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.situation import Decision, Delete, NodeView, Situation
 from npu_core.recovery.step import step
 from npu_core.recovery.stopping import FORCE_GRACE
@@ -73,7 +73,7 @@ class _Replay:
         self._window, self._observer = end, observer
         empty = Snapshot(hardware.nodes, queues=strategy.queues)
         self._cluster = Playback(empty, Memory(), strategy.policy)
-        self._rules = Rules(strategy.policy.grace_seconds, strategy.policy.hold_seconds)
+        self._rules = RecoveryPolicy(strategy.policy.grace_seconds, strategy.policy.hold_seconds)
         self._names = list(hardware.nodes)
         self._now = 0.0
         self._events: list[tuple[float, int, Callable[[], None]]] = []
@@ -114,13 +114,15 @@ class _Replay:
     def _schedule(self) -> float:
         """Returns when the cycle asks to be run again."""
         cluster = self._cluster
-        if not (cluster.line or cluster.memory.recent.current):
+        if not (cluster.waiting or cluster.memory.recent.current):
             return math.inf
         decisions = cluster.decide(self._now)
         for start in decisions.starts:
             self._start(self._runs[start.waiting.gang.id], start.plan)
         for order in decisions.memory.orders:
-            if order.gang in cluster.running:
+            if not order.pods and (state := self._runs[order.gang].state):
+                self._runs[order.gang].state = replace(state, reservation=None, incident=None)
+            elif order.gang in cluster.running:
                 self._interrupt(self._runs[order.gang], dict.fromkeys(order.pods, order.cause))
         if self._observer:
             self._observer(cluster, self._now, self._arrived)
@@ -189,13 +191,13 @@ class _Replay:
         situation = Situation(gang, views, evicted=evicted or {})
         decision = step(run.state, situation, self._now, self._rules)
         run.state = decision.state
-        self._cluster.hold(gang.id, self._as_the_strategy_would(decision.state.hold))
+        self._cluster.reserve(gang.id, self._as_the_strategy_would(decision.state.reservation))
         return decision
 
-    def _as_the_strategy_would(self, hold: Hold | None) -> Hold | None:
-        if hold and self._strategy.recovery_hold == "nodes":
-            return replace(hold, chips={n: self._cluster.nodes[n].chips for n in hold.chips})
-        return hold if self._strategy.recovery_hold == "chips" else None
+    def _as_the_strategy_would(self, kept: Reservation | None) -> Reservation | None:
+        if kept and self._strategy.recovery_hold == "nodes":
+            return replace(kept, chips={n: self._cluster.nodes[n].chips for n in kept.chips})
+        return kept if self._strategy.recovery_hold == "chips" else None
 
     def _fail(self, fault: Fault) -> None:
         self._faults.append(fault)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from npu_core.plans import Member, Plan, Request
-from npu_core.recovery.state import JobState
-from npu_core.scheduling.eligibility import request_signature
+from npu_core.recovery.state import GangState
+from npu_core.scheduling.eligibility import Standing, request_signature, with_preferences
 from npu_core.simulation.hardware import Cut
 from npu_core.simulation.traces import TraceJob
 from npu_core.snapshot import Waiting
@@ -21,7 +21,7 @@ class Run:
     left: float  # seconds of work; the scheduler never sees it
     attempt: int = 0
     plan: Plan | None = None
-    state: JobState | None = None  # recovery's, once the job has been stopped
+    state: GangState | None = None  # recovery's, once the job has been stopped
     first_start: float | None = None
     started: float = 0.0
     working_from: float = 0.0  # after the restart
@@ -59,8 +59,7 @@ class Run:
             priority=gang.priority,
             created=gang.created,
         )
-        if state:
-            request = replace(request, layout=state.layout, avoid=frozenset(state.avoid))
+        request = with_preferences(request, Standing(state, state.reservation if state else None))
         return Waiting(gang, request, request_signature(request), now)
 
     def with_pods(self) -> Gang:

@@ -12,11 +12,11 @@ from npu_core.placement.hardware.chips import choose_chips, groups_of
 from npu_core.placement.hardware.profiles import HardwareProfile
 from npu_core.placement.hardware.selection import Build, build_of, own_kind
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.plans import Placement, Plan, Refusal, Request
-from npu_core.scheduling.admission import TOO_FEW
 from npu_core.scheduling.policy import SchedulingPolicy
-from npu_core.scheduling.queues import QueueTree
+from npu_core.scheduling.queues.tree import QueueTree
+from npu_core.scheduling.starts import TOO_FEW
 
 # Huawei's order of preference for rings of four: request -> free chips in the ring, best first.
 RING_ORDER = {1: (1, 3, 2, 4), 2: (2, 4, 3)}
@@ -39,16 +39,16 @@ def ours(policy: SchedulingPolicy, queues: QueueTree | None = None) -> Strategy:
     return Strategy("npusched", policy, QueueTree(replace(q, namespaces=()) for q in defined))
 
 
-def first_fit(placement: Policy) -> Strategy:
+def first_fit(placement: PlacementPolicy) -> Strategy:
     return _baseline("first-fit", _indifferent, placement, "none")
 
 
-def reference(placement: Policy) -> Strategy:
+def reference(placement: PlacementPolicy) -> Strategy:
     return _baseline("reference", _huawei, placement, "nodes")
 
 
 def _baseline(
-    name: str, prefer: Preference, placement: Policy, hold: Literal["none", "nodes"]
+    name: str, prefer: Preference, placement: PlacementPolicy, hold: Literal["none", "nodes"]
 ) -> Strategy:
     """By priority, then age. Nothing is kept for a waiting job, and nothing is evicted."""
     policy = SchedulingPolicy(
@@ -71,7 +71,7 @@ def _huawei(request: Request, node: Node, gap: int) -> tuple[int, ...]:
 
 
 def _by_preference(
-    prefer: Preference, request: Request, nodes: Mapping[str, Node], policy: Policy
+    prefer: Preference, request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy
 ) -> Plan | Refusal:
     if request.options.sp_block or request.options.schedule_policy:
         return plan(request, nodes, policy)  # the first nodes that keep the job's rules
@@ -79,9 +79,11 @@ def _by_preference(
     for node in nodes.values():
         if node.free.bit_count() < shape.count or node.resource != shape.resource:
             continue
-        if node.holds and any(hold.job != request.job for hold in node.holds):
+        if node.reservations and any(
+            reservation.holder != request.job for reservation in node.reservations
+        ):
             continue
-        gaps = _gaps(build_of(node), node.free, shape.count, request.npu_pods > 1, policy.kinds)
+        gaps = _gaps(build_of(node), node.free, shape.count, request.npu_pods > 1, policy.profiles)
         options += sorted((prefer(request, node, gap), node.name, gap) for gap in gaps)[:1]
     if len(options) < len(request.members):
         return TOO_FEW

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_core.placement.planner import Ranking, stands_alone
 from npu_core.plans import Plan, Refusal, Request
 from npu_core.scheduling import reasons
+from npu_core.scheduling.decisions import Start
+from npu_core.scheduling.eligibility import with_preferences
 from npu_core.scheduling.wording import describe
 from npu_core.workloads import Pod
-from npu_extender.binding.assumptions import Assumption, Assumptions, Slot, Stage
-from npu_extender.binding.validity import lapsed
+from npu_extender.assumptions import Assumption, Assumptions, Slot, Stage
 from npu_extender.http.protocol import Busy, FilterAnswer
-from npu_extender.line import Line
-from npu_extender.placer import Placer
+from npu_extender.newcomers import Newcomers
+from npu_extender.waiting import WaitingList
 
 TOP_SCORE = 10
 # kube-scheduler may have made its offer before it heard that a pod has left a node.
@@ -22,10 +24,14 @@ STALE_OFFER_SECONDS = 0.5
 
 class Filter:
     def __init__(
-        self, mirror: Mirror, line: Line, assumptions: Assumptions, placer: Placer
+        self,
+        cache: ClusterCache,
+        waiting: WaitingList,
+        assumptions: Assumptions,
+        newcomers: Newcomers,
     ) -> None:
-        self._mirror, self._line = mirror, line
-        self._assumptions, self._placer = assumptions, placer
+        self._cache, self._waiting = cache, waiting
+        self._assumptions, self._newcomers = assumptions, newcomers
         self._last_scores: tuple[str, Mapping[str, int]] = ("", {})
 
     def filter(
@@ -34,7 +40,7 @@ class Filter:
         """A nominated pod is first offered one node, which says nothing about the others."""
         answer = self._decide(pod, offered, whole_offer, now)
         if not answer.nodes:
-            self._line.note_refusal(pod)
+            self._waiting.note_refusal(pod)
         return answer
 
     def prioritize(self, pod: Pod, offered: list[str], now: float) -> Mapping[str, int]:
@@ -43,39 +49,43 @@ class Filter:
             return self._last_scores[1]
         if slot := self._assumptions.by_pod.get(pod.uid):
             return {slot.placement.node: TOP_SCORE}
-        request = self._line.request(pod, now, calling=True)
-        if isinstance(request, Request) and stands_alone(request):
-            return _scores(self._placer.rank(request, pod, offered))
-        return {}
+        request = self._waiting.as_newcomer(pod, now).request
+        return _scores(self._newcomers.rank(request, pod, offered)) if stands_alone(request) else {}
 
     def assume_on(self, pod: Pod, node: str, now: float) -> Slot:
         """Take chips on the node that kube-scheduler chose for a lone pod."""
         if slot := self._assumptions.by_pod.get(pod.uid):
             self._assumptions.drop(slot.assumption, "the pod is being bound to another node")
-        request = self._line.request(pod, now, calling=True)
-        if not isinstance(request, Request):
-            raise Busy(refuse(request).reason)
-        if not stands_alone(request):
-            raise Busy("its gang has no plan any more, and will be planned again")
-        ranking = self._placer.rank(request, pod, [node])
-        if ranking.refusal:
-            raise Busy(f"node {node}: {ranking.refused.get(node, ranking.refusal.reason)}")
-        return self._placer.assume(request, Plan(ranking.placements), now).slots[pod.uid]
+
+        def place(request: Request) -> Plan | Refusal:
+            if not stands_alone(request):
+                raise Busy("its gang has no plan any more, and will be planned again")
+            ranking = self._newcomers.rank(request, pod, [node])
+            if ranking.refusal:
+                raise Busy(f"node {node}: {ranking.refused.get(node, ranking.refusal.reason)}")
+            return ranking.best
+
+        if not isinstance(answer := self._newcomers.admit(pod, place, now), Start):
+            raise Busy(refuse(answer).reason)
+        return self._newcomers.assume(answer, now).slots[pod.uid]
 
     def _decide(self, pod: Pod, offered: list[str], whole_offer: bool, now: float) -> FilterAnswer:
-        gang_id, assumptions = self._mirror.gangs.job_of[pod.uid], self._assumptions
+        gang_id, assumptions = self._cache.gangs.gang_id_of[pod.uid], self._assumptions
         gang, slot = assumptions.gang_of(gang_id), assumptions.by_pod.get(pod.uid)
         if slot and slot.assumption.committed:
             if slot.stage is Stage.ANSWERED and slot.placement.node in offered:
-                return FilterAnswer(
-                    [slot.answer()]
-                )  # its fellows are bound, and it was turned back
+                return FilterAnswer([slot.answer()])  # kube-scheduler is retrying the last member
             raise Busy(f"pod {pod.name} is being bound")
         if gang and not slot and not gang.committed and not pod.problem:
             slot = assumptions.seat(gang, pod)
         # The cycle chose this pod's place in its turn, perhaps on chips that are kept from others.
         promised = slot and (slot.assumption.planned or slot.stage is Stage.PLANNED)
-        if slot and promised and slot.placement.node in offered and not lapsed(slot, self._mirror):
+        if (
+            slot
+            and promised
+            and slot.placement.node in offered
+            and not self._assumptions.why_lapsed(slot)
+        ):
             return FilterAnswer([slot.answer()])
         if self._is_stale(gang_id, slot, offered, now):
             return refuse(reasons.Releasing())
@@ -89,40 +99,43 @@ class Filter:
 
     def _is_stale(self, gang_id: str, slot: Slot | None, offered: list[str], now: float) -> bool:
         """Whether the offer lacks a node that the gang wants, and that has only just come free."""
-        state, freed_at = self._mirror.states.by_job.get(gang_id), self._mirror.inventory.freed_at
-        wanted = [slot.placement.node] if slot else state.layout.values() if state else ()
+        freed_at = self._cache.inventory.freed_at
+        layout = with_preferences(Request(gang_id, ()), self._cache.standing(gang_id)).layout
+        wanted = [slot.placement.node] if slot else layout.values()
         lately = {node for node in wanted if now - freed_at.get(node, 0.0) < STALE_OFFER_SECONDS}
         return bool(lately) and not lately.issubset(offered)
 
     def _place(self, pod: Pod, offered: list[str], now: float) -> FilterAnswer:
-        self._line.forget_offer(pod)
-        request = self._line.request(pod, now, calling=True)
-        if not isinstance(request, Request):
-            return refuse(request)
-        if stands_alone(request):
-            return self._place_alone(request, pod, offered, now)
-        unoffered = self._unoffered(offered)
-        if isinstance(answer := self._placer.plan_within(request, pod, unoffered), Refusal):
-            self._line.note_offer(pod, unoffered, now)
-            return refuse(reasons.NoRoom(answer))
-        return FilterAnswer([self._placer.assume(request, answer, now).slots[pod.uid].answer()])
+        """A gang's pod gets its one planned node. A lone pod gets every node that would do."""
+        self._waiting.forget_offer(pod)
+        ranking = Ranking()
 
-    def _place_alone(
-        self, request: Request, pod: Pod, offered: list[str], now: float
-    ) -> FilterAnswer:
-        ranking = self._placer.rank(request, pod, offered)
-        if ranking.refusal:
-            partial = len(offered) < len(self._mirror.nodes())
-            if partial and isinstance(self._placer.plan(request), Plan):
-                self._line.note_offer(pod, self._unoffered(offered), now)
-            return replace(refuse(reasons.NoRoom(ranking.refusal)), reasons=ranking.refused)
+        def place(request: Request) -> Plan | Refusal:
+            nonlocal ranking
+            if not stands_alone(request):
+                return self._plan_gang(request, pod, offered, now)
+            ranking = self._newcomers.rank(request, pod, offered)
+            narrowed = ranking.refusal and len(offered) < len(self._cache.nodes())
+            if narrowed and isinstance(self._newcomers.plan(request), Plan):
+                self._waiting.note_offer(pod, self._unoffered(offered), now)
+            return ranking.best
+
+        if not isinstance(answer := self._newcomers.admit(pod, place, now), Start):
+            return replace(refuse(answer), reasons=ranking.refused)
         # Taking the best node now keeps the next pod from counting on the same chips.
-        assumption = self._placer.assume(request, Plan(ranking.placements[:1]), now)
-        best = assumption.slots[pod.uid].answer()
-        if pod.shape.group or request.layout or request.avoid:
+        best, request = self._newcomers.assume(answer, now).slots[pod.uid].answer(), answer.request
+        if not ranking.placements or pod.shape.group or request.layout or request.avoid:
             return FilterAnswer([best], reasons=ranking.refused)
         self._last_scores = (pod.uid, _scores(ranking))
         return FilterAnswer([p.node for p in ranking.placements], reasons=ranking.refused)
+
+    def _plan_gang(
+        self, request: Request, pod: Pod, offered: list[str], now: float
+    ) -> Plan | Refusal:
+        unoffered = self._unoffered(offered)
+        if isinstance(answer := self._newcomers.plan_within(request, pod, unoffered), Refusal):
+            self._waiting.note_offer(pod, unoffered, now)
+        return answer
 
     def _replan(self, gang: Assumption, pod: Pod, offered: list[str], now: float) -> FilterAnswer:
         """Plan again around the members that kube-scheduler is already binding."""
@@ -132,28 +145,25 @@ class Filter:
             return FilterAnswer(reason="waiting for its job's other pods to be bound")
         unoffered = self._unoffered(offered)
         if slot:
-            self._line.note_offer(pod, unoffered, now)
+            self._waiting.note_offer(pod, unoffered, now)
             self._assumptions.release(slot, "the pod is being scheduled again")
         for other in others:
             self._assumptions.release(other)
-        request = self._line.request(pod, now, calling=True)
-        if isinstance(request, Request):
-            answer = self._placer.plan_within(request, pod, unoffered)
-            if isinstance(answer, Plan):
-                self._assumptions.extend(gang, answer.placements)
-                return FilterAnswer([gang.slots[pod.uid].answer()])
-            request = reasons.NoRoom(answer)
-        refusal = refuse(request)
+        place = partial(self._newcomers.plan_within, pod=pod, unoffered=unoffered)
+        if isinstance(answer := self._newcomers.admit(pod, place, now), Start):
+            self._assumptions.extend(gang, answer.plan.placements)
+            return FilterAnswer([gang.slots[pod.uid].answer()])
+        refusal = refuse(answer)
         self._assumptions.drop(gang, f"the gang's plan no longer holds: {refusal.reason}")
         return refusal
 
     def _unoffered(self, offered: list[str]) -> frozenset[str]:
-        return frozenset(self._mirror.nodes().keys() - offered)
+        return frozenset(self._cache.nodes().keys() - offered)
 
 
 def refuse(reason: reasons.Reason) -> FilterAnswer:
     """One reason for every node, so that the pod's condition shows it once and whole."""
-    if isinstance(reason, reasons.Obstructed):
+    if isinstance(reason, reasons.RefusedByScheduler):
         # Quoted in this pod's condition, another pod's causes would be read back as its own.
         reason = replace(reason, message="")
     return FilterAnswer(reason=describe(reason), permanent=reasons.is_permanent(reason))

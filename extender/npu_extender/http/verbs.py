@@ -1,9 +1,8 @@
 """What each of kube-scheduler's three calls does."""
 
 import asyncio
-import time
 
-from npu_cluster.cache.mirror import Mirror
+from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode.objects import dig
 from npu_cluster.decode.shapes import uses_npus
 from npu_cluster.kube.api import Json
@@ -12,17 +11,17 @@ from npu_cluster.workloads.base import MALFORMED
 from npu_core.options import quoted
 from npu_core.scheduling import reasons
 from npu_core.workloads import Pod
-from npu_extender.binding.assumptions import Slot
+from npu_extender.assumptions import Slot
 from npu_extender.http.filtering import Filter, refuse
 from npu_extender.http.protocol import BadRequest, Bind, Busy, FilterAnswer, Offer, filter_result
 from npu_extender.service import Service
 
 
 class Verbs:
-    def __init__(self, service: Service, mirror: Mirror, settings: Settings) -> None:
-        self._service, self._mirror, self._settings = service, mirror, settings
+    def __init__(self, service: Service, cache: ClusterCache, settings: Settings) -> None:
+        self._service, self._cache, self._settings = service, cache, settings
         self._assumptions = service.assumptions
-        self._filter = Filter(mirror, service.line, service.assumptions, service.placer)
+        self._filter = Filter(cache, service.waiting, service.assumptions, service.newcomers)
 
     async def filter(self, offer: Offer) -> Json:
         names, service = offer.names(), self._service
@@ -31,19 +30,23 @@ class Verbs:
         if pod.node:  # bound directly a moment ago, which kube-scheduler is about to hear
             service.direct.note_lag()
             return filter_result(offer, names, FilterAnswer([n for n in names if n == pod.node]))
-        if self._is_bystander(pod):
-            roomy = service.bystanders.filter(pod, names)
+        if self._is_non_npu_pod(pod):
+            roomy = service.non_npu_pods.filter(pod, names)
             return filter_result(offer, names, FilterAnswer(roomy, "its room has been given away"))
-        again = service.line.is_refused(pod)
+        again = service.waiting.is_refused(pod)
         nominated = names == [dig(offer.pod, "status", "nominatedNodeName")]
-        reason = (again and self._standing_refusal(pod, names)) or await self._held_back(pod)
+        reason = self._standing_refusal(pod, names) if again else None
         answer = refuse(reason) if reason else await self._answer(pod, names, nominated)
         if not answer.nodes:
             await service.overtaker.serve(pod)
         return filter_result(offer, names, answer)
 
     async def _answer(self, pod: Pod, names: list[str], nominated: bool) -> FilterAnswer:
-        service, gang_id, now = self._service, self._mirror.gangs.job_of[pod.uid], time.time()
+        service, gang_id, now = (
+            self._service,
+            self._cache.gangs.gang_id_of[pod.uid],
+            self._cache.clock.now(),
+        )
         planned = self._is_admitted(pod)
         answer = self._filter.filter(pod, names, now, whole_offer=not nominated)
         only = service.nominator.note(pod, names, whole_offer=not nominated)
@@ -58,15 +61,15 @@ class Verbs:
     async def prioritize(self, offer: Offer) -> list[Json]:
         names = offer.names()
         pod = await self._meet(offer.pod)
-        scores = {} if pod.node else self._filter.prioritize(pod, names, time.time())
+        scores = {} if pod.node else self._filter.prioritize(pod, names, self._cache.clock.now())
         return [{"Host": name, "Score": scores.get(name, 0)} for name in names]
 
     async def bind(self, call: Bind) -> Json:
         self._check()
-        pods = self._mirror.gangs.pods
+        pods = self._cache.gangs.pods
         if call.uid not in self._assumptions.by_pod:
             if call.uid not in pods:
-                await self._mirror.pod_watch.fetch(call.namespace, call.name)
+                await self._cache.pod_watch.fetch(call.namespace, call.name)
             if call.uid in pods:
                 await self._learn_about(pods[call.uid])
         pod = pods.get(call.uid)
@@ -75,110 +78,88 @@ class Verbs:
         if pod.node == call.node:
             return {"Error": ""}
         self._check_binding(pod, call.node)
-        if self._is_bystander(pod):
-            await self._service.bystanders.bind(pod, call.node)
+        if self._is_non_npu_pod(pod):
+            await self._service.non_npu_pods.bind(pod, call.node)
             return {"Error": ""}
-        now = time.time()
+        now = self._cache.clock.now()
         error = await self._service.barrier.arrive(self._slot_for(pod, call.node, now), now)
         return {"Error": error or ""}
 
     def _standing_refusal(self, pod: Pod, offered: list[str]) -> reasons.Reason | None:
-        """The cycle's verdict, for a gang whose refusal the placer cannot remember.
+        """The cycle's last answer, for a gang whose refusals cannot be cached by signature.
 
-        Such a gang would be planned afresh for each of its pods, at every retry.
+        Such a gang would otherwise be planned afresh for each of its pods, at every retry.
         """
-        service, mirror, shape = self._service, self._mirror, pod.shape
-        gang_id = mirror.gangs.job_of[pod.uid]
-        if (
-            not shape.minds_neighbours
-            or self._is_admitted(pod)
-            or gang_id in mirror.inventory.holds
-        ):
+        service, cache, gang_id = self._service, self._cache, self._cache.gangs.gang_id_of[pod.uid]
+        returning = gang_id in cache.reservations.returning
+        if not pod.shape.minds_neighbours or returning or self._is_admitted(pod):
             return None
-        reason, unoffered = service.loop.reason_for(gang_id), mirror.nodes().keys() - offered
-        wider = service.line.is_wider_offer(pod, frozenset(unoffered))
+        reason, unoffered = service.loop.reason_for(gang_id), cache.nodes().keys() - offered
+        wider = service.waiting.is_wider_offer(pod, frozenset(unoffered))
         return reason if isinstance(reason, reasons.NoRoom) and not wider else None
 
-    async def _held_back(self, pod: Pod) -> reasons.Reason | None:
-        """Put the pod's gang to the cycle, if it needs admitting. Says why it was not."""
-        service, gang_id = self._service, self._mirror.gangs.job_of[pod.uid]
-        if not self._needs_admission(pod):
-            return None
-        if not service.line.is_refused(pod) or not service.loop.reason_for(gang_id):
-            service.line.note_refusal(pod)
-            with service.line.asking_about([pod]):
-                await service.loop.next_cycle()
-        if pod.uid not in self._mirror.gangs.pods:
-            raise Busy(f"pod {pod.name} no longer exists")
-        if not self._needs_admission(pod):
-            return None
-        if not (reason := service.loop.reason_for(gang_id)):
-            raise Busy("the cluster changed while the pod was being admitted")
-        return reason
-
-    def _needs_admission(self, pod: Pod) -> bool:
-        return not self._is_admitted(pod) and self._service.line.needs_admission(pod)
-
     def _is_admitted(self, pod: Pod) -> bool:
-        gang_id = self._mirror.gangs.job_of[pod.uid]
+        gang_id = self._cache.gangs.gang_id_of[pod.uid]
         return pod.uid in self._assumptions.by_pod or bool(self._assumptions.gang_of(gang_id))
 
-    def _is_bystander(self, pod: Pod) -> bool:
+    def _is_non_npu_pod(self, pod: Pod) -> bool:
         """Whether nothing of ours applies to the pod."""
-        mirror, shape = self._mirror, pod.shape
+        cache, shape = self._cache, pod.shape
         if shape.claims and not shape.resource:
             return pod.uid not in self._assumptions.by_pod  # kube-scheduler allocates its devices
         if uses_npus(shape) or shape.group or pod.problem:
             return False
-        if mirror.gangs.job_of[pod.uid] in self._assumptions:
+        if cache.gangs.gang_id_of[pod.uid] in self._assumptions:
             return False
-        gang = mirror.gangs.of(pod)
-        return not (mirror.workloads.ours(gang) or gang.options.gang_size > 1)
+        gang = cache.gangs.of(pod)
+        return not (cache.workloads.ours(gang) or gang.options.gang_size > 1)
 
     def _check(self) -> None:
-        if problem := self._service.problem():
+        if problem := self._service.not_ready_reason():
             raise Busy(f"npusched is not ready: {problem}")
 
     def _check_binding(self, pod: Pod, node: str) -> None:
         if not pod.waiting:
             raise Busy(f"pod {pod.name} is bound, gated or being deleted")
-        if pod.scheduler not in (self._settings.scheduler_names or self._service.line.schedulers):
+        if pod.scheduler not in (
+            self._settings.scheduler_names or self._service.waiting.schedulers
+        ):
             raise Busy(
                 f"pod {pod.name} belongs to scheduler {quoted(pod.scheduler)}, which does not use "
                 "this extender. If it should, add it to the setting schedulerNames"
             )
-        if node not in self._mirror.inventory.machines:
+        if node not in self._cache.inventory.machines:
             raise Busy(f"there is no node {quoted(node)}")
 
     async def _meet(self, item: Json) -> Pod:
-        """The pod as the mirror knows it, once everything needed to decide on it is there."""
+        """The pod as the cache knows it, once everything needed to decide on it is there."""
         self._check()
         pod = self._known(item)
-        self._service.line.note_call(pod)
+        self._service.waiting.note_call(pod)
         if pod.uid not in self._assumptions.by_pod:
             await self._learn_about(pod)
-        if pod.uid not in self._mirror.gangs.pods:
+        if pod.uid not in self._cache.gangs.pods:
             raise Busy(f"pod {pod.name} no longer exists")
-        if (pod := self._mirror.gangs.pods[pod.uid]).gated or not pod.live:
+        if (pod := self._cache.gangs.pods[pod.uid]).gated or not pod.live:
             raise Busy(f"pod {pod.name} is gated or being deleted")
         return pod
 
     async def _learn_about(self, pod: Pod) -> None:
-        await self._mirror.workloads.fetch_relatives(pod)
-        gang_id = self._mirror.gangs.job_of.get(pod.uid)
+        await self._cache.workloads.fetch_relatives(pod)
+        gang_id = self._cache.gangs.gang_id_of.get(pod.uid)
         if gang_id and not self._assumptions.gang_of(gang_id):
             await self._service.loop.catch_up(gang_id)
 
     def _known(self, item: Json) -> Pod:
-        pods = self._mirror.gangs.pods
+        pods = self._cache.gangs.pods
         try:
             meta = item["metadata"]
             uid = meta.setdefault("uid", f"{meta.get('namespace')}.{meta['name']}")
             if uid not in pods and "resourceVersion" in meta:
-                self._mirror.pod_watch.offer(item)
+                self._cache.pod_watch.offer(item)
             elif uid not in pods:
                 # Written by hand, to try the extender out: no watch will ever report it gone.
-                self._mirror.learn_pod(item)
+                self._cache.learn_pod(item)
                 ttl = self._settings.claims.ttl_seconds
                 asyncio.get_running_loop().call_later(ttl, self._forget_unbound, uid)
         except MALFORMED as error:
@@ -188,8 +169,8 @@ class Verbs:
         return pods[uid]
 
     def _forget_unbound(self, uid: str) -> None:
-        if (pod := self._mirror.gangs.pods.get(uid)) and not pod.node:
-            self._mirror.forget_pod(uid)
+        if (pod := self._cache.gangs.pods.get(uid)) and not pod.node:
+            self._cache.forget_pod(uid)
 
     def _slot_for(self, pod: Pod, node: str, now: float) -> Slot:
         slot = self._assumptions.by_pod.get(pod.uid)
@@ -198,7 +179,5 @@ class Verbs:
             return slot
         if slot and fixed:
             raise Busy(f"pod {pod.name} is planned for node {slot.placement.node}")
-        if self._needs_admission(pod):
-            raise Busy(f"pod {pod.name} has not been admitted to its queue")
         # Another of the nodes that `filter` passed, a group to check again, or a restart since.
         return self._filter.assume_on(pod, node, now)

@@ -1,20 +1,18 @@
-"""Notes the time of each change in the mirror, and later tells the book what changed."""
+"""Notes the time of each change in the cache, and later tells the book what changed."""
 
 import asyncio
-import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from npu_cluster.cache.mirror import Mirror
-from npu_cluster.cache.snapshots import queue_accounts
+from npu_cluster.cache.cluster import ClusterCache
 from npu_core.ledger.book import Book, Stay
 from npu_core.ledger.entries import Key, Run, Span, Use
 from npu_core.ledger.levels import chips_held, hardware_of, levels
 from npu_core.masks import ids_of
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.recovery.state import Record
 from npu_core.shapes import DYNAMIC_VNPU
-from npu_core.workloads import Gang, Pod
+from npu_core.workloads import Gang, Pod, queue_named
 
 # A pod that is first seen finished this long after it was seen running ended unobserved.
 UNOBSERVED_SECONDS = 5
@@ -28,8 +26,8 @@ class _Sighting(NamedTuple):
 
 
 class Observer:
-    def __init__(self, mirror: Mirror, policy: Policy) -> None:
-        self._mirror, self._policy = mirror, policy
+    def __init__(self, cache: ClusterCache, policy: PlacementPolicy) -> None:
+        self._cache, self._policy = cache, policy
         self.wakeup = asyncio.Event()
         self._holding: dict[str, _Sighting] = {}  # by pod UID
         self._changed: dict[str, _Sighting] = {}
@@ -37,9 +35,9 @@ class Observer:
         self._nodes: dict[str, float] = {}  # name -> when it changed
         self._sure = 0.0  # when the book was last known to be right
         self.look_at_everything()
-        mirror.pod_listeners.append(self._on_pod)
-        mirror.job_listeners.append(self._on_gang)
-        mirror.node_listeners.append(self._on_node)
+        cache.pod_listeners.append(self._on_pod)
+        cache.gang_listeners.append(self._on_gang)
+        cache.node_listeners.append(self._on_node)
 
     @property
     def backlog(self) -> int:
@@ -49,9 +47,9 @@ class Observer:
         self._holding.clear()
         self._changed.clear()
         self._histories.clear()
-        for pod in self._mirror.gangs.pods.values():
+        for pod in self._cache.gangs.pods.values():
             self._on_pod(None, pod)
-        for gang in self._mirror.states.by_job:
+        for gang in self._cache.states.by_gang:
             self._on_gang(gang)
 
     def catch_up(self, book: Book, since: float, last_seen: float, now: float) -> None:
@@ -64,7 +62,7 @@ class Observer:
         ]
         self._changed.clear()
         book.catch_up(stays, last_seen, now)
-        self._nodes = dict.fromkeys((*book.nodes, *self._mirror.nodes()), now)
+        self._nodes = dict.fromkeys((*book.nodes, *self._cache.nodes()), now)
         self.update(book, now)
 
     def update(self, book: Book, now: float) -> None:
@@ -74,22 +72,22 @@ class Observer:
         for gang, records in histories.items():
             book.set_incidents(gang, records, now)
         for gang in book.interrupted:
-            if gang not in self._mirror.states.by_job:
+            if gang not in self._cache.states.by_gang:
                 book.set_incidents(gang, (), now)
-        nodes, (times, self._nodes) = self._mirror.nodes(), (self._nodes, {})
+        nodes, (times, self._nodes) = self._cache.nodes(), (self._nodes, {})
         for name, when in times.items():
             spans = []
             if node := nodes.get(name):
                 hardware = hardware_of(node, self._policy)
-                spans = list(levels(node, self._mirror.health(name), hardware, self._queue_by_id))
+                spans = list(levels(node, self._cache.health(name), hardware, self._queue_by_id))
             book.set_levels(name, spans, round(when, 2))
         self._sure = now
 
     def update_loans(self, book: Book, now: float) -> None:
         """It looks at every pod, so call it less often than `update`."""
         spans = []
-        if (tree := self._mirror.queues.tree).defined:
-            accounts = queue_accounts(self._mirror)
+        if (tree := self._cache.queues.tree).defined:
+            accounts = self._cache.accounts()
             # Shares of sliced chips are in cores, which are not the ledger's unit.
             kinds = [accounts[kind] for kind in accounts.resources if kind != DYNAMIC_VNPU]
             for queue in filter(tree.is_leaf, tree.queues):
@@ -99,8 +97,8 @@ class Observer:
 
     def retire(self, book: Book) -> Container[Key]:
         """Returns the keys of the entries that may still change."""
-        pods = {_key(pod) for pod in self._mirror.gangs.pods.values() if pod.node}
-        book.retire(pods, {*self._mirror.gangs, *self._mirror.states.by_job})
+        pods = {_key(pod) for pod in self._cache.gangs.pods.values() if pod.node}
+        book.retire(pods, {*self._cache.gangs, *self._cache.states.by_gang})
         return book.entries
 
     def _on_pod(self, before: Pod | None, after: Pod | None) -> None:
@@ -110,33 +108,33 @@ class Observer:
         seen = self._holding.get(pod.uid)
         if not seen and after and not (before and before.node):
             # Kubernetes cuts its times to the second. Ours are finer, unless we hear late.
-            start = min(time.time(), (pod.started or pod.created) + 1)
-            seen = _Sighting(pod, self._mirror.gangs.job_of[pod.uid], round(start, 2))
+            start = min(self._cache.clock.now(), (pod.bound_at or pod.created) + 1)
+            seen = _Sighting(pod, self._cache.gangs.gang_id_of[pod.uid], round(start, 2))
             self._holding[pod.uid] = self._changed[pod.uid] = seen
             self.wakeup.set()
         if seen and (not after or after.finished):
             del self._holding[pod.uid]
-            self._changed[pod.uid] = seen._replace(pod=pod, end=time.time())
+            self._changed[pod.uid] = seen._replace(pod=pod, end=self._cache.clock.now())
             self.wakeup.set()
         elif seen:
             self._holding[pod.uid] = seen._replace(pod=pod)  # lets the old version be freed
 
     def _on_gang(self, gang: str) -> None:
         """A deleted job's state is soon deleted too, so its history is taken at once."""
-        if (state := self._mirror.states.by_job.get(gang)) and state.records:
+        if (state := self._cache.states.by_gang.get(gang)) and state.records:
             self._histories[gang] = state.records
             self.wakeup.set()
 
     def _on_node(self, name: str) -> None:
-        self._nodes[name] = time.time()
+        self._nodes[name] = self._cache.clock.now()
         self.wakeup.set()
 
     def _stay(self, seen: _Sighting, book: Book) -> Stay:
-        pod, gangs = seen.pod, self._mirror.gangs
-        gang = gangs.get(gang_id := gangs.job_of.get(pod.uid, seen.gang))
+        pod, gangs = seen.pod, self._cache.gangs
+        gang = gangs.get(gang_id := gangs.gang_id_of.get(pod.uid, seen.gang))
         name = pod.owner.name if pod.owner else pod.name
         gang = gang or Gang(gang_id, pod.namespace, name, "", created=pod.created)
-        node, queue = self._mirror.nodes().get(pod.node), self._queue(gang)
+        node, queue = self._cache.nodes().get(pod.node), self._queue(gang, [pod])
         end, estimated = seen.end, False
         if end and pod.finished:
             # A node's clock may be wrong, but the pod cannot have ended while we saw it run.
@@ -170,12 +168,14 @@ class Observer:
         by_itself = pod.finished and not pod.terminating
         return Stay(span, run, pod.phase.lower() if by_itself else "stopped")
 
-    def _queue(self, gang: Gang) -> str:
-        return self._mirror.queues.tree.charged(gang.queue, gang.namespace)
+    def _queue(self, gang: Gang, pods: Iterable[Pod]) -> str:
+        return self._cache.queues.tree.charged(queue_named(gang, pods), gang.namespace)
 
     def _queue_by_id(self, gang_id: str) -> str:
-        gang = self._mirror.gangs.get(gang_id)
-        return self._queue(gang) if gang else ""
+        gang = self._cache.gangs.get(gang_id)
+        if (kept := self._cache.reservations.returning.get(gang_id)) and kept.queue:
+            return self._cache.queues.tree.existing(kept.queue)
+        return self._queue(gang, gang.bound) if gang else ""
 
 
 def _short(uid: str) -> str:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from prometheus_client import Gauge
 
 from npu_cluster.kube.api import ApiError
-from npu_cluster.store.job_state import StateError
+from npu_cluster.store.documents import StateError
 from npu_cluster.store.ledger.layout import size_of
 from npu_cluster.store.ledger.shelf import HEARTBEAT_SECONDS, Superseded, WritableShelf
 from npu_core.ledger.accounts import add_up
@@ -35,14 +35,14 @@ class LedgerWriter:
 
     def __init__(self, context: Context) -> None:
         settings, registry = context.settings, context.registry
-        self._mirror = context.mirror
-        self._observer = Observer(context.mirror, context.policy)
+        self._cache = context.cache
+        self._observer = Observer(context.cache, context.policy)
         self._shelf = WritableShelf(context.api, settings.namespace, settings.ledger)
         self._counters = Counters(registry)
         self._book: Book | None = None
         self._complaint = ""
         self._next_write = self._next_count = 0.0
-        self._counted = time.time()
+        self._counted = self._cache.clock.now()
         Gauge("npusched_ledger_bytes", "The size of the ledger", registry=registry).set_function(
             lambda: size_of(self._shelf.head.pages)
         )
@@ -53,16 +53,16 @@ class LedgerWriter:
     async def run(self) -> None:
         self._observer.wakeup.set()
         try:
-            await in_rounds(self._mirror, self._round, self._observer.wakeup, BATCH_SECONDS)
+            await in_rounds(self._cache, self._round, self._observer.wakeup, BATCH_SECONDS)
         finally:
             # The next leader then knows until when the ledger is right.
             with suppress(ApiError, StateError, Superseded, TimeoutError):
-                if self._book and not self._mirror.problem():
-                    self._observer.update(self._book, now := time.time())
+                if self._book and not self._cache.not_ready_reason():
+                    self._observer.update(self._book, now := self._cache.clock.now())
                     await asyncio.wait_for(self._save(self._book, now), BATCH_SECONDS)
 
     async def _round(self) -> None:
-        now = time.time()
+        now = self._cache.clock.now()
         if self._book:
             self._observer.update(self._book, now)
             self._count(self._book, now)
@@ -76,7 +76,7 @@ class LedgerWriter:
         except (ApiError, StateError) as error:
             if str(error) != self._complaint:
                 log.warning("cannot write the ledger, retrying: %s", error)
-            self._complaint, self._next_write = str(error), time.time() + RETRY_SECONDS
+            self._complaint, self._next_write = str(error), self._cache.clock.now() + RETRY_SECONDS
             if (
                 len(self._book.unsaved if self._book else ()) + self._observer.backlog
                 > MOST_UNSAVED
@@ -91,7 +91,7 @@ class LedgerWriter:
     async def _write(self, now: float) -> None:
         if not self._book:
             self._book = Book(await self._shelf.claim(now))
-            head, now = self._shelf.head, time.time()
+            head, now = self._shelf.head, self._cache.clock.now()
             self._observer.catch_up(self._book, head.since, head.at, now)
         book = self._book
         if book.unsaved or self._complaint or now >= self._shelf.head.at + HEARTBEAT_SECONDS:

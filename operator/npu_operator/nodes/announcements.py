@@ -1,7 +1,6 @@
 """Events on nodes, for whatever keeps new pods off them."""
 
 import asyncio
-import time
 
 from npu_core.recovery.judging import describe_chips, unhealthy_chips
 from npu_core.text import utc
@@ -16,25 +15,25 @@ class NodeEvents:
     """Messages carry their time, or the recorder would take a relapse for a repeat."""
 
     def __init__(self, context: Context, fleet: Fleet) -> None:
-        self._mirror, self._recorder, self._fleet = context.mirror, context.recorder, fleet
-        self._dirty = set(self._mirror.inventory.machines)
+        self._cache, self._recorder, self._fleet = context.cache, context.recorder, fleet
+        self._dirty = set(self._cache.inventory.machines)
         self._withheld: dict[str, tuple[str, float]] = {}  # node -> why, and since when
         self._broken: dict[str, tuple[str, float]] = {}  # node -> which chips, and since when
-        self._mirror.node_listeners.append(self._dirty.add)
+        self._cache.node_listeners.append(self._dirty.add)
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(ROUND_SECONDS)
-            await self._mirror.until_ready()
+            await self._cache.until_ready()
             # Troubled nodes are looked at in every round, which also renews their Events.
-            names, now = {*self._dirty, *self._withheld, *self._broken}, time.time()
+            names, now = {*self._dirty, *self._withheld, *self._broken}, self._cache.clock.now()
             self._dirty.clear()
             for name in names:
                 self._tell_withheld(name, now)
                 self._tell_chips(name, now)
 
     def _tell_withheld(self, name: str, now: float) -> None:
-        node, (why, since) = self._mirror.nodes().get(name), self._withheld.pop(name, (None, now))
+        node, (why, since) = self._cache.nodes().get(name), self._withheld.pop(name, (None, now))
         if node and node.resource and node.withheld:
             self._withheld[name] = node.withheld, since
             if node.withheld == why:

@@ -9,10 +9,10 @@ REASON = "BypassedScheduler"
 class BypassReporter:
     def __init__(self, context: Context) -> None:
         self._recorder = context.recorder
-        for pod in context.mirror.gangs.pods.values():
+        for pod in context.cache.gangs.pods.values():
             if not pod.finished:
                 self._pod_changed(None, pod)
-        context.mirror.pod_listeners.append(self._pod_changed)
+        context.cache.pod_listeners.append(self._pod_changed)
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
         if not after or not after.bypassed or (before and before.bypassed):

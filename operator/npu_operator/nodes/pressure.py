@@ -1,7 +1,6 @@
 """Keeps the `npusched.io/pressure-*` labels of nodes in step with Prometheus."""
 
 import asyncio
-import time
 
 from npu_cluster.kube.api import NODES
 from npu_cluster.prometheus import Readings, loads_of, poll_readings
@@ -13,7 +12,7 @@ from npu_operator.rounds import in_rounds
 
 class PressureLabels:
     def __init__(self, context: Context) -> None:
-        self._api, self._mirror, self._settings = context.api, context.mirror, context.settings
+        self._api, self._cache, self._settings = context.api, context.cache, context.settings
         self._readings: Readings = {}
         self._since: dict[tuple[str, str], float | None] = {}
         self._wakeup = asyncio.Event()
@@ -24,17 +23,17 @@ class PressureLabels:
         if metrics.prometheus_url:
             await asyncio.gather(
                 poll_readings(metrics, self._take),
-                in_rounds(self._mirror, self._round, self._wakeup, metrics.max_age_seconds),
+                in_rounds(self._cache, self._round, self._wakeup, metrics.max_age_seconds),
             )
 
     def _take(self, readings: Readings) -> None:
         self._readings = readings
-        self._mirror.inventory.set_loads(loads_of(readings))
+        self._cache.inventory.set_loads(loads_of(readings))
         self._wakeup.set()
 
     async def _round(self) -> None:
         before, self._since = self._since, {}
-        changes = {name: self._judge(node, before) for name, node in self._mirror.nodes().items()}
+        changes = {name: self._judge(node, before) for name, node in self._cache.nodes().items()}
         for name, labels in changes.items():
             if labels:
                 await self._api.patch(NODES, "", name, {"metadata": {"labels": labels}})
@@ -48,7 +47,7 @@ class PressureLabels:
             label, key = f"npusched.io/pressure-{kind}", (node.name, kind)
             has = label in node.labels
             wanted, self._since[key] = judge_pressure(
-                level, limits[kind], has, since.get(key), time.time(), rules.for_seconds
+                level, limits[kind], has, since.get(key), self._cache.clock.now(), rules.for_seconds
             )
             if wanted != has:
                 changes[label] = "true" if wanted else None

@@ -1,6 +1,5 @@
 """Keeps the quarantine ConfigMap. It is the only record, so deleting it pardons everything."""
 
-import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -28,7 +27,7 @@ class _Sighting:
 
 class Quarantines:
     def __init__(self, context: Context, fleet: Fleet) -> None:
-        self._mirror, self._fleet, self._rules = context.mirror, fleet, context.rules
+        self._cache, self._fleet, self._recovery = context.cache, fleet, context.recovery
         self._recorder = context.recorder
         self._news: list[tuple[str, str, str]] = []  # Events to emit once the edit is stored
         self._unhealthy: dict[str, int] = {}
@@ -37,22 +36,22 @@ class Quarantines:
         self.config_map = SharedMap(
             context.api, context.settings.namespace, NAME, self._edit, self._saved
         )
-        for node in self._mirror.inventory.machines:
+        for node in self._cache.inventory.machines:
             self._node_changed(node)
         fleet.listeners.append(self._node_changed)
         self.config_map.touch()  # someone may have asked for a pardon while nobody led
 
-    def blame(self, node: str, job_id: str) -> None:
-        self._note(_Sighting(node, time.time(), crashed_job=job_id))
+    def blame(self, node: str, gang_id: str) -> None:
+        self._note(_Sighting(node, self._cache.clock.now(), crashed_job=gang_id))
 
     def _node_changed(self, node: str) -> None:
-        health = self._mirror.health(node)
+        health = self._cache.health(node)
         if not health.exists:
             self._unhealthy.pop(node, None)
             self.config_map.touch()
         elif health.devices and health.devices.unhealthy != self._unhealthy.get(node):
             self._unhealthy[node] = health.devices.unhealthy
-            self._note(_Sighting(node, time.time(), health.devices.unhealthy))
+            self._note(_Sighting(node, self._cache.clock.now(), health.devices.unhealthy))
 
     def _note(self, sighting: _Sighting) -> None:
         if len(self._pending) < MAX_PENDING:
@@ -60,7 +59,7 @@ class Quarantines:
         self.config_map.touch()
 
     def _edit(self, config_map: Json) -> None:
-        stored, rules = read_records(config_map), self._rules
+        stored, rules = read_records(config_map), self._recovery
         records = dict(stored)
         for seen in self._pending:
             record = quarantine.forgiven(records.get(seen.node, QuarantineRecord()), seen.at, rules)
@@ -78,11 +77,11 @@ class Quarantines:
             if node in records:
                 number = int(chip) if chip.isdecimal() and len(chip) < 5 else None
                 records[node] = quarantine.lifted(records[node], number)
-        self._applied, now = len(self._pending), time.time()
+        self._applied, now = len(self._pending), self._cache.clock.now()
         kept = {
             node: rest
             for node, record in records.items()
-            if node in self._mirror.inventory.machines
+            if node in self._cache.inventory.machines
             and (rest := quarantine.forgiven(record, now, rules)) != QuarantineRecord()
         }
         if kept != stored:

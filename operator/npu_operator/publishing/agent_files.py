@@ -1,7 +1,5 @@
 """Writes the ConfigMaps that training agents read from inside a job's pods."""
 
-import time
-
 from npu_cluster.kube.api import Api, Json
 from npu_cluster.kube.config_maps import edit_config_map
 from npu_core.huawei import agent
@@ -21,7 +19,7 @@ async def write_reset(api: Api, gang: Gang, action: GracefulExit | Announce) -> 
         else:
             notes = meta.setdefault("annotations", {})
             previous, notes[GENERATION] = notes.get(GENERATION, ""), agent.generation(action.uids)
-            config_map["data"] = agent.with_new_pods(before, previous, action.uids, time.time())
+            config_map["data"] = agent.with_new_pods(before, previous, action.uids, api.clock.now())
         if config_map["data"] != before:
             meta.setdefault("labels", {})["reset"] = "true"
 

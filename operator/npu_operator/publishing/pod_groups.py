@@ -17,9 +17,9 @@ from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.pod_group import GroupStatus, PodGroup, read_status
 from npu_core.placement.filters.validity import invalid
 from npu_core.scheduling.eligibility import incomplete
-from npu_core.scheduling.requests import missing, obstacle, request_for
+from npu_core.scheduling.requests import missing, request_for, spec_error
 from npu_core.scheduling.wording import describe
-from npu_core.workloads import Gang, Pod
+from npu_core.workloads import Gang, Pod, queue_named
 from npu_operator.context import Context
 from npu_operator.rounds import in_rounds
 
@@ -43,17 +43,17 @@ def phase_of(pods: Sequence[Pod], minimum: int, gang: Gang | None) -> str:
 
 class PodGroups:
     def __init__(self, context: Context) -> None:
-        self._api, self._mirror, self._policy = context.api, context.mirror, context.policy
-        self._dirty = set(self._mirror.gangs.groups)
+        self._api, self._cache, self._policy = context.api, context.cache, context.policy
+        self._dirty = set(self._cache.gangs.groups)
         self._reworded = 0.0
         self._wakeup = asyncio.Event()
         self._wakeup.set()
-        self._mirror.job_listeners.append(self._touch)
-        self._mirror.workloads.group_listeners.append(self._touch)
-        self._mirror.pod_listeners.append(self._pod_changed)
+        self._cache.gang_listeners.append(self._touch)
+        self._cache.workloads.group_listeners.append(self._touch)
+        self._cache.pod_listeners.append(self._pod_changed)
 
     async def run(self) -> None:
-        await in_rounds(self._mirror, self._round, self._wakeup, RETRY_SECONDS)
+        await in_rounds(self._cache, self._round, self._wakeup, RETRY_SECONDS)
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
         for pod in (before, after):
@@ -61,7 +61,7 @@ class PodGroups:
                 self._touch(f"{pod.namespace}/{pod.group}")
 
     def _touch(self, key: str) -> None:
-        if key in self._mirror.gangs.groups:
+        if key in self._cache.gangs.groups:
             self._dirty.add(key)
             self._wakeup.set()
 
@@ -75,12 +75,12 @@ class PodGroups:
             self._dirty.add(key)
 
     async def _advance(self, key: str, rewording: bool) -> None:
-        gangs = self._mirror.gangs
+        gangs = self._cache.gangs
         group = gangs.groups.get(key)
         if not group or not group.is_volcanos:
             return
         pods = [gangs.pods[uid] for uid in gangs.grouped[key]]
-        if not self._mirror.workloads.speaks_for(group, pods):
+        if not self._cache.workloads.speaks_for(group, pods):
             if not pods and self._awaits_owner(group):
                 self._dirty.add(key)
             return
@@ -101,14 +101,14 @@ class PodGroups:
 
     def _why_waiting(self, gang: Gang, waiting: Sequence[Pod]) -> tuple[str, str] | None:
         """One of the reasons that ClusterD knows, and a message."""
-        if problem := obstacle(gang, waiting):
+        if problem := spec_error(gang, waiting):
             return "JobValidateFailed", problem
         if not (refused := next((pod for pod in waiting if pod.unschedulable), None)):
             return None
-        if refusal := invalid(request_for(gang, refused), self._mirror.nodes(), self._policy):
+        if refusal := invalid(request_for(gang, refused), self._cache.nodes(), self._policy):
             return "JobValidateFailed", refusal.reason
-        queues = self._mirror.queues.tree
-        queue = queues.resolve(gang.queue, gang.namespace)
+        queues = self._cache.queues.tree
+        queue = queues.resolve(queue_named(gang, gang.bound), gang.namespace)
         if queues.defined and (refusal := queues.refusal(queue, gang.namespace)):
             return "JobEnqueueFailed", refusal.reason
         if lack := incomplete(gang):
@@ -119,13 +119,18 @@ class PodGroups:
         """The watch of its owner, or of the JobSet of its TrainJob, may be behind."""
         ref = group.controller
         adapter = adapter_for(ref.api_version, ref.kind) if ref else None
-        known = self._mirror.gangs.owners.get(group.namespace, ref)
+        known = self._cache.gangs.owners.get(group.namespace, ref)
         return bool(
             adapter and (not known or adapter.wraps) and group.status.phase in ("", "Pending")
         )
 
     async def _write(self, group: PodGroup, status: GroupStatus) -> None:
-        patch = {"status": {"phase": status.phase, "conditions": _conditions(status)}}
+        patch = {
+            "status": {
+                "phase": status.phase,
+                "conditions": _conditions(status, self._cache.clock.now()),
+            }
+        }
         where = POD_GROUPS, group.namespace, group.ref.name
         stored = await self._api.patch(*where, patch)
         # Volcano's own CRD has no status subresource. One that has ignores the first patch.
@@ -133,8 +138,8 @@ class PodGroups:
             await self._api.patch(*where, patch, "status")
 
 
-def _conditions(status: GroupStatus) -> list[Json]:
-    now = {"status": "True", "lastTransitionTime": timestamp(time.time())}
+def _conditions(status: GroupStatus, time: float) -> list[Json]:
+    now = {"status": "True", "lastTransitionTime": timestamp(time)}
     if status.reason:
         return [now | {"type": "Unschedulable", "reason": status.reason, "message": status.message}]
     return [] if status.phase == "Inqueue" else [now | {"type": "Scheduled"}]

@@ -1,7 +1,6 @@
 """Keeps `vcjob-fault-npu-cm` and `job-reschedule-reason` in step with our own state."""
 
 import logging
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
@@ -14,7 +13,7 @@ from npu_core.huawei.adoption import Legacy, read_legacy, read_onsets
 from npu_core.huawei.faults import Budget, FaultJob
 from npu_core.huawei.nodes import fault_node
 from npu_core.huawei.wire import MAX_CONFIG_MAP_BYTES, size_of
-from npu_core.recovery.state import Incident, JobState
+from npu_core.recovery.state import GangState, Incident
 from npu_core.workloads import Gang
 from npu_operator.context import Context
 from npu_operator.nodes.fleet import Fleet
@@ -46,7 +45,7 @@ class Publisher:
     """It starts from what was already published, so no entry is missing until its job is judged."""
 
     def __init__(self, context: Context, fleet: Fleet, legacy: Legacy) -> None:
-        self._mirror, self._fleet, self._recorder = context.mirror, fleet, context.recorder
+        self._cache, self._fleet, self._recorder = context.cache, fleet, context.recorder
         self._budgets, self._histories = dict(legacy.budgets), dict(legacy.histories)
         self._incidents: dict[str, tuple[Gang, Incident]] = {}
         self._nodes: set[str] = set()
@@ -56,11 +55,11 @@ class Publisher:
         self.config_maps = (self._faults, self._records)
         for config_map in self.config_maps:
             config_map.touch()
-        for node in self._mirror.inventory.machines:
+        for node in self._cache.inventory.machines:
             self._node_changed(node)
         fleet.listeners.append(self._node_changed)
 
-    def note(self, gang_id: str, gang: Gang | None, state: JobState | None) -> None:
+    def note(self, gang_id: str, gang: Gang | None, state: GangState | None) -> None:
         """Call with the gang's state once that is stored."""
         incident = state.incident if state and state.incident and state.incident.is_fault else None
         budget = None
@@ -77,7 +76,7 @@ class Publisher:
             self._faults.touch()
         history = None
         if state and state.total:
-            history = JobState(state.workload or gang_id, total=state.total, records=state.records)
+            history = GangState(state.workload or gang_id, total=state.total, records=state.records)
         if _put(self._histories, gang_id, history):
             self._records.touch()
 
@@ -92,7 +91,7 @@ class Publisher:
 
     def _node_entry(self, node: str, since: float) -> Mapping[str, object] | None:
         used = 0
-        for pod in self._mirror.gangs.pods_on(node):
+        for pod in self._cache.gangs.pods_on(node):
             used |= 0 if pod.finished else pod.chips
         lapsed = node in self._fleet.lapsed
         return fault_node(node, self._fleet.view(node), used, since, lapsed=lapsed)
@@ -101,7 +100,7 @@ class Publisher:
         views = {member.node: self._fleet.view(member.node) for member in incident.faulty}
         hardware = ""
         if member := next((m for m in incident.members if m.resource), None):
-            machine = self._mirror.inventory.machines.get(member.node)
+            machine = self._cache.inventory.machines.get(member.node)
             labels = (
                 machine.labels
                 if machine
@@ -113,20 +112,20 @@ class Publisher:
         return FaultJob(gang.workload.id, hardware, entry, jobs.rank_occurrences(incident))
 
     def _edit_faults(self, config_map: Json) -> None:
-        onsets, now = read_onsets(config_map["data"].get(faults.NODES)), time.time()
+        onsets, now = read_onsets(config_map["data"].get(faults.NODES)), self._cache.clock.now()
         nodes = (self._node_entry(node, onsets.get(node, now)) for node in sorted(self._nodes))
         config_map["data"], cut = faults.render_faults(
             config_map["data"],
             self._budgets.values(),
             filter(None, nodes),
-            [self._fault_job(*self._incidents[job_id]) for job_id in sorted(self._incidents)],
+            [self._fault_job(*self._incidents[gang_id]) for gang_id in sorted(self._incidents)],
             _room(config_map),
         )
         if cut and cut.keys() != self._cut.keys():
             log.warning("%s is full, so these keys are incomplete: %s", faults.NAME, ", ".join(cut))
         self._cut = cut
-        for job_id in cut.get(faults.BUDGETS, ())[:MOST_WARNINGS]:
-            if (gang := self._mirror.gangs.get(job_id)) and gang.options.retry_times > 0:
+        for gang_id in cut.get(faults.BUDGETS, ())[:MOST_WARNINGS]:
+            if (gang := self._cache.gangs.get(gang_id)) and gang.options.retry_times > 0:
                 self._recorder.emit(gang, "BudgetNotPublished", NOT_PUBLISHED)
         watch_over(config_map)
 

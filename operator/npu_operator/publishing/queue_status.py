@@ -4,7 +4,6 @@ import asyncio
 import math
 
 from npu_cluster.cache.queues import QUEUES
-from npu_cluster.cache.snapshots import queue_accounts
 from npu_cluster.decode.objects import amount
 from npu_cluster.kube.api import Json
 from npu_operator.context import Context
@@ -29,23 +28,23 @@ def _as_numbers(allocated: Json) -> dict[str, int]:
 
 class QueueStatus:
     def __init__(self, context: Context) -> None:
-        self._api, self._mirror = context.api, context.mirror
+        self._api, self._cache = context.api, context.cache
         self._seen: object = None
         self._changes = 0
-        self._mirror.node_listeners.append(self._node_changed)
+        self._cache.node_listeners.append(self._node_changed)
 
     async def run(self) -> None:
-        await in_rounds(self._mirror, self._round, asyncio.Event(), INTERVAL_SECONDS)
+        await in_rounds(self._cache, self._round, asyncio.Event(), INTERVAL_SECONDS)
 
     def _node_changed(self, _: str) -> None:
         self._changes += 1
 
     async def _round(self) -> None:
-        queues = self._mirror.queues
+        queues = self._cache.queues
         statuses = dict(queues.statuses)
         if not statuses or self._seen == (seen := (self._changes, queues.tree, statuses)):
             return
-        accounts = queue_accounts(self._mirror)
+        accounts = self._cache.accounts()
         for name, status in statuses.items():
             used = {kind: math.ceil(accounts[kind].used[name]) for kind in accounts.resources}
             if patch := status_patch(status, used):

@@ -12,21 +12,21 @@ from npu_operator.publishing.publisher import FAULTS_NAMESPACE
 
 class SwitchMap:
     def __init__(self, context: Context) -> None:
-        self._mirror, self._wanted = context.mirror, context.policy.nslb_version == "2.0"
+        self._cache, self._wanted = context.cache, context.policy.nslb_version == "2.0"
         self._config_map = SharedMap(context.api, FAULTS_NAMESPACE, "tor-share-cm", self._edit)
 
     async def run(self) -> None:
         if self._wanted:
-            self._mirror.node_listeners.append(lambda _: self._config_map.touch())
+            self._cache.node_listeners.append(lambda _: self._config_map.touch())
             self._config_map.touch()
             await self._config_map.run()
 
     def _edit(self, config_map: Json) -> None:
-        mirror = self._mirror
+        cache = self._cache
         switches = switch_map(
-            mirror.nodes(),
-            lambda node: mirror.inventory.machines[node].address,
-            lambda job: mirror.gangs[job].name,
+            cache.nodes(),
+            lambda node: cache.inventory.machines[node].address,
+            lambda job: cache.gangs[job].name,
         )
         if len(orjson.dumps(switches)) > MAX_BYTES:
             switches = {ip: state | {"nodes": []} for ip, state in switches.items()}

@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from npu_cluster.kube.api import CONFIG_MAPS, Api, ApiError
 from npu_cluster.kube.parallel import each
 from npu_cluster.settings.ledger import LedgerLimits
-from npu_cluster.store.job_state import StateError
+from npu_cluster.store.documents import StateError
 from npu_cluster.store.ledger import layout, wire
 from npu_cluster.store.ledger.layout import Change
 from npu_cluster.store.ledger.wire import Head, Page

@@ -10,7 +10,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from npu_cluster.kube.api import Json
-from npu_cluster.store.job_state import StateError
+from npu_cluster.store.documents import StateError
 from npu_core.ledger.entries import Entry, Failures, Interruption, Run, Span, Total, Use
 
 LABEL = "npusched.io/ledger"

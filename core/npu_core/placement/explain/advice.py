@@ -6,18 +6,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from npu_core.masks import chip_names
-from npu_core.nodes import UNITS_PER_SHARED_CHIP, Node, chips_of, settled, vacate
+from npu_core.nodes import CORDON, UNITS_PER_SHARED_CHIP, Node, chips_of, settled, vacate
 from npu_core.options import quoted
 from npu_core.placement.filters.affinity import HOSTNAME
-from npu_core.placement.filters.kubernetes import CORDON
-from npu_core.placement.filters.member_classes import barring_holds
+from npu_core.placement.filters.member_classes import barring_reservations
 from npu_core.placement.filters.validity import invalid
 from npu_core.placement.planner import plan
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import counted
 from npu_core.placement.search.clearing import VictimSearch, fewest
 from npu_core.plans import Plan, Request
-from npu_core.scheduling.victims import Running, choose_victims
+from npu_core.scheduling.preemption.search import choose_victims
+from npu_core.snapshot import Running
 
 SHOWN = 4
 # To plan on more new nodes than this would take long, and a count says nearly as much.
@@ -33,7 +33,7 @@ class _Change(NamedTuple):
 Remedy = Callable[[Node, Request], _Change]
 
 
-def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str:
+def smallest_change(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> str:
     # For a job that is larger than the cluster, every plan is costly and none can succeed.
     too_large = request.whole_chips > sum(node.chips.bit_count() for node in nodes.values())
     result = (invalid if too_large else plan)(request, nodes, policy)
@@ -56,7 +56,7 @@ def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Policy)
     return "Change the job, or add nodes that suit it."
 
 
-def _releases(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
+def _releases(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> str | None:
     fits = isinstance(plan(request, nodes, policy), Plan)
     return "wait for pods that are already stopping to release their NPUs" if fits else None
 
@@ -64,11 +64,11 @@ def _releases(request: Request, nodes: Mapping[str, Node], policy: Policy) -> st
 def _end_holds(node: Node, request: Request) -> _Change:
     advice = [
         f"undrain {node.name}"
-        if hold.reason == "drain"
-        else f"wait for the {hold.reason} hold of {_named([hold.job], request)} to end"
-        for hold in barring_holds(request, node)
+        if reservation.purpose == "drain"
+        else f"wait for the {reservation.purpose} hold of {_named([reservation.holder], request)} to end"
+        for reservation in barring_reservations(request, node)
     ]
-    return _Change(replace(node, holds=()), advice)
+    return _Change(replace(node, reservations=()), advice)
 
 
 def _named(jobs: Collection[str], request: Request) -> str:
@@ -160,7 +160,7 @@ def _listed(items: list[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
-def _repairs(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
+def _repairs(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> str | None:
     for remedies in (*((remedy,) for remedy in _REMEDIES), _REMEDIES):
         changed, advice = _apply(remedies, request, nodes)
         sparing = replace(request, avoid=frozenset(advice))
@@ -170,7 +170,7 @@ def _repairs(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str
 
 
 def _in_the_way(
-    request: Request, nodes: Mapping[str, Node], policy: Policy
+    request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy
 ) -> tuple[str, Plan] | None:
     workload = request.job.partition(":")[0]  # a replica gains nothing if its fellows end
     others = {
@@ -183,19 +183,19 @@ def _in_the_way(
     return f"wait for {_named(found.victims, request)} to finish", found.plan
 
 
-def _departures(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
+def _departures(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> str | None:
     found = _in_the_way(request, nodes, policy)
     return found[0] if found else None
 
 
-def _both(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
+def _both(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> str | None:
     changed, advice = _apply(_REMEDIES, request, nodes)
     sparing = replace(request, avoid=frozenset(advice))
     found = _in_the_way(sparing, changed, policy) if advice else None
     return f"{_listed(_needed(found[1], advice))}, then {found[0]}" if found else None
 
 
-def _purchase(request: Request, nodes: Mapping[str, Node], policy: Policy) -> str | None:
+def _purchase(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> str | None:
     mended, _ = _apply(_REMEDIES, request, nodes)
     clearing = VictimSearch(request, mended, policy, lambda tenant: tenant.key)
     model = next((name for name in sorted(nodes) if clearing.suits(name)), None)

@@ -11,7 +11,7 @@ from npu_core.placement.search.solver import greedy
 from npu_core.plans import Refusal
 
 SHOWN = 3
-# Rules that a user chose come first, and nodes that were never meant for the job last.
+# RecoveryPolicy that a user chose come first, and nodes that were never meant for the job last.
 _ELSEWHERE = {"no-npus": 4, "selector": 3, "kind": 2, "size": 2, "accelerator-type": 1}
 _TELLING = dict.fromkeys(
     (

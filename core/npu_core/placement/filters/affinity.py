@@ -71,9 +71,13 @@ def fellows(group: Group, node: Node, job: str) -> int:
     """Members of the group on a node, with those that another job's move is bringing."""
     present = [t.job for t in node.tenants if t.shape.group and t.shape.group.name == group.name]
     coming = sum(
-        max(0, hold.groups.get(node.name, ()).count(group.name) - present.count(hold.job))
-        for hold in node.holds
-        if hold.job != job
+        max(
+            0,
+            reservation.groups.get(node.name, ()).count(group.name)
+            - present.count(reservation.holder),
+        )
+        for reservation in node.reservations
+        if reservation.holder != job
     )
     return len(present) + coming
 

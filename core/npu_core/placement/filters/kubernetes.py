@@ -1,11 +1,9 @@
 """Our estimate of kube-scheduler's own filters, for nodes that it has not offered."""
 
-from npu_core.nodes import Node
+from npu_core.nodes import CORDON, Node
 from npu_core.placement.hardware.selection import ACCELERATOR_TYPE
 from npu_core.placement.reasons import NodeRejection, Why
 from npu_core.shapes import Shape
-
-CORDON = "node.kubernetes.io/unschedulable"
 
 
 def mismatch(shape: Shape, node: Node) -> NodeRejection | None:

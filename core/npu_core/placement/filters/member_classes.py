@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from npu_core.nodes import Hold, Node, chips_of
+from npu_core.nodes import Node, Reservation, chips_of
 from npu_core.placement.filters.affinity import Repulsion, domain, fellows
 from npu_core.placement.filters.company import Attraction, Balance, Constraint
 from npu_core.placement.filters.kubernetes import (
@@ -18,7 +18,7 @@ from npu_core.placement.hardware.fit import Fit, filled
 from npu_core.placement.hardware.profiles import HardwareProfile
 from npu_core.placement.hardware.selection import Build, build_of, named_kind
 from npu_core.placement.hardware.whole_chips import HELD, SUB_HEALTHY, Demand, fit_chips
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import NodeRejection, PodSize, Why
 from npu_core.placement.topology.levels import levels_needed
 from npu_core.placement.topology.rules import SERVICE
@@ -31,26 +31,28 @@ ANTI_AFFINITY = Why.ANTI_AFFINITY.of()
 Verdict = Fit | NodeRejection
 
 
-def barring_holds(request: Request, node: Node) -> list[Hold]:
+def barring_reservations(request: Request, node: Node) -> list[Reservation]:
     return [
-        hold
-        for hold in node.holds
-        if request.ends > hold.needed and hold.bars(request.job, request.priority, request.created)
+        reservation
+        for reservation in node.reservations
+        if request.ends > reservation.needed and reservation.bars(request.job, request.priority)
     ]
 
 
-def held_from(request: Request, node: Node) -> int:
+def reserved_from(request: Request, node: Node) -> int:
     """The node's chips that are kept for others."""
     held = 0
-    for hold in barring_holds(request, node):
-        held |= hold.chips.get(node.name, 0)
+    for reservation in barring_reservations(request, node):
+        held |= reservation.chips.get(node.name, 0)
     return held
 
 
 class MemberClass:
     """Members with one shape that the same affinity and spread terms match."""
 
-    def __init__(self, first: Member, request: Request, policy: Policy, near: Repulsion) -> None:
+    def __init__(
+        self, first: Member, request: Request, policy: PlacementPolicy, near: Repulsion
+    ) -> None:
         self.shape = shape = first.shape
         self.members: list[Member] = []
         self.rivals: list[tuple[MemberClass, str]] = []  # never in one domain of that topology key
@@ -68,7 +70,7 @@ class MemberClass:
         ]
         self._sociable = bool(self._closed or self._keys or shape.group or shape.host_ports)
         whole_chips = shape.in_chips
-        named = named_kind(options, shape, policy.kinds) if whole_chips else None
+        named = named_kind(options, shape, policy.profiles) if whole_chips else None
         self.named = kind = named if isinstance(named, HardwareProfile) else None
         self._share = options.soft_share if kind and kind.soft_share else None
         self.chips = shape.count if whole_chips and not self._share else 0  # that it takes whole
@@ -79,7 +81,7 @@ class MemberClass:
             self.annotations = {SERVICE: options.service} if options.service else {}
         pods, reserved = request.npu_pods, policy.reserved_npus
         leaves_block = pods > max(1, self.block_pods)
-        self._demand = Demand(self.chips, kind, pods > 1, leaves_block, reserved, policy.kinds)
+        self._demand = Demand(self.chips, kind, pods > 1, leaves_block, reserved, policy.profiles)
         levels = levels_needed(options, kind, policy)
         self._levels = levels if levels and follows_topology(shape, request) else []
 
@@ -136,7 +138,7 @@ class MemberClass:
     def _npus(self, node: Node) -> Verdict:
         if node.withheld:
             return Why.WITHHELD.of(node.withheld)
-        held = held_from(self._request, node) if node.holds else 0
+        held = reserved_from(self._request, node) if node.reservations else 0
         shunned = node.sub_healthy and self._request.options.sub_healthy != "ignore"
         if self.chips:
             key = (build_of(node), node.chips, node.free, node.network_unhealthy, shunned, held)
@@ -151,8 +153,8 @@ class MemberClass:
                 unheld = self._part_of_chip(node, 0)
                 verdict = HELD if isinstance(unheld, Fit) else unheld
         if verdict is HELD:
-            drains = (h for h in barring_holds(self._request, node) if h.reason == "drain")
-            return next((Why.DRAIN.of(hold.needed) for hold in drains), HELD)
+            drains = (h for h in barring_reservations(self._request, node) if h.purpose == "drain")
+            return next((Why.DRAIN.of(reservation.needed) for reservation in drains), HELD)
         if node.undescribed and self.chips == node.chips.bit_count():
             return Why.UNDESCRIBED.of()  # for such a pod, only we can write the rank table's entry
         return verdict
@@ -177,7 +179,9 @@ def follows_topology(shape: Shape, request: Request) -> bool:
     return bool(shape.resource) or not any(member.shape.resource for member in everyone)
 
 
-def classes_of(request: Request, policy: Policy, neighbours: Sequence[Node]) -> list[MemberClass]:
+def classes_of(
+    request: Request, policy: PlacementPolicy, neighbours: Sequence[Node]
+) -> list[MemberClass]:
     """Largest pods first: the order in which chips pack best."""
     near = Repulsion(request, neighbours)
     found: dict[object, MemberClass] = {}

@@ -8,14 +8,14 @@ from npu_core.placement.filters.kubernetes import mismatch
 from npu_core.placement.hardware import sharing, vnpu
 from npu_core.placement.hardware.profiles import HardwareProfile
 from npu_core.placement.hardware.selection import build_of, named_kind, own_kind
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import Never
 from npu_core.placement.topology.validity import invalid_topology
 from npu_core.plans import Refusal, Request
 from npu_core.shapes import DYNAMIC_VNPU, Shape
 
 
-def invalid(request: Request, nodes: Mapping[str, Node], policy: Policy) -> Refusal | None:
+def invalid(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> Refusal | None:
     if request.options.errors:
         return Never.BAD_OPTIONS.of("; ".join(request.options.errors))
     for shape in dict.fromkeys(member.shape for member in request.members):
@@ -25,14 +25,14 @@ def invalid(request: Request, nodes: Mapping[str, Node], policy: Policy) -> Refu
 
 
 def _invalid_shape(
-    request: Request, shape: Shape, nodes: Mapping[str, Node], policy: Policy
+    request: Request, shape: Shape, nodes: Mapping[str, Node], policy: PlacementPolicy
 ) -> Refusal | None:
     if shape.count < 1:
         return Never.NO_COUNT.of()
     meant = (n for n in nodes.values() if n.resource == shape.resource and not mismatch(shape, n))
     if shape.resource == DYNAMIC_VNPU:
         return _invalid_cores(shape, meant)
-    named = named_kind(request.options, shape, policy.kinds)
+    named = named_kind(request.options, shape, policy.profiles)
     if isinstance(named, Refusal):
         return named
     if named and named.soft_share:
@@ -47,16 +47,16 @@ def _invalid_shape(
 
 
 def _kinds_present(
-    shape: Shape, nodes: Iterable[Node], policy: Policy
+    shape: Shape, nodes: Iterable[Node], policy: PlacementPolicy
 ) -> Iterator[HardwareProfile]:
     """Lazy, since the first node nearly always settles it. With no node, any kind may come."""
     found = False
     for node in nodes:
-        if kind := own_kind(build_of(node), policy.kinds):
+        if kind := own_kind(build_of(node), policy.profiles):
             found = True
             yield kind
     if not found:
-        kinds = (kind for kind in policy.kinds if kind.resource == shape.resource)
+        kinds = (kind for kind in policy.profiles if kind.resource == shape.resource)
         yield from (kind for kind in kinds if not (kind.mode or kind.multilevel or kind.soft_share))
 
 

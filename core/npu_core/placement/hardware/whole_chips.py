@@ -18,7 +18,7 @@ class Demand(NamedTuple):
     distributed: bool
     leaves_block: bool  # some of its traffic does not stay on a super-pod's own fabric
     reserved: int
-    kinds: tuple[HardwareProfile, ...]
+    profiles: tuple[HardwareProfile, ...]
 
 
 @lru_cache(maxsize=1 << 14)
@@ -32,7 +32,7 @@ def fit_chips(
     held: int,
 ) -> Fit | NodeRejection:
     count, distributed = demand.chips, demand.distributed
-    kind = kind_on(build, demand.named, demand.kinds)
+    kind = kind_on(build, demand.named, demand.profiles)
     if isinstance(kind, NodeRejection):
         return kind
     if count not in kind.valid_sizes(distributed):

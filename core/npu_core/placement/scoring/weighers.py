@@ -8,7 +8,7 @@ from typing import NamedTuple
 from npu_core.nodes import Node
 from npu_core.options import quoted
 from npu_core.placement.hardware.fit import Fit
-from npu_core.placement.policy import Policy, WeighFunction
+from npu_core.placement.policy import PlacementPolicy, WeighFunction
 from npu_core.plans import Request
 
 
@@ -52,7 +52,7 @@ BUILT_IN: dict[str, Callable[[ScoredNode], float]] = {
 class Scorer:
     """The weighers, made ready for one decision among some nodes."""
 
-    def __init__(self, request: Request, nodes: Sequence[Node], policy: Policy) -> None:
+    def __init__(self, request: Request, nodes: Sequence[Node], policy: PlacementPolicy) -> None:
         loads = [node.load for node in nodes if node.load is not None]
         self.usual_load = median(loads) if loads else 0.0
         self.warnings: list[str] = []

@@ -7,7 +7,7 @@ from npu_core.nodes import Node, Tenant, chips_of, vacate
 from npu_core.placement.filters.member_classes import MemberClass, add_constraints, classes_of
 from npu_core.placement.hardware.chips import groups_of
 from npu_core.placement.hardware.fit import Fit
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.plans import Request
 
 # Tenants leave in units: a whole job for preemption, a single pod for accumulation.
@@ -26,10 +26,10 @@ class Step(NamedTuple):
 
 class VictimSearch:
     def __init__(
-        self, request: Request, nodes: Mapping[str, Node], policy: Policy, unit_of: UnitOf
+        self, request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy, unit_of: UnitOf
     ) -> None:
         self._nodes = nodes
-        self._kinds = {kind.name: kind for kind in policy.kinds}
+        self._kinds = {kind.name: kind for kind in policy.profiles}
         self._units: dict[str, dict[str, list[Tenant]]] = {}
         anchors = {unit_of(tenant) for tenant in _attracting(request, nodes)}
         for node in nodes.values():

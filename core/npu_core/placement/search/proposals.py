@@ -8,9 +8,9 @@ from npu_core.placement.search.counting import NODES_PER_STEP
 from npu_core.placement.search.gathering import Gathering
 from npu_core.placement.search.seating import Seating
 from npu_core.placement.search.solver import hopeless, solve
-from npu_core.placement.topology.nested import NestedRules, has_nested_rules
 from npu_core.placement.topology.nslb1 import Nslb1
 from npu_core.placement.topology.nslb2 import Nslb2
+from npu_core.placement.topology.rule_sets import NestedRules, has_nested_rules
 from npu_core.placement.topology.switch_tree import Arrangement
 from npu_core.placement.topology.switches import Switches
 from npu_core.plans import Placement

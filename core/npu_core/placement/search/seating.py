@@ -13,7 +13,7 @@ from npu_core.placement.filters.member_classes import (
     classes_of,
 )
 from npu_core.placement.hardware.fit import Fit
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import NodeRejection, Why
 from npu_core.placement.scoring.weighers import ScoredNode, Scorer
 from npu_core.plans import Member, Placement, Request
@@ -47,7 +47,7 @@ class Seating:
         self,
         request: Request,
         nodes: Mapping[str, Node],
-        policy: Policy,
+        policy: PlacementPolicy,
         offered: Sequence[Node] | None = None,
     ) -> None:
         """On nodes that kube-scheduler has `offered`, it has checked affinity and spread itself."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from npu_core.nodes import Node
 from npu_core.options import NetworkTopology, Options
 from npu_core.placement.hardware.profiles import HardwareProfile
-from npu_core.placement.policy import Policy, Topology
+from npu_core.placement.policy import PlacementPolicy, Topology
 from npu_core.placement.reasons import NodeRejection, Why
 
 TREE_LABEL = "huawei.com/topotree"
@@ -46,7 +46,7 @@ def tree_name(node: Node) -> str:
     return node.labels.get(TREE_LABEL, DEFAULT_TREE)
 
 
-def usable_tree(policy: Policy, depth: int) -> Level:
+def usable_tree(policy: PlacementPolicy, depth: int) -> Level:
     """A node's tree in `topologies`, if that is deep enough and the node has all its labels."""
 
     def locate(node: Node) -> Key | NodeRejection:
@@ -70,7 +70,7 @@ def usable_tree(policy: Policy, depth: int) -> Level:
 ANY_TREE = Level("topology", tree_name)
 
 
-def tree_level(policy: Policy, number: int) -> Level:
+def tree_level(policy: PlacementPolicy, number: int) -> Level:
     """Level 1 is nearest the nodes. Trees may use equal values, so it goes under ANY_TREE."""
     labels = {name: tree.labels[number - 1 : number] for name, tree in policy.topologies.items()}
 
@@ -107,7 +107,9 @@ def highest_tier(wanted: NetworkTopology | None) -> Level | None:
     return Level("HyperNode", locate)
 
 
-def levels_needed(options: Options, kind: HardwareProfile | None, policy: Policy) -> list[Level]:
+def levels_needed(
+    options: Options, kind: HardwareProfile | None, policy: PlacementPolicy
+) -> list[Level]:
     """Where a node must have a place to serve the job. Choosing the kind checks the super-pod."""
     levels = [level] if (level := highest_tier(options.network_topology)) else []
     if kind and kind.rack_nodes:

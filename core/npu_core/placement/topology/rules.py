@@ -10,7 +10,7 @@ from typing import NamedTuple
 from npu_core.nodes import Node
 from npu_core.options import Options
 from npu_core.placement.hardware.profiles import HardwareProfile
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.topology import levels, preferences
 from npu_core.placement.topology.levels import Level
 from npu_core.placement.topology.preferences import COMPACT, FEWEST_FREE, NEAR_SERVICE, Preference
@@ -46,7 +46,7 @@ class RuleSet(NamedTuple):
 
 
 def rule_sets(
-    request: Request, kind: HardwareProfile | None, nodes: Iterable[Node], policy: Policy
+    request: Request, kind: HardwareProfile | None, nodes: Iterable[Node], policy: PlacementPolicy
 ) -> list[RuleSet]:
     """Most preferred first. A set without rules leaves the job free."""
     outer = list(_tiers(request, nodes))
@@ -88,7 +88,9 @@ def _related_labels(request: Request) -> tuple[tuple[str, str], ...]:
     return next((member.shape.related for member in request.members if member.shape.related), ())
 
 
-def _own_rules(request: Request, kind: HardwareProfile | None, policy: Policy) -> Iterable[RuleSet]:
+def _own_rules(
+    request: Request, kind: HardwareProfile | None, policy: PlacementPolicy
+) -> Iterable[RuleSet]:
     if kind and kind.multilevel:
         return _multilevel(request, policy)
     if kind and kind.super_pod:
@@ -96,7 +98,7 @@ def _own_rules(request: Request, kind: HardwareProfile | None, policy: Policy) -
     return [RuleSet(())]
 
 
-def _blocks(request: Request, kind: HardwareProfile, policy: Policy) -> RuleSet:
+def _blocks(request: Request, kind: HardwareProfile, policy: PlacementPolicy) -> RuleSet:
     options = request.options
     block = Rule(levels.SUPER_POD, block_pods(options, kind, request.npu_pods), noun="block")
     if options.service:
@@ -131,7 +133,7 @@ def _racks(request: Request, kind: HardwareProfile) -> Iterator[RuleSet]:
         yield from reversed(ways) if options.service else ways
 
 
-def _multilevel(request: Request, policy: Policy) -> Iterator[RuleSet]:
+def _multilevel(request: Request, policy: PlacementPolicy) -> Iterator[RuleSet]:
     def spare(node: Node) -> int:
         return policy.topologies[levels.tree_name(node)].spare_nodes
 

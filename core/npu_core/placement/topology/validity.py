@@ -2,7 +2,7 @@
 
 from npu_core.options import Options
 from npu_core.placement.hardware.profiles import ANY_NPU, HardwareProfile
-from npu_core.placement.policy import Policy
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import Never
 from npu_core.placement.topology.runs import block_pods
 from npu_core.plans import Refusal, Request
@@ -14,7 +14,7 @@ RACK_POLICY, MULTILEVEL_POLICY = "chip8-node8-ra64-sp", "multilevel"
 
 
 def invalid_topology(
-    request: Request, count: int, kind: HardwareProfile | None, policy: Policy
+    request: Request, count: int, kind: HardwareProfile | None, policy: PlacementPolicy
 ) -> Refusal | None:
     """`count` is the chips of one pod, and `kind` what the job names."""
     options, pods = request.options, request.npu_pods
@@ -38,7 +38,7 @@ def _divisors(number: int, most: int) -> list[int]:
 
 
 def _invalid_block(
-    options: Options, pods: int, count: int, kind: HardwareProfile, policy: Policy
+    options: Options, pods: int, count: int, kind: HardwareProfile, policy: PlacementPolicy
 ) -> Refusal | None:
     block = options.sp_block or pods * count
     if pods <= 1:
@@ -67,7 +67,7 @@ def _invalid_racks(options: Options, pods: int, kind: HardwareProfile) -> Refusa
     return None
 
 
-def _invalid_levels(levels: tuple[int, ...], pods: int, policy: Policy) -> Refusal | None:
+def _invalid_levels(levels: tuple[int, ...], pods: int, policy: PlacementPolicy) -> Refusal | None:
     if not levels:
         example = "the annotation huawei.com/affinity-config, such as level1=2,level2=4"
         return Never.POLICY_NEEDS.of(MULTILEVEL_POLICY, example)

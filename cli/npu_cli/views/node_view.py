@@ -1,0 +1,156 @@
+"""Everything that is known about one node, as JSON and as text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.table import Table
+
+from npu_cli import common
+from npu_cli.accounting.periods import rfc3339
+from npu_cli.views.names import job_names
+from npu_cluster.cache.cluster import ClusterCache
+from npu_cluster.cache.maintenance import drain_time, is_cordoned
+from npu_cluster.store import quarantine as stored
+from npu_core.health import Devices
+from npu_core.masks import ids_of
+from npu_core.nodes import Node
+from npu_core.recovery.quarantine import Quarantine, in_force
+from npu_core.text import printable
+
+Json = dict[str, Any]
+
+RECENT_INCIDENTS = 10
+
+
+def quarantines(cache: ClusterCache, node: str, now: float) -> list[Quarantine]:
+    record = stored.read_records(cache.states.config_maps.get(stored.NAME, {})).get(node)
+    return in_force(record, now) if record else []
+
+
+def view(cache: ClusterCache, name: str, now: float) -> Json:
+    node, gangs = cache.nodes()[name], cache.gangs
+    devices, barred = cache.health(name).devices or Devices(), quarantines(cache, name, now)
+    ids = {
+        *(tenant.job for tenant in node.tenants),
+        *(reservation.holder for reservation in node.reservations),
+    }
+    names = job_names((i, gangs[i].name if i in gangs else "") for i in ids if i)
+    due = drain_time(cache, name)
+    return {
+        "name": name,
+        "resource": node.resource,
+        "superPod": node.super_pod if node.super_pod >= 0 else None,
+        "ready": node.ready,
+        "withheld": node.withheld if node.resource and node.withheld else None,
+        "cordoned": is_cordoned(cache, name),
+        "drain": None if due is None else rfc3339(due),
+        "chips": [_chip(node, devices, barred, names, chip) for chip in ids_of(node.chips)],
+        "jobs": [
+            {
+                "job": tenant.job,
+                "name": names[tenant.job],
+                "pod": gangs.pods[tenant.key].name,
+                "rank": gangs[tenant.job].ranks.get(tenant.key),
+                "chips": list(ids_of(tenant.chips)),
+                "terminating": tenant.terminating,
+            }
+            for tenant in node.tenants
+            if tenant.chips or tenant.shape.resource
+        ],
+        "faults": [
+            {
+                "chip": f.chip,
+                "type": f.fault_type,
+                "code": f.fault_code,
+                "handling": f.fault_handling,
+            }
+            for f in devices.faults
+        ],
+        "quarantine": [
+            {"chip": each.chip, "reason": each.reason, "until": rfc3339(each.until)}
+            for each in barred
+        ],
+        "incidents": sorted(_incidents(cache, name), key=lambda each: each["detected"])[
+            : -RECENT_INCIDENTS - 1 : -1
+        ],
+    }
+
+
+def _chip(
+    node: Node, devices: Devices, barred: list[Quarantine], names: dict[str, str], chip: int
+) -> Json:
+    bit = 1 << chip
+    users = sorted({names[tenant.job] for tenant in node.tenants if tenant.chips & bit})
+    held = sorted(
+        names[h.holder] for h in node.reservations if h.holder and h.chips.get(node.name, 0) & bit
+    )
+    health = {
+        "unhealthy": devices.unhealthy & bit,
+        "recovering": devices.recovering & bit,
+        "quarantined": any(each.chip == chip for each in barred),
+        "network-unhealthy": (node.network_unhealthy or 0) & bit,
+        "sub-healthy": devices.sub_healthy & bit,
+    }
+    use = {"used": users, "held": held, "free": node.free & bit, "releasing": node.draining & bit}
+    return {
+        "id": chip,
+        "health": next((word for word, applies in health.items() if applies), "healthy"),
+        "use": next((word for word, applies in use.items() if applies), "unavailable"),
+        "jobs": users or held,
+    }
+
+
+def _incidents(cache: ClusterCache, node: str) -> Iterator[Json]:
+    for state in cache.states.by_gang.values():
+        for record in state.records:
+            if culprit := next((each for each in record.culprits if each.node == node), None):
+                yield {
+                    "job": state.gang_id,
+                    "name": f"{state.gang_id.partition('/')[0]}/{state.name}",
+                    "detected": rfc3339(record.detected),
+                    "cause": culprit.reason,
+                    "detail": culprit.detail,
+                }
+
+
+def show(node: Json) -> None:
+    where = "" if node["superPod"] is None else f", super-pod {node['superPod']}"
+    chips = f"{len(node['chips'])} x {node['resource']}" if node["resource"] else "no NPUs"
+    common.say(f"{node['name']}: {chips}{where}")
+    for line in conditions(node):
+        common.say(line)
+    _table("chips", node["chips"], "id", "health", "use", "jobs")
+    _table("jobs", node["jobs"], "name", "pod", "rank", "chips")
+    _table("faults", node["faults"], "chip", "type", "code", "handling")
+    _table("incidents", node["incidents"], "detected", "name", "cause", "detail")
+
+
+def conditions(node: Json) -> Iterator[str]:
+    if node["withheld"]:
+        yield f"It takes no new NPU pods: {node['withheld']}."
+    if node["drain"]:
+        yield f"It is drained from {node['drain']}; `npusched undrain {node['name']}` ends that."
+    elif node["cordoned"]:
+        yield "It is cordoned."
+    for each in node["quarantine"]:
+        whole = each["chip"] is None
+        what, option = (
+            ("The node", "") if whole else (f"Chip {each['chip']}", f" --chip {each['chip']}")
+        )
+        yield f"{what} is in quarantine until {each['until']}, because {each['reason']}."
+        yield f"  To lift it: npusched node {node['name']} --lift{option}"
+
+
+def _table(title: str, rows: list[Json], *columns: str) -> None:
+    def cell(value: object) -> str:
+        text = ",".join(map(str, value)) if isinstance(value, list) else value
+        return "-" if text in (None, "") else printable(str(text))
+
+    if rows:
+        table = Table(box=None, pad_edge=False)
+        for column in columns:
+            table.add_column(column, overflow="fold")
+        for row in rows:
+            table.add_row(*(cell(row[column]) for column in columns))
+        common.say(f"{title.capitalize()}:")
+        common.console().print(table)

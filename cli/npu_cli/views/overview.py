@@ -1,0 +1,86 @@
+"""What `npusched status` shows, as plain data."""
+
+from collections import Counter
+
+from npu_cli.views.outlook import Outlook, why_waiting
+from npu_cluster.cache.cluster import ClusterCache
+from npu_cluster.kube.api import Json
+from npu_core.masks import ids_of
+from npu_core.nodes import Node, chips_of
+from npu_core.placement.policy import PlacementPolicy
+from npu_core.placement.topology.levels import domains_of
+
+CHIP_STATES = ("free", "used", "held", "faulty", "withheld")
+
+
+def overview(cache: ClusterCache, outlook: Outlook) -> Json:
+    policy = outlook.policy.placement
+    nodes = [_node(node, policy) for _, node in sorted(cache.nodes().items()) if node.chips]
+    chips = Counter(state for node in nodes for state in node["chips"].values())
+    waiting = [
+        {"job": gang.id, "name": gang.name, "priority": gang.priority, "reason": why_waiting(each)}
+        for each in outlook.line
+        for gang in [each.waiting.gang]
+    ]
+    return {
+        "chips": {state: chips[state] for state in CHIP_STATES},
+        "nodes": nodes,
+        "waiting": waiting,
+        "holds": [
+            {
+                "job": reservation.holder,
+                "name": gang.name if (gang := cache.gangs.get(reservation.holder)) else "",
+                "reason": reservation.purpose,
+                "until": reservation.until,
+                "nodes": sorted(reservation.chips),
+            }
+            for reservation in cache.reservations
+        ],
+        "warnings": _blind_spots(cache),
+        "incidents": [
+            {
+                "job": gang_id,
+                "name": state.name,
+                "cause": open_one.cause,
+                "detected": open_one.detected,
+            }
+            for gang_id, state in sorted(cache.states.by_gang.items())
+            if (open_one := state.incident)
+        ],
+    }
+
+
+def _blind_spots(cache: ClusterCache) -> list[str]:
+    unreadable = [f"{each.name}: {each.unreadable}" for each in cache.watches if each.unreadable]
+    return unreadable + [
+        f"{watch.name} {'/'.join(filter(None, key))} is set aside: {each.reason}"
+        for watch in cache.watches
+        for key, each in watch.set_aside.items()
+    ]
+
+
+def _node(node: Node, policy: PlacementPolicy) -> Json:
+    held = 0
+    for reservation in node.reservations:
+        held |= reservation.chips[node.name]
+    closed = bool(node.withheld or node.cordoned)
+    masks = {
+        "faulty": node.unhealthy,
+        "used": chips_of(node.tenants),
+        "withheld": node.chips if closed else 0,
+        "held": held & (node.free | node.draining),
+        "free": node.free,
+    }
+    return {
+        "name": node.name,
+        "superPod": node.super_pod if node.super_pod >= 0 else None,
+        "rack": node.rack if node.rack >= 0 else None,
+        "domains": domains_of(node, policy.topologies),
+        "chips": {
+            # A chip in no list is used by a process that Kubernetes does not know.
+            str(chip): next((state for state, mask in masks.items() if mask >> chip & 1), "used")
+            for chip in ids_of(node.chips)
+        },
+        "withheld": node.withheld or ("cordoned" if closed else ""),
+        "jobs": sorted({tenant.job for tenant in node.tenants if tenant.chips}),
+    }

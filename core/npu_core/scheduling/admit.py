@@ -1,0 +1,56 @@
+"""Whether a gang starts now. The cycle and the extender's newcomers both ask this."""
+
+from collections.abc import Callable, Mapping
+
+from npu_core.nodes import Node, Reservation, chips_of
+from npu_core.plans import Plan, Refusal, Request
+from npu_core.scheduling import reasons
+from npu_core.scheduling.decisions import Start
+from npu_core.scheduling.queues.ceilings import Ceilings
+from npu_core.scheduling.reasons import Reason
+from npu_core.snapshot import Waiting
+
+# Finds nodes for a request. Callers differ in which nodes they search, and how quickly.
+Place = Callable[[Request], Plan | Refusal]
+
+
+def admit(
+    waiting: Waiting, ceilings: Ceilings, nodes: Mapping[str, Node], place: Place, now: float
+) -> Start | Reason:
+    """Changes nothing. Whoever acts on a `Start` assumes its plan and charges its queue."""
+    accounts, gang = ceilings.accounts, waiting.gang
+    reservation = accounts.reservation_for(gang.id)
+    if waiting.cannot_start:
+        return waiting.cannot_start
+    # A gang that is coming back was admitted before, so it returns even to a closed queue.
+    admitted = reservation and reservation.is_allocation and not _is_anew(waiting, reservation)
+    if not admitted and (refusal := accounts.refusal(waiting.queue, gang.namespace)):
+        return reasons.WrongQueue(refusal.reason)
+    if now < waiting.not_before:
+        return reasons.BackingOff(waiting.not_before)
+    if reservation and _is_still_releasing(reservation, nodes):
+        return reasons.Releasing()
+    if reason := ceilings.blocking(waiting):
+        return reason
+    if isinstance(answer := place(waiting.request), Refusal):
+        return reasons.NoRoom(answer)
+    return Start(waiting, answer, accounts.queue_of(waiting) if accounts.tree.defined else "")
+
+
+def _is_anew(waiting: Waiting, reservation: Reservation) -> bool:
+    """Whether these are a service's new pods, which may be unlike the old ones in any way."""
+    return reservation.purpose == "replacement" and not waiting.admitted_to
+
+
+def _is_still_releasing(reservation: Reservation, nodes: Mapping[str, Node]) -> bool:
+    """Whether old pods still have chips that the gang's ranks are to go to.
+
+    Planning meanwhile would scatter healthy ranks over other nodes.
+    """
+    for name in set(reservation.layout.values()).difference(reservation.avoid):
+        node, kept = nodes.get(name), reservation.chips.get(name, 0)
+        if node and not node.withheld:
+            leaving = chips_of(tenant for tenant in node.tenants if tenant.terminating)
+            if (leaving | node.draining) & kept:
+                return True
+    return False

@@ -1,0 +1,1 @@
+"""Making room: who may be evicted (`policy`), the cheapest victims (`search`), and `orders`."""

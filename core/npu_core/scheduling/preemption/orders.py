@@ -1,0 +1,232 @@
+"""Step 3 of the cycle: evict the least that really starts a gang, and keep the chips for it."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from heapq import nsmallest
+from typing import Any
+
+from npu_core.nodes import Reservation, settled
+from npu_core.orders import OVERRAN, RECLAIMED, YIELDED, EvictionOrder
+from npu_core.placement.filters.member_classes import reserved_from
+from npu_core.placement.planner import judged_by_signature, plan, stands_alone
+from npu_core.plans import Plan
+from npu_core.scheduling import reasons
+from npu_core.scheduling.allocations import Holding
+from npu_core.scheduling.classes import QueuedGang
+from npu_core.scheduling.disruption import exceeded_budgets
+from npu_core.scheduling.memory import Turn
+from npu_core.scheduling.preemption.policy import BORROWED, EvictionCause, VictimPolicy
+from npu_core.scheduling.preemption.search import (
+    Preemption,
+    VictimLimits,
+    candidates,
+    choose_victims,
+    unit_of,
+)
+from npu_core.scheduling.reasons import Reason
+from npu_core.scheduling.requests import what_if
+from npu_core.scheduling.reservations.lending import as_occupied
+from npu_core.scheduling.search_budget import quick
+from npu_core.scheduling.state import CycleState
+from npu_core.snapshot import Running
+
+LIKELY_NODES = 12  # searched first, with two more for each pod
+
+Causes = Mapping[str, EvictionCause]  # the gangs that may be evicted
+
+
+class Preemptor:
+    def __init__(self, state: CycleState, explain: bool) -> None:
+        self._state, self._explaining = state, explain
+        self._index, self._accounts = state.index, state.accounts
+        self._running, self._policy = state.snapshot.running, VictimPolicy(state)
+        self._evicted: set[str] = set()  # by this cycle
+        # Questions that found no victims, each with the disruption budgets that were in the way.
+        self._failed: dict[object, tuple[str, ...]] = {}
+        self.turns = state.memory.turns
+
+    def make_room(self, queued: QueuedGang, blocked: reasons.Blocked) -> Reason:
+        state, waiting = self._state, queued.waiting
+        under_way = state.earlier[queued.gang] if queued.gang in state.preempting else None
+        if not waiting.vetted or not (under_way or self._may_evict(queued, blocked)):
+            return blocked
+        enough = under_way if under_way and self._will_do(queued, under_way) else None
+        if not isinstance(found := enough or self._evict_for(queued, under_way), Reservation):
+            return replace(blocked, budgets=found) if found else blocked
+        queue = self._accounts.queue_of(waiting)
+        holding = Holding(waiting.resource, queue, leaving=False)
+        amount = waiting.chips + self._accounts.allocations.of(queued.gang, holding)
+        found = replace(found, queue=queue, resource=waiting.resource, amount=amount)
+        state.reservations[queued.gang] = found
+        state.transaction.reserve(found)
+        self._accounts.reserve(found)
+        return reasons.Evicting(sum(order.beneficiary == queued.gang for order in state.orders))
+
+    def _may_evict(self, queued: QueuedGang, blocked: reasons.Blocked) -> bool:
+        if isinstance(blocked, reasons.AtCeiling):
+            hopeless = blocked.behind or blocked.chips > blocked.ceiling.chips
+        else:
+            hopeless = blocked.refusal.permanent
+        return queued.waiting.may_preempt and not (hopeless or queued.gang in self._state.paused)
+
+    def _will_do(self, queued: QueuedGang, reservation: Reservation) -> bool:
+        """Whether the chips that are being freed for the gang will still start it."""
+        if not reservation.chips.keys() <= self._index.nodes.keys() or not self._fits(queued):
+            return False
+        nodes = {name: settled(self._index.nodes[name]) for name in reservation.chips}
+        request = what_if(self._index.request(queued))
+        for name, chips in reservation.chips.items():
+            if chips & (~nodes[name].free | reserved_from(request, nodes[name])):
+                return False
+        return isinstance(plan(request, nodes, quick(self._state.policy.placement)), Plan)
+
+    def _evict_for(
+        self, queued: QueuedGang, under_way: Reservation | None
+    ) -> Reservation | tuple[str, ...]:
+        """The chips that will come free for the gang, or else the budgets that are in the way."""
+        state, gang, waiting = self._state, queued.gang, queued.waiting
+        special = gang in state.earlier or gang in state.returning or state.borrowers(gang)
+        queue, priority = self._accounts.queue_of(waiting), waiting.request.priority
+        key = gang if special else (waiting.signature, priority, queue, queued.alike.served)
+        if key in self._failed:
+            return self._failed[key]
+        if not state.budget.request_search(gang):
+            return under_way or ()
+        causes = self._policy.candidates(queued)
+        if gang in causes or self._evicted:
+            causes = {v: c for v, c in causes.items() if v != gang and v not in self._evicted}
+        if not (causes or under_way):
+            return self._failed.setdefault(key, ())
+        if (names := self._index.if_stopped(queued, causes)) is None:
+            if any(each.name == RECLAIMED for each in causes.values()):
+                state.budget.note_failure(gang)  # this count is made anew for every queue
+            return self._failed.setdefault(key, ())
+        if not (found := self._search(queued, names, causes, state.allowed)):
+            state.budget.note_failure(gang)
+            budgets = self._blocking_budgets(queued, names, causes) if self._explaining else ()
+            return self._failed.setdefault(key, budgets)
+        state.budget.note_success()
+        for victim in found.victims:
+            self._order(self._running[victim], causes[victim], gang)
+        state.transaction.evict({uid for v in found.victims for uid in self._running[v].pods})
+        if under_way and not found.victims:
+            return replace(under_way, chips=found.plan.chips)
+        until = state.now + state.policy.order_seconds + state.policy.hold_seconds
+        reservation = Reservation(gang, "preemption", until, found.plan.chips, since=state.now)
+        # Priorities rank gangs only within a queue, so with several it yields to nobody.
+        return (
+            reservation if self._accounts.tree.defined else replace(reservation, priority=priority)
+        )
+
+    def _search(
+        self, queued: QueuedGang, roomy: list[str], causes: Causes, allowed: Mapping[str, int]
+    ) -> Preemption | None:
+        """Try the likeliest of the `roomy` nodes first, unless other nodes bear on the answer."""
+        pods, request = queued.alike.pods, queued.waiting.request
+        options = request.options
+        local = judged_by_signature(request) and not (options.tor_affinity or options.service)
+        # Under a ceiling, a victim can help from anywhere.
+        if not (local and pods == len(request.members) and self._fits(queued)):
+            return self._search_among(queued, None, causes, allowed)
+        if len(roomy) > (enough := LIKELY_NODES + 2 * pods):
+            likely = nsmallest(enough, roomy, key=partial(self._price, queued, causes))
+            if found := self._search_among(queued, likely, causes, allowed):
+                return found
+        return self._search_among(queued, roomy if stands_alone(request) else None, causes, allowed)
+
+    def _price(self, queued: QueuedGang, causes: Causes, name: str) -> tuple[Any, ...]:
+        """Roughly what room for one pod costs there: the highest rank, the chips and the age."""
+        node, offers = as_occupied(self._index.nodes[name], queued.gang), []
+        missing = queued.alike.smallest - (node.free | node.draining).bit_count()
+        for tenant in node.tenants:
+            if tenant.terminating:
+                missing -= tenant.chips.bit_count()
+            elif tenant.chips and (unit := unit_of(tenant, causes)):
+                victim, cause = self._running[unit], causes[unit]
+                chips = max(victim.chips, queued.waiting.chips if cause.name == RECLAIMED else 0)
+                cost = chips / min(queued.alike.pods, len(victim.pods) or 1)
+                age = victim.ready, -victim.created
+                offers.append((cause.rank, cost, age, tenant.chips.bit_count()))
+        price: tuple[Any, ...] = (), 0.0
+        for rank, cost, age, chips in sorted(offers):
+            if missing > 0:
+                price, missing = (rank, price[1] + cost, age), missing - chips
+        return price
+
+    def _search_among(
+        self,
+        queued: QueuedGang,
+        names: list[str] | None,
+        causes: Causes,
+        allowed: Mapping[str, int],
+    ) -> Preemption | None:
+        """With no victims if what is already leaving makes room enough."""
+        waiting, request = queued.waiting, what_if(self._index.request(queued))
+        policy = quick(self._state.policy.placement)
+        view = self._index.view(queued, names, borrowing=False)
+        nodes = {name: settled(as_occupied(node, queued.gang)) for name, node in view.items()}
+        if self._fits(queued) and isinstance(answer := plan(request, nodes, policy), Plan):
+            return Preemption((), answer)
+        running = candidates(request, nodes, self._running)
+        running = {victim: each for victim, each in running.items() if victim in causes}
+        reclaimed = {victim for victim in running if causes[victim].name == RECLAIMED}
+        limits = VictimLimits(
+            ranks={victim: causes[victim].rank for victim in running},
+            rationed=reclaimed,
+            permits=lambda some: self._policy.may_reclaim(waiting, reclaimed.intersection(some)),
+            suffices=lambda some: self._fits(queued, some),
+            least_npus=int(waiting.chips) if reclaimed else 0,
+        )
+        return choose_victims(request, nodes, running, allowed, policy, limits)
+
+    def _blocking_budgets(
+        self, queued: QueuedGang, roomy: list[str], causes: Causes
+    ) -> tuple[str, ...]:
+        if not (names := {name for victim in causes for name in self._running[victim].budgets}):
+            return ()
+        found = self._search(queued, roomy, causes, dict.fromkeys(names, 2**62))
+        cost: Counter[str] = Counter()
+        for victim in found.victims if found else ():
+            cost.update(self._running[victim].budgets)
+        return exceeded_budgets(cost, self._state.allowed)
+
+    def _fits(self, queued: QueuedGang, victims: Collection[str] = ()) -> bool:
+        """Whether the gang is under its queue's ceilings once the victims have gone."""
+        accounts, waiting = self._accounts, queued.waiting
+        if not accounts.tree.defined:
+            return True
+        freed, queue = (
+            self._policy.chips_by_queue(waiting.resource, victims),
+            accounts.queue_of(waiting),
+        )
+        extra, returning = accounts.extra(waiting), queued.gang in self._state.returning
+        ceiling = accounts[waiting.resource].exceeded(queue, extra, freed)
+        return not ceiling or (returning and not extra and ceiling.guarantees)
+
+    def _order(self, victim: Running, cause: EvictionCause, beneficiary: str) -> None:
+        state, gang = self._state, victim.gang
+        assert gang
+        until = state.now + state.policy.order_seconds
+        state.orders.append(EvictionOrder(gang.id, victim.pods, cause.name, until, beneficiary))
+        state.allowed = state.allowed - Counter(victim.budgets)
+        self._evicted.add(victim.id)
+        queue = self._accounts.queue_of_running(victim)
+        unfilled, _ = self._accounts.paid_for(victim.id, victim.resource, queue)
+        if reservation := state.returning.pop(victim.id, None):
+            state.transaction.revoke(reservation)
+            self._accounts.release(victim.id)
+        leaving = max(victim.chips - (unfilled if reservation else 0), 0)
+        self._accounts.charge(victim.resource, queue, -leaving, leaving)
+        if cause.name in (YIELDED, OVERRAN) and cause is not BORROWED:
+            self._end_turn(victim.id, Turn(self._policy.served(victim), state.now))
+
+    def _end_turn(self, gang: str, turn: Turn) -> None:
+        """Also forget the gangs that are gone, once each has had time to get new pods."""
+        state = self._state
+        if self.turns is state.memory.turns:
+            recently = state.now - state.policy.order_seconds - state.policy.hold_seconds
+            known = {*self._running, *state.waiting.by_id}
+            self.turns = {g: t for g, t in self.turns.items() if g in known or t.ended > recently}
+        self.turns = {**self.turns, gang: turn}

@@ -1,0 +1,105 @@
+"""Queues as Volcano defines them, and which one a gang belongs to."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from npu_core.options import quoted
+from npu_core.plans import Refusal
+
+ROOT, DEFAULT = "root", "default"
+EACH_KIND = ""  # the key of an amount that was given as a bare number
+MOST_SUGGESTED = 5
+
+Amount = Mapping[str, int]  # resource -> chips
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    name: str
+    weight: int = 1
+    deserved: Amount = field(default_factory=dict)
+    capability: Amount = field(default_factory=dict)
+    guarantee: Amount = field(default_factory=dict)
+    reclaimable: bool = True
+    priority: int = 0
+    parent: str = ROOT
+    namespaces: tuple[str, ...] = ()  # empty: every namespace may use it
+    closed: bool = False
+
+
+def chips_in(amount: Amount, resource: str) -> int | None:
+    return amount.get(resource, amount.get(EACH_KIND))
+
+
+def _restricts(queue: Queue) -> bool:
+    return bool(queue.capability or queue.namespaces or queue.closed)
+
+
+class QueueTree:
+    """`root` and `default` always exist. If no queue is defined, every gang is in `default`."""
+
+    def __init__(self, defined: Iterable[Queue] = ()) -> None:
+        given = {queue.name: queue for queue in defined}
+        # Every Volcano site has these two, whether or not anyone has thought about queues.
+        self.defined = any(
+            name not in (ROOT, DEFAULT) or (name == DEFAULT and _restricts(queue))
+            for name, queue in given.items()
+        )
+        self.queues = {ROOT: Queue(ROOT), DEFAULT: Queue(DEFAULT)} | given
+        self.children: dict[str, list[str]] = {name: [] for name in self.queues}
+        for name in sorted(self.queues.keys() - {ROOT}):
+            self.children.get(self.queues[name].parent, []).append(name)
+        # From each queue up to the root, parents before their children. A queue whose parent is
+        # missing, or is its own descendant, is never reached.
+        self.lineage: dict[str, tuple[str, ...]] = {ROOT: (ROOT,)}
+        for parent in (reached := [ROOT]):
+            for name in self.children[parent]:
+                self.lineage[name] = (name, *self.lineage[parent])
+                reached.append(name)
+        self._homes: dict[str, str] = {}
+        for name in filter(self.is_leaf, given):
+            for namespace in given[name].namespaces:
+                self._homes.setdefault(namespace, name)
+
+    def is_leaf(self, name: str) -> bool:
+        return name in self.lineage and not self.children[name]
+
+    def resolve(self, named: str, namespace: str) -> str:
+        """Volcano writes `default` where a job names no queue, so that counts as naming none."""
+        if not self.defined:
+            return DEFAULT
+        return self._homes.get(namespace, DEFAULT) if named in ("", DEFAULT) else named
+
+    def charged(self, named: str, namespace: str) -> str:
+        """The queue that a gang counts against."""
+        return self.existing(self.resolve(named, namespace))
+
+    def existing(self, name: str) -> str:
+        """The queue itself, or the one that stands in for it if it has been deleted."""
+        name = name if self.defined else DEFAULT
+        return name if name in self.lineage else DEFAULT if DEFAULT in self.lineage else ROOT
+
+    def refusal(self, name: str, namespace: str) -> Refusal | None:
+        """Why a gang of this namespace cannot start in the queue, with the fix."""
+        if not (found := self._why_unusable(name, namespace)):
+            return None
+        cause, fix = found
+        usable = [other for other in self.lineage if not self._why_unusable(other, namespace)]
+        if usable:
+            fix += f", or set npusched.io/queue to one of: {', '.join(usable[:MOST_SUGGESTED])}"
+        return Refusal("queue", f"Queue {quoted(name)} {cause}. Ask an administrator to {fix}.")
+
+    def _why_unusable(self, name: str, namespace: str) -> tuple[str, str] | None:
+        if name not in self.queues:
+            return "does not exist", "create it"
+        if name not in self.lineage:
+            return "does not descend from the root queue", "correct its parent"
+        if self.children[name]:
+            return "has queues below it, which take its jobs", "give you one of those"
+        for queue in (self.queues[each] for each in self.lineage[name]):
+            if queue.closed:
+                return "is closed", f"open {quoted(queue.name)}"
+            if queue.namespaces and namespace not in queue.namespaces:
+                cause = f"is not for namespace {quoted(namespace)}"
+                return cause, f"add it to queues.{queue.name}.namespaces"
+        return None

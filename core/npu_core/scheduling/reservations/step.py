@@ -1,0 +1,77 @@
+"""Step 4 of the cycle: keep chips, or room under a ceiling, for a gang that cannot start yet."""
+
+import math
+from dataclasses import replace
+
+from npu_core.nodes import Reservation
+from npu_core.scheduling import reasons
+from npu_core.scheduling.classes import QueuedGang
+from npu_core.scheduling.pools import Pool
+from npu_core.scheduling.queues.shares import Ceiling
+from npu_core.scheduling.requests import what_if
+from npu_core.scheduling.reservations import gathering
+from npu_core.scheduling.reservations.lending import as_occupied
+from npu_core.scheduling.state import CycleState
+from npu_core.snapshot import Waiting
+
+
+class Reserver:
+    def __init__(self, state: CycleState) -> None:
+        self._state = state
+        self._hopeless: set[int] = set()  # signatures of gangs that have nothing to gather
+        self._contested: Pool = frozenset()  # nodes that an earlier gang is gathering from
+
+    def reserve(self, queued: QueuedGang, blocked: reasons.Blocked) -> reasons.Blocked:
+        """Of the gangs that want the same nodes, only the first gathers chips."""
+        state, waiting, gang = self._state, queued.waiting, queued.gang
+        if waiting.chips <= 1 or not waiting.vetted or state.policy.reserve_after == math.inf:
+            return blocked
+        if isinstance(blocked, reasons.AtCeiling):
+            self._save_room(waiting, blocked.ceiling)
+            return blocked
+        if blocked.refusal.permanent or waiting.signature in self._hopeless:
+            return blocked
+        pool, start = (
+            state.waiting.pool_of(queued.alike),
+            waiting.since + state.policy.reserve_after,
+        )
+        if pool <= self._contested:
+            self._hopeless.add(waiting.signature)
+        elif gang in state.paused:
+            self._contest(pool)  # the pause lets gangs start that fit now; no other may gather
+        elif gang in state.earlier or (state.has_come(start) and state.budget.request_search(gang)):
+            if found := self._gather(queued, pool):
+                self._contest(pool)
+                state.reservations[gang] = found
+                state.index.gather(found)
+                return replace(blocked, reservation=found)
+            self._hopeless.add(waiting.signature)
+            state.budget.note_failure(gang)
+        return blocked
+
+    def _gather(self, queued: QueuedGang, pool: Pool) -> Reservation | None:
+        state, nodes = self._state, self._state.transaction.nodes
+        if state.snapshot.returning:
+            nodes = {name: as_occupied(node, queued.gang) for name, node in nodes.items()}
+        return gathering.for_waiting(
+            what_if(queued.waiting.request, self._contested),
+            nodes,
+            pool - self._contested if self._contested else pool,
+            state.running(),
+            state.borrowers(queued.gang),
+            state.earlier.get(queued.gang),
+            state.policy,
+            state.now,
+        )
+
+    def _save_room(self, waiting: Waiting, ceiling: Ceiling) -> None:
+        """Once a gang has waited long under a ceiling, those behind it stop taking the room."""
+        state, start = self._state, waiting.since + self._state.policy.hold_seconds
+        known = (waiting.resource, ceiling.queue) in state.ceilings.saved
+        if known or waiting.chips > ceiling.chips or not state.has_come(start):
+            return
+        if not state.has_come(start + state.policy.longest_reservation):
+            state.ceilings.save(waiting, ceiling, state.snapshot.running.values())
+
+    def _contest(self, pool: Pool) -> None:
+        self._contested = self._contested | pool if self._contested else pool

@@ -1,0 +1,102 @@
+"""What the steps of one cycle share: its transaction, its accounts, and what it has decided."""
+
+import math
+from collections.abc import Mapping
+
+from npu_core.nodes import Reservation
+from npu_core.scheduling.allocations import Allocations
+from npu_core.scheduling.classes import WaitingGangs
+from npu_core.scheduling.decisions import Start
+from npu_core.scheduling.eligibility import running_from
+from npu_core.scheduling.free_chips import FreeChipIndex
+from npu_core.scheduling.memory import Memory
+from npu_core.scheduling.policy import SchedulingPolicy
+from npu_core.scheduling.pools import Pools
+from npu_core.scheduling.queues.accounts import Accounts
+from npu_core.scheduling.queues.ceilings import Ceilings
+from npu_core.scheduling.reservations.lending import standing_loans
+from npu_core.scheduling.search_budget import SearchBudget
+from npu_core.snapshot import Running, Snapshot, Transaction
+
+
+class CycleState:
+    def __init__(
+        self, snapshot: Snapshot, memory: Memory, policy: SchedulingPolicy, now: float
+    ) -> None:
+        self.snapshot, self.memory, self.policy, self.now = snapshot, memory, policy, now
+        waiting = snapshot.waiting
+        if not isinstance(waiting, WaitingGangs):
+            waiting = WaitingGangs(waiting, memory.turns, Pools(snapshot.nodes, policy.placement))
+        self.waiting, self.transaction = waiting, Transaction(snapshot)
+        self.index = FreeChipIndex(self.transaction, now)
+        self.budget = SearchBudget(memory.skipped_until, now)
+        self.allowed = snapshot.budgets.allowed  # what is left of the disruption budgets
+        self.loans = standing_loans(memory.loans, snapshot, waiting.by_id)
+        self.starts: list[Start] = []
+        self.reservations: dict[str, Reservation] = {}  # those made or renewed by this cycle
+        self.due = math.inf
+        self._resume_reservations()
+        self._resume_orders()
+        self._open_accounts()
+
+    def has_come(self, time: float) -> bool:
+        """If the time has not come, another cycle is scheduled for it."""
+        if time > self.now + 1e-3:
+            self.due = min(self.due, time)
+        return time <= self.now + 1e-3
+
+    def running(self) -> Mapping[str, Running]:
+        """With the gangs that this cycle has started so far."""
+        started = {each.waiting.gang.id: running_from(each, self.now) for each in self.starts}
+        return {**self.snapshot.running, **started} if started else self.snapshot.running
+
+    def borrowers(self, lender: str) -> set[str]:
+        return {borrower for borrower, to in self.loans.items() if to == lender}
+
+    def _resume_reservations(self) -> None:
+        """Sort the last cycle's into those that stand, and those whose gangs must now pause."""
+        memory, now, waiting = self.memory, self.now, self.waiting.by_id
+        wanted = {gang: each for gang, each in memory.reservations.items() if gang in waiting}
+        self.earlier = {gang: each for gang, each in wanted.items() if each.until > now}
+        ended = dict.fromkeys(wanted.keys() - self.earlier.keys(), now + self.policy.pause)
+        paused = {**memory.paused, **ended}.items()
+        self.paused = {gang: end for gang, end in paused if end > now and gang in waiting}
+        self.preempting = {g for g, each in self.earlier.items() if each.purpose == "preemption"}
+        # Gathered chips are kept only from gangs behind their holder, so they are reserved anew
+        # in its turn. Chips that evictions are freeing are kept from the start.
+        for gang, reservation in memory.reservations.items():
+            self.transaction.release(reservation)
+            if gang in self.preempting:
+                self.transaction.reserve(reservation)
+
+    def _resume_orders(self) -> None:
+        """Keep the orders that are still to be carried out, and mark what they free as leaving."""
+        orders = [
+            order
+            for order in self.memory.orders
+            if order.until > self.now
+            if not order.beneficiary or order.beneficiary in self.preempting
+        ]
+        present = self.transaction.evict({uid for order in orders for uid in order.pods})
+        self.returning = dict(self.snapshot.returning)
+        self.orders = []
+        for order in orders:
+            queued = self.waiting.by_id.get(order.gang)
+            resizing = order.size and queued and queued.waiting.gang.replicas != order.size
+            revoked = self.returning.pop(order.gang, None) if order.beneficiary else None
+            if revoked:
+                self.transaction.revoke(revoked)
+            if revoked or resizing or not present.isdisjoint(order.pods):
+                self.orders.append(order)
+
+    def _open_accounts(self) -> None:
+        snapshot, tree = self.snapshot, self.snapshot.queues
+        self.recent = self.memory.recent.advanced(self.now, {}, self.policy.half_life_seconds)
+        allocations = Allocations()
+        if tree.defined:
+            allocations = snapshot.allocations.brought_up_to(self.transaction.nodes)
+        reservations = (*self.returning.values(), *map(self.earlier.__getitem__, self.preempting))
+        self.accounts = Accounts(allocations, tree, snapshot.charged, reservations, self.recent)
+        self.ceilings = Ceilings(self.accounts)
+        for alike in self.waiting.classes.values() if tree.defined else ():
+            self.accounts.want(alike.sample, len(alike.gangs))

@@ -1,1 +1,0 @@
-"""From chips promised to a gang to its Bindings."""

@@ -1,1 +1,0 @@
-"""Writes that make kube-scheduler ask about the right pod and node sooner."""

@@ -1,0 +1,1 @@
+"""Judges each gang's faults, and takes it through its incident."""

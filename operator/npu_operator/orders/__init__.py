@@ -1,0 +1,1 @@
+"""Carries out eviction orders and recovery's actions. Nothing here plans."""

@@ -1,1 +1,0 @@
-"""Stops and restarts gangs. Nothing else in npusched evicts a pod."""

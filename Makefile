@@ -68,7 +68,11 @@ e2e-kind: $(READY)
 docs: $(READY)
 	$(BIN)/python -m npu_cluster.settings.reference > docs/settings.md
 
-.PHONY: bench chaos fuzz
+.PHONY: bench chaos fuzz soak
+
+SEEDS ?= 0:2000
+soak: compile
+	$(BIN)/python -m tests.system scenarios $(SEEDS)
 
 # Options go in ARGS, as in: make bench ARGS="--measure gang --nodes 256"
 bench: compile

@@ -53,7 +53,7 @@ def snapshot(scale: float, busy: float, using: float) -> Snapshot:
     cluster.decide(0)
     for index in range(residents, residents + gangs):
         join(index, chance.choice(SIZES), index % queues)
-    return replace(cluster.snapshot, waiting=tuple(cluster.line))
+    return replace(cluster.snapshot, waiting=tuple(cluster.waiting))
 
 
 def _seconds(case: Snapshot) -> float:

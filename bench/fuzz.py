@@ -15,8 +15,8 @@ with atheris.instrument_imports(include=["npu_core", "npu_cluster", "npu_cli"]):
     from npu_cli.doctor import volcano
     from npu_cluster import files, settings
     from npu_cluster.decode import annotations, device_infos, objects, reports
-    from npu_cluster.kube import nesting
-    from npu_cluster.store import gang_state, quarantine, schedule
+    from npu_cluster.kube import deep_json
+    from npu_cluster.store import documents, gang_state, quarantine, schedule
     from tests.cluster import oddities, test_oddities
 
 ROOT = Path(__file__).parents[1]
@@ -36,12 +36,12 @@ def _settings(text):
 def _nested(text):
     """Cutting must not change how any other text is read."""
     with contextlib.suppress(ValueError, RecursionError):
-        expected = nesting.orjson.loads(text)
+        expected = deep_json.orjson.loads(text)
         deep = "[" * 1100 + "]" * 1100
         page = f'{{"items":[{{"metadata":{{}},"a":{text}}},{{"metadata":{{}},"a":{deep}}}]}}'
-        first, second = nesting.decode(page.encode())["items"]
-        assert nesting.is_too_deep(second)
-        assert nesting.is_too_deep(first) or first["a"] == expected
+        first, second = deep_json.decode(page.encode())["items"]
+        assert deep_json.is_too_deep(second)
+        assert deep_json.is_too_deep(first) or first["a"] == expected
 
 
 def _stored(read, key):
@@ -81,11 +81,11 @@ PARSERS = [
     (lambda text: volcano.convert(files.parse_documents(text, "f"), "f"), Refused, VOLCANO),
     (
         _stored(gang_state.read_state, "state.json"),
-        gang_state.StateError,
+        documents.StateError,
         STATE["data"]["state.json"],
     ),
-    (_stored(quarantine.read_records, quarantine.KEY), gang_state.StateError, '{"version": 1}'),
-    (_stored(schedule.read_schedule, schedule.KEY), gang_state.StateError, '{"version": 1}'),
+    (_stored(quarantine.read_records, quarantine.KEY), documents.StateError, '{"version": 1}'),
+    (_stored(schedule.read_schedule, schedule.KEY), documents.StateError, '{"version": 1}'),
 ]
 
 

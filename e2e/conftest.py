@@ -13,17 +13,12 @@ from npu_sandbox.sandbox import Sandbox
 
 _numbers = itertools.count(1)
 _REAL = Path(__file__).parent / "real"
-# These are faults of the product however rarely they show, so they never get a second try.
-_VERDICTS = ["invariant", "logged a traceback", " died", "is not running"]
 
 
 def pytest_collection_modifyitems(items):
-    """Several control planes on two cores can starve a test. The summary lists each second try."""
     for item in items:
         if _REAL in item.path.parents:  # these run one at a time, and start nodes and images
             item.add_marker(pytest.mark.timeout(1200))
-        elif Path(__file__).parent in item.path.parents:
-            item.add_marker(pytest.mark.flaky(reruns=1, rerun_except=_VERDICTS))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -236,6 +236,11 @@ class Gang:
         return self.workload.replicas <= 1 and self.id == self.workload.id
 
     @property
+    def is_doubled(self) -> bool:
+        """Whether it is one replica with an old and a new pod, which do not share their fate."""
+        return self.workload.endless and self.replicas == 1 < len(self.bound)
+
+    @property
     def bound(self) -> list[Pod]:
         """Its pods that have a node and are neither finished nor leaving.
 

@@ -235,7 +235,7 @@ class Assumptions:
             self._give_up(slot, f"pod {pod.name} was deleted before its gang was bound")
 
     def _give_up(self, slot: Slot, error: str) -> None:
-        """The gang's other members lose their places too, unless their Bindings are already being written."""
+        """The other members lose their places too, unless their Bindings are being written."""
         if slot.assumption.committed:
             self.finish(slot, error)
         else:

@@ -1,15 +1,21 @@
 """Kubernetes objects for tests of the cache, which are fed to it without an API server."""
 
 import uuid
+from types import SimpleNamespace
 
 from npu_cluster.cache.cluster import ClusterCache
+from npu_cluster.clock import Clock
 from npu_cluster.settings import Settings
 
 NPU = "huawei.com/Ascend910"
 
 
+def no_api():
+    return SimpleNamespace(clock=Clock())
+
+
 def new_cache(**settings):
-    return ClusterCache(None, Settings.model_validate(settings))
+    return ClusterCache(no_api(), Settings.model_validate(settings))
 
 
 def uid_of(name):

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from npu_cluster.clock import Clock
 from npu_cluster.kube.bursts import BurstMeter
 from npu_cluster.kube.watch import _without_superseded
 from npu_operator import work_queue
@@ -46,7 +47,7 @@ def test_routine_work_in_a_burst_runs_once_and_urgent_work_does_not_wait(monkeyp
         return None, 0
 
     async def burst():
-        queue = WorkQueue(handle, print)
+        queue = WorkQueue(handle, print, Clock())
         for key in [*map(str, range(100)), "99", "99"]:
             queue.add_routine(key)
         queue.add("fault")

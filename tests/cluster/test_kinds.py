@@ -14,7 +14,7 @@ from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS
 from npu_core.nodes import Node
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import PlacementPolicy
-from npu_core.scheduling.eligibility import obstacle_to
+from npu_core.scheduling.eligibility import Standing, waiting_of
 from npu_core.scheduling.reasons import Incomplete
 from npu_core.scheduling.requests import due, later, request_for
 from npu_core.spans import first, without
@@ -472,7 +472,9 @@ def test_a_huge_gang_with_one_pod_is_incomplete_and_asks_for_no_more():
     owner = job(20000)
     gang = only(owner, pod("p", owner=owner))
     assert len(request_for(gang).members) == 1
-    assert obstacle_to(gang, gang.pods, None) == Incomplete(1, 20000)
+    assert waiting_of(
+        gang, request_for(gang), Standing(), 0, gang.pods[0]
+    ).cannot_start == Incomplete(1, 20000)
 
 
 def test_exclusive_jobs_are_planned_a_domain_each_before_their_pods_exist():

@@ -1,10 +1,10 @@
 """Which chips of a node are free, as pods end, vanish and are rejected."""
 
 import json
-import time
 
 import pytest
 
+from npu_cluster.clock import Clock
 from npu_cluster.decode.annotations import write_chips
 from npu_core.placement.hardware.profiles import BUILT_IN
 from npu_core.placement.hardware.selection import build_of, is_guessed, own_kind
@@ -16,7 +16,7 @@ SCHEDULED = [{"type": "PodScheduled", "status": "True"}]
 class OneNode:
     def __init__(self, monkeypatch, kubelet="v1.34.3", listed=None, chips=8, labels=None):
         self.now, self.kubelet, self.chips, self.labels = 1000.0, kubelet, chips, labels or {}
-        monkeypatch.setattr(time, "time", lambda: self.now)
+        monkeypatch.setattr(Clock, "now", lambda _: self.now)
         self.cache = new_cache()
         self.status()
         self.report(listed)

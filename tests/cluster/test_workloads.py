@@ -5,7 +5,9 @@ from itertools import permutations
 import pytest
 
 from npu_core.recovery.state import GangState, Incident, IncidentPod
-from npu_core.scheduling.requests import being_stopped, request_for
+from npu_core.scheduling.eligibility import Standing, waiting_of
+from npu_core.scheduling.reasons import Restarting
+from npu_core.scheduling.requests import request_for
 from tests.cluster.objects import meta, new_cache, pod, template, uid_of, workload
 
 ATLAS = {"ring-controller.atlas": "ascend-910b"}
@@ -205,9 +207,14 @@ def test_a_replacement_waits_while_doomed_pods_of_its_gang_still_run():
     old, new = pod("old", spec={"nodeName": "n"}, owner=owner), pod("new", owner=owner)
     doomed = IncidentPod(uid_of("old"), "old", "n", target=True)
     state = GangState("ml/j", incident=Incident(1, "CardUnhealthy", 0, (doomed,)))
-    assert being_stopped(only_job(owner, pods=[old, new]), state)
+
+    def must_wait():
+        gang = only_job(owner, pods=[old, new])
+        return waiting_of(gang, request_for(gang), Standing(state), 0).cannot_start == Restarting()
+
+    assert must_wait()
     old["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
-    assert not being_stopped(only_job(owner, pods=[old, new]), state)
+    assert not must_wait()
 
 
 def test_an_old_pod_does_not_make_a_bare_gang_older():

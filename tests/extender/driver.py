@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 from prometheus_client import CollectorRegistry
 
@@ -9,11 +10,14 @@ from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode.annotations import write_chips
 from npu_cluster.decode.objects import timestamp
 from npu_cluster.settings.scheduling import scheduling_policy
+from npu_cluster.store.gang_state import state_config_map
+from npu_core.recovery.state import GangState, Record
 from npu_extender.assumptions import Assumptions
 from npu_extender.http.filtering import Filter
+from npu_extender.keeper import Keeper
 from npu_extender.loop import Loop
 from npu_extender.metrics import Metrics
-from npu_extender.newcomers import Placer
+from npu_extender.newcomers import Newcomers
 from npu_extender.waiting import WaitingList
 from tests.cluster.objects import NPU, pod, template, workload
 
@@ -25,7 +29,8 @@ class Extender:
     """Nodes have eight chips. Jobs are Indexed Jobs."""
 
     def __init__(self, settings, nodes):
-        self.cache = cache = ClusterCache(None, settings)
+        self.time = 0.0
+        self.cache = cache = ClusterCache(SimpleNamespace(clock=self), settings)
         for name, labels in nodes.items():
             status = {"allocatable": {NPU: "8", "pods": "110"}}
             cache.inventory.learn_node(
@@ -36,24 +41,34 @@ class Extender:
             meta = {"name": f"mindx-dl-deviceinfo-{name}", "namespace": "kube-system"}
             cache.reports.apply({"metadata": meta, "data": data}, 0)
         self.assumptions = assumptions = Assumptions(cache)
-        self.line = line = WaitingList(cache, settings, assumptions)
-        line.schedulers.add("default-scheduler")
-        self.placer = Placer(cache, settings, assumptions, Metrics(CollectorRegistry()))
-        policy = scheduling_policy(settings)
-        self.loop = Loop(cache, policy, line, assumptions, self.placer, lambda: None)
-        self.filter = Filter(cache, line, assumptions, self.placer)
-        self.pods = {}  # by UID
+        self.waiting = waiting = WaitingList(cache, settings, assumptions)
+        waiting.schedulers.add("default-scheduler")
+        policy, metrics = scheduling_policy(settings), Metrics(CollectorRegistry())
+        keeper = Keeper(cache, policy)
+        self.newcomers = Newcomers(cache, settings, waiting, assumptions, keeper, metrics)
+        self.loop = Loop(cache, policy, waiting, assumptions, self.newcomers, keeper, lambda: None)
+        self.filter = Filter(cache, waiting, assumptions, self.newcomers)
+        self.pods, self._jobs = {}, {}  # by UID; by name
+
+    def now(self):
+        return self.time
 
     def create(self, name, size, chips, priority, now):
         spec = {"completionMode": "Indexed", "parallelism": size, "completions": size}
         job = workload("batch/v1/Job", name, spec | {"template": template(chips)})
         job["metadata"]["creationTimestamp"] = timestamp(now)
         self.cache.gangs.set_owner(job)
+        self._jobs[name] = job, size, chips, priority
+        self.make_pods(name, now)
+
+    def make_pods(self, name, now):
+        job, size, chips, priority = self._jobs[name]
         fields = {"priority": priority, "restartPolicy": "Never"}
         for rank in range(size):
             notes = {INDEX: str(rank)}
             item = pod(f"{name}-{rank}", chips, spec=dict(fields), annotations=notes, owner=job)
             item["metadata"]["creationTimestamp"] = timestamp(now)
+            item["metadata"]["uid"] = f"{name}-{now}-{rank}"  # ties are broken by UID
             self.pods[item["metadata"]["uid"]] = item
             self.cache.learn_pod(item)
 
@@ -63,8 +78,7 @@ class Extender:
             nodes = self.cache.nodes().values()
             bound = {n.name: sum(t.shape.count for t in n.tenants if self._node(t)) for n in nodes}
             offered = [node for node, used in bound.items() if 8 - used >= each.shape.count]
-            direct = offered and not self.line.needs_admission(each)
-            if not (direct and self.filter.filter(each, offered, now).nodes):
+            if not (offered and self.filter.filter(each, offered, now).nodes):
                 self.refuse(each.uid)
 
     def refuse(self, uid):
@@ -72,7 +86,7 @@ class Extender:
         self.cache.learn_pod(self.pods[uid])
 
     def cycle(self, now):
-        return asyncio.run(self.loop.run_once(now))
+        asyncio.run(self.loop.run_once(now))
 
     def bind(self):
         """Bind whatever has been promised. Returns job -> its (node, chips) in order."""
@@ -86,6 +100,22 @@ class Extender:
                 name = item["metadata"]["name"].rpartition("-")[0]
                 started.setdefault(name, []).append((placement.node, placement.chips))
         return {name: sorted(places) for name, places in started.items()}
+
+    def stop(self, name):
+        for each in self._pods_of(name):
+            self.pods[each.uid]["metadata"]["deletionTimestamp"] = timestamp(self.time)
+            self.cache.learn_pod(self.pods[each.uid])
+
+    def replace_pods(self, name, now):
+        """As after an eviction: the operator remembers the ranks' nodes, and new pods wait."""
+        gang = self.cache.gangs.of(self._pods_of(name)[0])
+        previous = {gang.ranks[each.uid]: each.node for each in gang.pods}
+        state = GangState(gang.id, previous=previous, records=(Record("Preempted", now),))
+        self.cache.states.apply(state_config_map(state, "npusched"))
+        self.finish(name)
+        self.make_pods(name, now)
+        for each in self._pods_of(name):
+            self.refuse(each.uid)
 
     def finish(self, name):
         for each in self._pods_of(name):

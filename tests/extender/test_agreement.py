@@ -1,7 +1,6 @@
 """The extender, the CLI and the simulator make the same decisions from the same events."""
 
 import random
-import time
 from dataclasses import dataclass
 
 import pytest
@@ -44,7 +43,7 @@ def number(gang_id):
 
 
 def summary(memory):
-    reserved = {number(gang): dict(hold.chips) for gang, hold in memory.holds.items()}
+    reserved = {number(gang): dict(hold.chips) for gang, hold in memory.reservations.items()}
     return reserved, sorted(number(order.gang) for order in memory.orders)
 
 
@@ -69,19 +68,23 @@ def test_all_three_agree(seed, preemption):
     (profile,) = (kind for kind in config.policy().profiles if kind.name == "910b-module-x8")
     hardware, jobs = Hardware([(profile, 4)]), list(trace(seed))
     extender = Extender(config, {name: node.labels for name, node in hardware.nodes.items()})
-    placed, origin = {}, int(time.time())
-    for step in simulate(jobs, hardware, config):
-        now = origin + step.at
-        for name in placed.keys() - step.placed.keys():
-            extender.finish(name)
+    placed, evicted, steps = {}, set(), simulate(jobs, hardware, config)
+    for step in steps:
+        extender.time = now = 1_800_000_000 + step.at
+        for name in [name for name in placed if placed[name] != step.placed.get(name)]:
+            if name in evicted:
+                extender.replace_pods(name, now)
+            else:
+                extender.finish(name)
             del placed[name]
+        evicted &= placed.keys()
         for run in step.arrived:
             extender.create(run.gang.name, run.cut.pods, run.cut.shape.count, run.job.priority, now)
         foreseen = {
             start.waiting.gang.name: sorted(
                 (each.node, each.chips) for each in start.plan.placements
             )
-            for start in outlook(extender.cache, config, now).decisions.starts
+            for start in outlook(extender.cache, config).decisions.starts
         }
         extender.cycle(now)
         started = extender.bind()
@@ -94,6 +97,7 @@ def test_all_three_agree(seed, preemption):
         placed |= started
         assert placed == step.placed
         assert summary(extender.cache.schedule.memory) == (step.reserved, step.victims)
-        if step.victims:
-            return  # what follows is the operator's, which the simulator has and this test lacks
-    assert step.at >= jobs[-1].submitted
+        for name in step.victims:
+            extender.stop(name)
+            evicted.add(name)
+    assert steps[-1].at >= jobs[-1].submitted

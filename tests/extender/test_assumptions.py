@@ -3,6 +3,9 @@ from dataclasses import replace
 import pytest
 
 from npu_cluster.settings import Settings
+from npu_core.scheduling.decisions import Start
+from npu_core.snapshot import Waiting
+from npu_core.workloads import Gang
 from tests.extender.driver import Extender
 
 
@@ -14,7 +17,8 @@ def test_pods_that_join_another_gang_keep_one_place_and_leave_none_behind(commit
     (first,) = extender.assumptions
     first.committed = committed
     renamed = replace(first.request, job="ns/orphans")
-    second = extender.placer.assume(renamed, extender.placer.plan(renamed), 1000)
+    waiting = Waiting(Gang(renamed.job, "ns", "orphans", ""), renamed, 0, 1000)
+    second = extender.newcomers.assume(Start(waiting, extender.newcomers.plan(renamed)), 1000)
     assert list(extender.assumptions) == [second]
     assert sum(len(node.tenants) for node in extender.cache.nodes().values()) == 2
     extender.finish("job")

@@ -9,8 +9,9 @@ from npu_core.ledger.accounts import Account, add_up
 from npu_core.ledger.book import Book
 from npu_core.ledger.entries import Interruption, Run, Span, Use
 from npu_core.ledger.levels import chips_held, levels
-from npu_core.nodes import Reservation, Node, Tenant
-from npu_core.recovery.state import CARD_UNHEALTHY, PREEMPTED, Record
+from npu_core.nodes import Node, Reservation, Tenant
+from npu_core.orders import PREEMPTED
+from npu_core.recovery.state import CARD_UNHEALTHY, Record
 from npu_core.shapes import DYNAMIC_VNPU, Shape
 from npu_core.workloads import Pod
 from tests.ledger.entries import ledger_of, level, of_kind, stay, total
@@ -114,7 +115,10 @@ def test_only_what_is_saved_and_out_of_sight_is_forgotten():
 
 
 NODE = Node("n0", chips=0xFF, tenants=(Tenant("p", "team/a", Shape(), chips=0b11),))
-HELD = (Reservation("team/b", "recovery", 9, {"n0": 0x0F}), Reservation("team/c", "waiting", 9, {"n0": 0x3F}))
+HELD = (
+    Reservation("team/b", "recovery", 9, {"n0": 0x0F}),
+    Reservation("team/c", "waiting", 9, {"n0": 0x3F}),
+)
 LEVELS = {
     "a faulty chip under a pod is the pod's": (
         replace(NODE, unhealthy=0b110),
@@ -127,12 +131,12 @@ LEVELS = {
         [(Use.BROKEN, 1)],
     ),
     "a node that is down keeps nothing for anyone": (
-        replace(NODE, holds=HELD),
+        replace(NODE, reservations=HELD),
         Health(ready=False),
         [(Use.FAULT, 0), (Use.BROKEN, 6)],
     ),
     "holds that overlap count once": (
-        replace(NODE, holds=HELD, withheld="its device data is stale"),
+        replace(NODE, reservations=HELD, withheld="its device data is stale"),
         Health(),
         [(Use.RECOVERY, 2), (Use.RESERVED, 2), (Use.CLOSED, 2)],
     ),

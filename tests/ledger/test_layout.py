@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from npu_cluster.store.gang_state import StateError
+from npu_cluster.store.documents import StateError
 from npu_cluster.store.ledger import layout, wire
 from npu_core.ledger.accounts import DAY, add_up, failures
 from npu_core.ledger.book import Book

@@ -12,8 +12,9 @@ from npu_core.placement.explain.advice import smallest_change
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import PlacementPolicy
 from npu_core.plans import Plan
-from npu_core.scheduling.preemption.search import Running, choose_victims
+from npu_core.scheduling.preemption.search import choose_victims
 from npu_core.shapes import HostPort, PodTerm, Requirement, Spread
+from npu_core.snapshot import Running
 from tests.placement.builders import DEFAULT, cluster, hosts, job, node, refused, run, shape
 
 WEB = {"app": "web"}

@@ -7,14 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_core.nodes import Reservation, Taint, vacate
+from npu_core.nodes import Reservation, vacate
 from npu_core.options import Options
 from npu_core.placement.explain.advice import smallest_change
 from npu_core.placement.planner import plan
 from npu_core.plans import Plan
 from npu_core.scheduling.preemption import search as preemption
-from npu_core.scheduling.preemption.search import Running, choose_victims
+from npu_core.scheduling.preemption.search import choose_victims
 from npu_core.scheduling.reservations.gathering import accumulate
+from npu_core.shapes import Taint
+from npu_core.snapshot import Running
 from tests.placement.builders import DEFAULT, bound, cluster, job, node, run, super_pods
 
 ALL = range(8)

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import pytest
 
-from npu_core.nodes import Reservation, HyperNode, Switch
+from npu_core.nodes import HyperNode, Reservation, Switch
 from npu_core.options import NetworkTopology, Options
 from npu_core.placement.planner import stands_alone
 from npu_core.placement.policy import PlacementPolicy, Topology
 from npu_core.placement.topology.runs import runs_of
 from npu_core.plans import Member
-from npu_core.scheduling.preemption.search import Running, choose_victims
+from npu_core.scheduling.preemption.search import choose_victims
 from npu_core.scheduling.reservations.gathering import accumulate
 from npu_core.shapes import PodTerm, Spread
+from npu_core.snapshot import Running
 from tests.placement.builders import (
     ANY,
     DEFAULT,

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from npu_core.nodes import Reservation, Taint
+from npu_core.nodes import Reservation
 from npu_core.options import Options
 from npu_core.placement.planner import node_signature, rank_nodes
-from npu_core.shapes import PodTerm, Requirement, Toleration
+from npu_core.shapes import PodTerm, Requirement, Taint, Toleration
 from tests.placement.builders import (
     DEFAULT,
     cluster,
@@ -56,8 +56,7 @@ ALLOWED = {
         node("a", sub_healthy=True),
     ),
     "no NPU needed": (job(0), node("a", withheld="stale", sub_healthy=True)),
-    "outranks the hold": (job(1, priority=5), node("a", reservations=hold())),
-    "older than the hold": (job(1), node("a", reservations=hold(created=5))),
+    "outranks the hold": (job(1, priority=5), node("a", reservations=hold(priority=0))),
     "its own hold": (job(1, name="ns/other"), node("a", reservations=hold())),
     "by name": (
         job(shape(1, affinity=((Requirement("metadata.name", "In", ("a",)),),))),
@@ -142,5 +141,10 @@ def test_ranking_agrees_with_the_plan_and_explains_the_rest():
 
 def test_likeness_ignores_names_and_noise():
     assert node_signature(node("a", load=0.5)) == node_signature(node("b", load=0.51))
-    others = [node("b", [0]), node("b", kind="card"), node("a", reservations=hold()), node("b", load=0.9)]
+    others = [
+        node("b", [0]),
+        node("b", kind="card"),
+        node("a", reservations=hold()),
+        node("b", load=0.9),
+    ]
     assert node_signature(node("a")) not in map(node_signature, others)

@@ -62,7 +62,7 @@ def test_a_hard_group_stops_at_its_limit(limit):
 
 
 def test_a_move_counts_against_the_limit():
-    hold = Reservation("ns/mover", "rebalance", 9, {"a": 1}, groups={"a": ("ns/g",)})
+    hold = Reservation("ns/mover", "move", 9, {"a": 1}, groups={"a": ("ns/g",)})
     nodes = TWO | {"a": replace(TWO["a"], reservations=(hold,))}
     assert hosts(job(shape(1, group=Group("ns/g", "anti-affinity"))), nodes) == ["b"]
 

@@ -9,6 +9,7 @@ from npu_cluster.files import read_manifests
 from npu_cluster.manifests import imagine, workloads_in
 from npu_cluster.settings import Settings
 from npu_core.scheduling.requests import whole_job_requests
+from tests.cluster.objects import no_api
 from tests.placement.builders import SHARED, cluster, node, planned
 
 FILES = sorted((SHARED / "samples" / "jobs").glob("*.yaml"))
@@ -17,7 +18,7 @@ LABELS = {"infer-card-type": "card-300i-duo", "servertype": "Ascend310P-8"}
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_sample(path):
-    cache = ClusterCache(None, Settings(), for_operator=True)
+    cache = ClusterCache(no_api(), Settings(), for_operator=True)
     (job,) = imagine(cache, path, workloads_in(path, read_manifests(path), "default"))
     (request,) = whole_job_requests(job)
     shapes = [member.shape for member in request.members]

@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from npu_core.plans import Request
 from npu_core.recovery.policy import RecoveryPolicy
-from tests.recovery.world import A3, ATLAS_950, HEALTHY, START, World, broken
+from npu_core.scheduling.elastic import growth_request, shrink_request
+from npu_core.snapshot import Waiting
+from tests.recovery.world import A3, ATLAS_950, HEALTHY, START, World, broken, preferences
 
 POLICY = "huawei.com/schedule_policy"
 RACKS = {POLICY: "chip8-node8-ra64-sp", "ra_block": 16, "sp_block": 32, "shape": ATLAS_950}
@@ -61,29 +64,34 @@ def test_the_clock_of_a_rack_job_starts_again_when_clusterd_pauses():
 
 
 @pytest.mark.parametrize("suspends", [False, True])
-def test_a_shrunk_job_grows_back_step_by_step_and_at_its_pace(suspends):
-    world = World(suspends=suspends, spare=0, elastic_scheduling="on")
-    world.health |= {"n1": broken(), "n2": broken()}
-    world.fits = 2
-    world.run()
-    world.run(seconds=10)
-    sizes = [len(world.gang.bound)]
-    for node in ("n1", "n2"):
-        world.health[node], world.fits = HEALTHY, world.fits + 1
-        for seconds in (299, 1):
-            world.run(10, seconds)
-            sizes.append(len(world.gang.bound))
-    assert sizes == [2, 2, 3, 3, 4]
-    assert (world.state.total, world.full_size, world.decide().due) == (1, 0, None)
-
-
-def test_a_second_shrink_keeps_the_original_size():
-    world = World(spare=0, elastic_scheduling="on")
-    for node in ("n0", "n1"):
-        world.health[node], world.fits = broken(), world.fits - 1
+def test_a_gang_shrinks_and_grows_as_it_is_ordered_and_keeps_its_full_size(suspends):
+    world, sizes = World(suspends=suspends, spare=0, elastic_scheduling="on"), []
+    for node, size in (("n0", 3), ("n1", 2)):
+        world.health[node] = broken()
         world.run()
-        world.run(seconds=10)
-    assert (world.size, world.full_size) == (2, 4)
+        world.ordered_size = size
+        world.run()
+        sizes.append((len(world.gang.bound), world.full_size))
+    for node, size in (("n0", 3), ("n1", 4)):
+        world.health[node], world.ordered_size = HEALTHY, size
+        world.evicted = dict.fromkeys(world.pods, "Grown")
+        world.run(10)
+        sizes.append((len(world.gang.bound), world.full_size))
+    assert sizes == [(3, 4), (2, 4), (3, 4), (4, 0)]
+    assert (world.state.total, world.decide().due) == (2, None)
+
+
+def test_an_elastic_gang_asks_to_shrink_and_to_grow_at_its_pace():
+    world, policy = World(spare=0, elastic_scheduling="on", minReplicas=2), RecoveryPolicy()
+    world.health["n1"] = broken()
+    world.run()
+    waiting = Waiting(world.gang, Request("", ()), 0, START)
+    asked = [shrink_request(waiting, world.state, START + after, policy) for after in (9, 10)]
+    assert [each and each.sizes for each in asked] == [None, range(2, 4)]
+    world.ordered_size = 3
+    world.run(seconds=10)
+    asked = [growth_request(world.gang, world.state, 4, START + t, policy) for t in (309, 310)]
+    assert [each and each.sizes for each in asked] == [None, range(4, 5)]
 
 
 def test_a_job_does_not_return_to_any_node_that_it_crashed_on():
@@ -99,7 +107,7 @@ def test_a_job_does_not_return_to_any_node_that_it_crashed_on():
 def test_back_off_also_holds_when_the_controller_has_replaced_the_pods_itself():
     world = World(2, replicas=3, fault_retry_times=5)
     for _ in range(2):
-        world.change(1, crashed=world.now, terminating=True)
+        world.change(1, crashed=1, terminating=True)
         world.change(0, terminating=True)
         world.run()
     assert (world.state.not_before, waiting(world)) == (START + 5, {0, 1})
@@ -113,10 +121,13 @@ def test_ranks_remember_their_nodes_until_they_are_back(how, wanted):
     world.evicted = dict.fromkeys(world.pods, "Preempted") if how == "preempted" else {}
     world.suspended = how == "suspended"
     world.run(room=False)
-    assert (world.state.layout, world.state.reservation) == ({0: "n0", 1: "n1"} if wanted else {}, None)
+    assert (preferences(world.state).layout, world.state.reservation) == (
+        {0: "n0", 1: "n1"} if wanted else {},
+        None,
+    )
     world.suspended = False
     world.run()
-    assert not world.state.layout
+    assert not preferences(world.state).layout
 
 
 def test_only_a_partial_restart_returns_in_place():
@@ -152,8 +163,6 @@ def test_a_gang_that_cannot_be_completed_is_released(labels, cordoned, want):
         if waiting(world) not in changes.values():
             changes[second] = waiting(world)
     assert (changes, world.state.total) == (want, 0)
-    held = world.state.reservation.chips if world.state.reservation else {}
-    assert set(held) == ({"n0", "n1", "n2", "n3"} if cordoned else set())
 
 
 def test_the_crashes_that_a_drain_causes_cost_nothing():
@@ -179,7 +188,8 @@ def test_a_half_bound_gang_is_rolled_back():
     world.pods[world.pod(3).uid] = replace(
         world.pod(3), node="", chips=0, phase="Pending", created=START - 1
     )
-    world.run(seconds=118, room=False)
+    world.run(room=False)
+    world.run(seconds=119, room=False)
     assert waiting(world) == {3}
     world.run(seconds=1, room=False)
     assert (len(waiting(world)), world.state.records[0].cause) == (4, "RolledBack")

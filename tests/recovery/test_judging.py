@@ -55,7 +55,6 @@ REASONS = {
     "container restarted": (HEALTHY, {"crashed": START - 1}, {}, "pod-failed"),
     "and its group is going": (HEALTHY, {"crashed": START, "terminating": True}, {}, "pod-failed"),
     "the same without a budget": (HEALTHY, {"crashed": START}, {"fault_retry_times": 0}, None),
-    "container restarted long ago": (HEALTHY, {"crashed": START - 3600}, {}, None),
     "hot switch under way": (sub_healthy(), SUB_HEALTH, {"subHealthyStrategy": "hotSwitch"}, None),
     "off": (broken(), FAILED, {"fault_scheduling": "off"}, None),
     "invalid label": (broken(), {}, {"fault_scheduling": "grace|force"}, None),

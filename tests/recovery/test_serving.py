@@ -7,7 +7,7 @@ import pytest
 from npu_core.recovery import situation as do
 from npu_core.recovery.migration import heir_of, is_for_whole_service, split
 from npu_core.workloads import Workload
-from tests.recovery.world import POD_ONLY, World, broken, not_ready, sub_healthy
+from tests.recovery.world import POD_ONLY, World, broken, not_ready, preferences, sub_healthy
 
 EXTERNAL = {"fault_scheduling": "external-grace"}
 MARKS = {
@@ -37,7 +37,7 @@ def test_chips_are_held_while_its_own_operator_rebuilds_the_instance():
     world.run()
     world.pods = {}
     world.run(room=False)
-    assert world.state.layout == {0: "n0", 2: "n2", 3: "n3"}
+    assert preferences(world.state).layout == {0: "n0", 2: "n2", 3: "n3"}
     world.run()
     assert (world.state.reservation, world.state.records[0].outcome) == (None, "running again")
 
@@ -60,7 +60,7 @@ def test_a_pod_only_restart_never_widens():
 
 def test_a_pod_only_job_that_has_spent_its_budget_serves_on():
     world = World(fault_retry_times=-1, **POD_ONLY)
-    world.change(0, crashed=world.now)
+    world.change(0, crashed=1)
     world.run()
     assert (world.done, world.reasons) == ([], ["RetriesExhausted"])
     world.health["n0"] = broken()
@@ -70,7 +70,7 @@ def test_a_pod_only_job_that_has_spent_its_budget_serves_on():
 def test_a_spent_replica_stops_alone_until_its_template_changes():
     world = World(2, replicas=3, fault_retry_times=1)
     for _ in range(2):
-        world.change(1, crashed=world.now)
+        world.change(1, crashed=1)
         world.run()
     assert (world.halted, world.gang.bound, world.state.reservation) == (False, [], None)
     world.pods, world.pod_labels = {}, {"pod-template-hash": "new"}
@@ -114,9 +114,15 @@ def test_the_state_of_a_whole_service_goes_to_the_replicas_that_it_concerns(stop
     ]
     assert [bool(share.incident) for share in shares.values()] == [stopped, stopped, True]
     last = shares["ml/bert:2"]
-    assert (last.hold.holder, list(last.layout), last.avoid) == ("ml/bert:2", [0], {failed_on})
-    held = {node for share in shares.values() if share.hold for node in share.hold.chips}
-    assert (held == whole.hold.chips.keys()) == stopped
+    assert (last.reservation.holder, list(preferences(last).layout), preferences(last).avoid) == (
+        "ml/bert:2",
+        [0],
+        {failed_on},
+    )
+    held = {
+        node for share in shares.values() if share.reservation for node in share.reservation.chips
+    }
+    assert (held == whole.reservation.chips.keys()) == stopped
     assert not is_for_whole_service(shares["ml/bert"], replicas[0])
 
 
@@ -134,4 +140,6 @@ def test_state_that_was_stored_under_a_pod_groups_name_follows_its_gang(old, gro
     world.change(1, phase="Failed")
     state = replace(world.decide().state, gang_id=old, workload="")
     heir = heir_of(state, replace(list(groups(world))[1], pod_group=group))
-    assert (heir and (heir.gang_id, heir.hold.holder, heir.charged)) == (want and (want, want, 1))
+    assert (heir and (heir.gang_id, heir.reservation.holder, heir.charged)) == (
+        want and (want, want, 1)
+    )

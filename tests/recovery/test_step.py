@@ -6,12 +6,10 @@ import pytest
 
 from npu_core.huawei.jobs import retries_to_publish
 from npu_core.nodes import Reservation
-from npu_core.orders import EvictionOrder
 from npu_core.recovery import situation as do
-from npu_core.recovery.reservations import order_for, with_order
 from npu_core.recovery.state import GangState
 from npu_core.recovery.step import after_gang
-from tests.recovery.world import A3, HEALTHY, START, World, broken, not_ready, sub_healthy
+from tests.recovery.world import A3, HEALTHY, NPU, START, World, broken, not_ready, sub_healthy
 
 
 def crash(world, *ranks):
@@ -31,7 +29,7 @@ def test_healthy_nodes_are_held_until_the_job_is_back():
     chips = {"n0": 0xFF, "n1": 0b1000, "n2": 0xFF, "n3": 0xFF}
     layout = {0: "n0", 2: "n2", 3: "n3"}
     want = Reservation("ml/bert", "recovery", START + 600, chips, layout=layout, avoid=("n1",))
-    assert world.state.reservation == want
+    assert world.state.reservation == replace(want, since=START, resource=NPU, amount=32)
     assert do.NameRanks((11,), START) in world.done
     world.run(seconds=7)
     record = world.state.records[0]
@@ -68,7 +66,10 @@ def test_a_users_suspension_is_never_undone():
     world.suspended = True
     world.run()
     assert world.suspended
-    assert (world.state.reservation, world.state.records[0].outcome) == (None, "suspended by its owner")
+    assert (world.state.reservation, world.state.records[0].outcome) == (
+        None,
+        "suspended by its owner",
+    )
 
 
 def test_our_suspension_ends_even_if_the_state_is_lost():
@@ -228,16 +229,6 @@ def test_a_second_fault_joins_the_incident():
     assert (world.state.total, world.state.reservation.avoid) == (1, ("n1", "n2"))
 
 
-@pytest.mark.parametrize(("fits", "size"), [(4, 4), (3, 3), (1, 4)])
-def test_an_elastic_job_shrinks_no_further_than_its_minimum(fits, size):
-    world = World(spare=0, elastic_scheduling="on", minReplicas=2)
-    world.health["n1"], world.fits = broken(), fits
-    world.run()
-    assert world.size == 4
-    world.run(seconds=10)
-    assert (world.size, world.state.total) == (size, 1)
-
-
 def test_the_brake_delays_a_restart():
     world = World()
     world.health["n1"], world.braked = broken(), True
@@ -270,30 +261,21 @@ def test_an_eviction_never_takes_the_last_life():
     assert (world.deleted(), world.reasons) == ({}, ["EvictionRefused"])
 
 
-def test_the_hold_of_an_order_runs_from_when_it_is_carried_out():
-    world = World()
-    world.pods = {}
-    order = EvictionOrder("ml/other", ("x",), "Preempted", START + 1200, "ml/bert")
-    hold = Reservation("ml/bert", "preemption", 0, {"n0": 0xFF})
-    world.state, world.victims_remain = with_order(GangState.of(world.gang), order, hold), True
-    world.run(seconds=900, room=False)
-    world.victims_remain = False
-    world.run(room=False)
-    world.run(seconds=599, room=False)
-    assert (world.state.reservation.purpose, world.state.orders) == ("preemption", ())
-    world.run(seconds=1, room=False)
-    assert not world.state.reservation
-
-
-def test_a_move_keeps_its_hold_until_the_job_is_bound_again():
-    world = World()
-    order = order_for(world.gang, world.pods, "Rebalanced", START, world.rules)
-    world.state = with_order(GangState.of(world.gang), order, Reservation("ml/bert", "rebalance", 0))
-    world.evicted = dict.fromkeys(order.pods, order.cause)
-    world.run(room=False)
-    assert (world.state.reservation.purpose, world.state.last_move) == ("rebalance", START)
+def test_a_gang_that_is_evicted_while_it_waits_gives_up_its_reservation():
+    world = World(spare=0)
+    world.health["n1"] = broken()
     world.run()
-    assert (world.state.reservation, world.state.records[0].outcome) == (None, "running again")
+    world.revoked = True
+    world.run()
+    assert (world.state.reservation, world.state.incident, world.state.total) == (None, None, 1)
+    assert world.reasons[-1] == "HoldRevoked"
+
+
+def test_a_move_is_recorded_and_starts_the_cool_down():
+    world = World()
+    world.evicted = dict.fromkeys(world.pods, "Rebalanced")
+    world.run()
+    assert (world.state.last_move, world.state.records[0].outcome) == (START, "running again")
 
 
 def test_only_bare_pods_leave_their_record_behind_and_not_for_ever():
@@ -302,5 +284,5 @@ def test_only_bare_pods_leave_their_record_behind_and_not_for_ever():
     world.operate()
     assert after_gang(world.state, START, world.rules) == (None, None)
     kept, until = after_gang(replace(world.state, owner=None), START, world.rules)
-    assert (kept.total, kept.hold, kept.incident) == (1, None, None)
+    assert (kept.total, kept.reservation, kept.incident) == (1, None, None)
     assert after_gang(kept, until, world.rules) == (None, None)

@@ -5,12 +5,13 @@ from itertools import count
 
 from npu_core.health import ChipFault, Devices, Health
 from npu_core.options import read_options
-from npu_core.plans import Member, Placement, Plan
+from npu_core.plans import Request
 from npu_core.recovery import situation as do
 from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.situation import NodeView, OwnerStatus, Situation
 from npu_core.recovery.state import GangState
 from npu_core.recovery.step import step
+from npu_core.scheduling.eligibility import Standing, with_preferences
 from npu_core.shapes import Shape
 from npu_core.workloads import Gang, Pod, Ref, Seat, Workload
 
@@ -36,6 +37,11 @@ def not_ready(seconds):
     return replace(HEALTHY, ready=False, not_ready_since=START - seconds)
 
 
+def preferences(state):
+    """A request with the `layout` and the nodes to `avoid` that follow from the state."""
+    return with_preferences(Request("", ()), Standing(state, state.reservation))
+
+
 class World:
     """Rank r starts on node `n<r>`. Labels are keywords, with `_` for `-`."""
 
@@ -44,12 +50,8 @@ class World:
     ):
         self.now, self.rules = START, rules or RecoveryPolicy()
         self.size, self.suspends, self.replicas, self.shape = size, suspends, replicas, shape
-        self.full_size, self.eviction_would_fail_job, self.pod_labels, self.cordoned = (
-            0,
-            False,
-            {},
-            set(),
-        )
+        self.full_size, self.eviction_would_fail_job = 0, False
+        self.pod_labels, self.cordoned = {}, set()
         self.labels = {"fault-scheduling": "force", "fault-retry-times": "2"}
         self.labels |= {
             key if "/" in key else key.replace("_", "-"): str(value)
@@ -57,7 +59,7 @@ class World:
         }
         self.health = {f"n{number}": HEALTHY for number in range(size + spare)}
         self.heartbeats = {}
-        self.evicted, self.victims_remain, self.braked, self.fits = {}, False, False, size
+        self.evicted, self.revoked, self.braked, self.ordered_size = {}, False, False, 0
         self.state = self.before = None
         self.done, self.reasons = [], []
         self._serial = count()
@@ -110,17 +112,12 @@ class World:
             nodes,
             owner if self.replicas == 1 else OwnerStatus(),
             self.evicted,
-            self.victims_remain,
+            self.revoked,
+            self.ordered_size,
             self.braked,
             before=self.before,
             is_cordoned=self.cordoned.__contains__,
-            largest_fit=self._fits,
         )
-
-    def _fits(self, sizes):
-        size = max((size for size in sizes if size <= self.fits), default=0)
-        places = (Placement(Member(str(r), r, SHAPE), f"n{r}", 0xFF) for r in range(size))
-        return Plan(tuple(places)) if size else None
 
     def pod(self, rank):
         return next(pod for pod in self.pods.values() if pod.task_index == rank)
@@ -208,7 +205,7 @@ class World:
         free = [node for node in free if node not in used | self.cordoned]
         waiting = [pod for pod in self.pods.values() if pod.waiting]
         state = self.state if self.state and self.state.uid == self.uid else GangState("")
-        free.sort(key=lambda node: node in state.avoid)
+        free.sort(key=lambda node: node in preferences(state).avoid)
         batch = {"npusched.io/gang-bind": f"{self.now - 1:.0f}/{len(waiting)}"}
         if len(waiting) <= len(free) and self.now >= state.not_before and state.retired is None:
             for pod, node in zip(waiting, free, strict=False):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from npu_core.nodes import vacate
+from npu_core.nodes import Reservation, vacate
 from npu_core.scheduling.cycle import cycle
 from npu_core.scheduling.eligibility import request_signature
 from npu_core.scheduling.memory import Memory
@@ -44,6 +44,20 @@ class Site:
         for host, each in self.nodes.items():
             self.nodes[host] = vacate(each, [t for t in each.tenants if t.job == f"ns/{name}"])
 
+    def restart(self, name, amount=8, **fields):
+        """The gang's pods have gone, and its chips are kept for it."""
+        holder, entry = f"ns/{name}", self.running[f"ns/{name}"]
+        tenants = ((host, t) for host, each in self.nodes.items() for t in each.tenants)
+        chips = {host: tenant.chips for host, tenant in tenants if tenant.job == holder}
+        charge = {"queue": name[0], "resource": entry.resource, "amount": amount, "since": NOW}
+        kept = replace(Reservation(holder, "recovery", NOW + 600, chips, **charge), **fields)
+        self.end(name)
+        self.running[holder] = replace(entry, pods=())
+        self.fields["returning"] = {**self.fields.get("returning", {}), holder: kept}
+        for host in chips:
+            self.nodes[host] = replace(self.nodes[host], reservations=(kept,))
+        return self
+
     def decide(self, *line, at=0):
         snapshot = Snapshot(dict(self.nodes), line, dict(self.running), **self.fields)
         self.decisions = cycle(snapshot, self.memory, self.policy, NOW + at)
@@ -56,5 +70,5 @@ class Site:
 
     @property
     def reserved(self):
-        holds = self.memory.holds.items()
+        holds = self.memory.reservations.items()
         return {name.removeprefix("ns/"): sorted(hold.chips) for name, hold in holds}

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from npu_core.scheduling import reasons, wording
-from npu_core.scheduling.search_budget import FRUITLESS_SEARCHES
+from npu_core.scheduling.disruption import Budget, Budgets
+from npu_core.scheduling.search_budget import FAILED_SEARCHES
 from npu_core.shapes import Shape
 from npu_core.snapshot import Lifetime, Snapshot, Transaction
 from tests.placement.builders import node, shape
@@ -46,10 +47,10 @@ def test_each_waiting_gang_knows_how_many_want_its_hardware_first():
 
 HELD_BACK = {
     "kube-scheduler refuses a pod everywhere": {
-        "obstacle": reasons.RefusedByScheduler("p", "no claim")
+        "cannot_start": reasons.RefusedByScheduler("p", "no claim")
     },
-    "it lacks pods": {"obstacle": reasons.Incomplete(1, 2)},
-    "it is invalid": {"obstacle": reasons.Invalid("bad label")},
+    "it lacks pods": {"cannot_start": reasons.Incomplete(1, 2)},
+    "it is invalid": {"cannot_start": reasons.Invalid("bad label")},
     "kube-scheduler may refuse the freed nodes": {"vetted": False},
 }
 
@@ -88,7 +89,7 @@ def test_some_gangs_are_never_victims(fields):
 
 def test_two_preemptions_in_one_cycle_share_one_disruption_budget():
     site = full("a", "b", budgets={"ns/pdb": 1})
-    site.fields["budgets"] = {"ns/pdb": 1}
+    site.fields["budgets"] = Budgets([Budget("ns/pdb", (), 1)])
     site.decide(waiting("one", 8, priority=9), waiting("two", 8, priority=9))
     assert len(site.victims) == 1
 
@@ -197,9 +198,7 @@ def test_a_complete_gang_takes_the_chips_of_incomplete_ones_after_a_moment():
 
 def test_gangs_that_search_in_vain_leave_the_next_cycle_to_the_others():
     site = full("a")
-    hopeless = [
-        waiting(f"h{n}", shape(8, cpu=100 + n), priority=9) for n in range(FRUITLESS_SEARCHES)
-    ]
+    hopeless = [waiting(f"h{n}", shape(8, cpu=100 + n), priority=9) for n in range(FAILED_SEARCHES)]
     line = *hopeless, waiting("urgent", 8, priority=5)
     site.decide(*line)
     assert (site.victims, site.decisions.due) == ([], NOW)
@@ -214,12 +213,26 @@ def test_a_preemption_names_only_victims_of_its_own_namespace():
     assert text == "Stopping 2 jobs of lower priority: ns/mine, ..."
 
 
+def test_a_restart_leaves_a_waiting_gang_what_it_has_gathered():
+    site = Site("a", "b").run("long", {"a": WHOLE})
+    line = waiting("big", 8, 8), waiting("small", 8, age=50)
+    site.decide(*line)
+    assert (site.restart("long").decide(*line), site.reserved) == ([], {"big": ["a", "b"]})
+
+
+@pytest.mark.parametrize(("priority", "victims"), [(0, []), (9, ["away"])])
+def test_a_restarting_gang_loses_its_chips_only_as_a_running_one_would(priority, victims):
+    site = Site("a").run("away", {"a": WHOLE}).restart("away")
+    for _ in range(2):
+        assert (site.decide(waiting("other", 8, priority=priority)), site.victims) == ([], victims)
+
+
 def test_a_transaction_rolls_back():
     site = Site("a", "b").run("old", {"a": WHOLE})
     site.decide(waiting("new", 8))
     (start,), transaction = site.decisions.starts, Transaction(Snapshot(site.nodes))
-    transaction.assume(start.waiting.request, start.plan)
-    transaction.evict({"ns/old@a"})
-    assert (transaction.nodes["b"].free, transaction.nodes["a"].tenants[0].terminating) == (0, True)
-    transaction.roll_back()
+    with transaction.what_if():
+        transaction.assume(start.request, start.plan)
+        transaction.evict({"ns/old@a"})
+        assert not transaction.nodes["b"].free and transaction.nodes["a"].tenants[0].terminating
     assert transaction.nodes == site.nodes

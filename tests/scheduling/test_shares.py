@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from npu_cluster.cache.queues import read_queue
 from npu_cluster.settings import SettingsError, load_settings
-from npu_core.scheduling.queues.shares import RecentUse, Shares
+from npu_core.scheduling.queues.shares import Counts, RecentUse, Shares
 from npu_core.scheduling.queues.tree import Queue, QueueTree
 
 NPU = "huawei.com/Ascend910"
@@ -18,7 +18,8 @@ def queue(name, **fields):
 
 
 def shares(queues, used=None, waiting=None, recent=None, capacity=96):
-    return Shares(QueueTree(queues), NPU, capacity, used or {}, waiting or {}, recent or {})
+    counts = Counts(capacity, 1, used or {}, {}, waiting or {}, recent or {})
+    return Shares(QueueTree(queues), NPU, counts)
 
 
 FLOOD = {"a": 999, "b": 999, "c": 999}
@@ -93,9 +94,19 @@ def test_who_has_claimed_cannot_be_claimed_from_in_turn(specs, chips):
     found = shares(
         queues, dict(zip("abc", chips, strict=False)), dict(zip("abc", chips[3:], strict=True))
     )
-    if found.may_claim("a", chips[3], "b", by_weight=True):
-        found.charge("a", chips[3])
-        assert not found.may_lose("a", "b", 1)
+    claimed, lost = chips[3], min(chips[1], chips[4])
+    if reclaims(found, "a", claimed, "b", lost):
+        found.charge("a", claimed)
+        found.charge("b", -lost)
+        assert not any(reclaims(found, "b", back, "a", claimed) for back in range(1, lost + 1))
+
+
+def reclaims(found, claimant, chips, lender, lost):
+    return (
+        found.may_claim(claimant, chips, lender, by_weight=True)
+        and found.may_lose(lender, claimant, lost)
+        and found.is_fairer(claimant, chips, lender, {lender: lost})
+    )
 
 
 TREE = QueueTree(

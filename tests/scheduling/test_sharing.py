@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from npu_cluster.store.schedule import read_schedule, schedule_data
+from npu_cluster.store.schedule import Schedule, read_schedule, schedule_data
+from npu_core.nodes import CORDON
 from npu_core.options import Options
 from npu_core.placement.planner import plan
 from npu_core.scheduling import reasons, wording
@@ -15,8 +16,8 @@ from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.queues.shares import RecentUse
 from npu_core.scheduling.queues.tree import QueueTree
-from npu_core.scheduling.search_budget import FRUITLESS_SEARCHES, REST_SECONDS
-from npu_core.shapes import PodTerm
+from npu_core.scheduling.search_budget import FAILED_SEARCHES, SKIP_SECONDS
+from npu_core.shapes import PodTerm, Taint
 from npu_core.simulation.replay import Costs, replay
 from npu_core.simulation.strategies import ours
 from npu_core.simulation.traces import TraceJob
@@ -125,10 +126,53 @@ def test_a_queue_of_higher_priority_is_served_first():
 
 def test_above_their_shares_the_queue_that_has_used_less_lately_goes_first():
     site = Teams([queue(name, deserved=8) for name in "abc"], "ab", idle=1)
-    stored = schedule_data(Memory(recent=RecentUse(NOW, {NPU: {"a": 20.0}})), 0)
-    site.memory, _ = read_schedule({"data": stored})
+    stored = schedule_data(Schedule(Memory(recent=RecentUse(NOW, {NPU: {"a": 20.0}}))))
+    site.memory = read_schedule({"data": stored}).memory
     assert site.decide(asks("a-1", age=99), asks("b-1", age=9)) == ["b-1"]
     assert site.memory.recent.current == {NPU: {"a": 8, "b": 16}}
+
+
+CEILINGS = {
+    "its room is kept": (8, {}, ["a0"]),
+    "it returns under a ceiling that has fallen": (4, {}, ["a0"]),
+    "a service's new pod is admitted anew": (4, {"purpose": "replacement"}, []),
+    "what it does not need is free": (16, {}, ["a0", "a-new"]),
+}
+
+
+@pytest.mark.parametrize(("capability", "fields", "starts"), CEILINGS.values(), ids=CEILINGS)
+def test_a_restarting_gang_counts_against_its_ceiling(capability, fields, starts):
+    site = Teams([queue("a", capability=capability)], "a", idle=1).restart("a0", **fields)
+    assert bool(site.decide(asks("a-new", age=999))) == ("a-new" in starts)
+    assert site.decide(asks("a-new", age=999), asks("a0")) == starts
+
+
+def test_a_gang_that_comes_back_goes_before_every_queue():
+    site = Teams([queue("a"), queue("b", priority=9)], "a", idle=1).restart("a0", amount=16)
+    assert site.decide(asks("b-1", priority=9), asks("a0", 8, 8)) == ["a0"]
+
+
+def test_rounding_lets_a_queue_reclaim_but_never_two_in_turn():
+    site = Teams([queue("a", deserved=16), queue("b", deserved=16)], "aaa", idle=1)
+    site.nodes["n3"] = replace(site.nodes["n3"], free=0x7F, unhealthy=0x80)
+    site.decide(asks("b-big", 8, 8))
+    freed = [f"n{name[1:]}" for name in site.victims]
+    assert len(freed) == 2
+    for name in site.victims:
+        site.end(name)
+    site.memory = Memory()
+    site.run("b-big", dict.fromkeys(freed, WHOLE))
+    site.run("a-small", {"n3": range(6)})
+    for chips in (2, 8):
+        assert (site.decide(asks("a-again", chips)), site.victims) == ([], [])
+
+
+def test_cordoned_nodes_add_nothing_to_the_shares():
+    site = Teams(WEIGHTS, "aa", idle=2, reclaim=True)
+    for name in ("n2", "n3"):
+        site.nodes[name] = replace(site.nodes[name], taints=(Taint(CORDON),))
+    site.decide(asks("b-1"))
+    assert len(site.victims) == 1
 
 
 def test_a_guarantee_stays_idle():
@@ -199,12 +243,12 @@ def test_a_crowd_of_gangs_that_are_costly_to_plan_rests_and_keeps_its_reasons():
         Teams([], "", idle=1, planner=planner),
         shape(1, anti_affinity=(PodTerm((), ()),)),
     )
-    crowd = [asks(f"h{n}", lonely, lonely) for n in range(FRUITLESS_SEARCHES)]
+    crowd = [asks(f"h{n}", lonely, lonely) for n in range(FAILED_SEARCHES)]
     site.decide(*crowd)
     before, asked[:] = [wait.reason for wait in site.decisions.waits], []
     assert site.decide(*crowd, asks("fine", 1, age=1), at=1) == ["fine"]
     assert (asked, [wait.reason for wait in site.decisions.waits]) == (["ns/fine"], before)
-    site.decide(*crowd, at=REST_SECONDS)
+    site.decide(*crowd, at=SKIP_SECONDS)
     assert "ns/h0" in asked
 
 
@@ -245,12 +289,12 @@ def test_on_random_traces(seed):
     strategy = ours(policy, QueueTree(teams if seed % 3 else ()))
 
     def check(cluster, now, arrived):
-        listed = replace(cluster.snapshot, waiting=tuple(cluster.line))
+        listed = replace(cluster.snapshot, waiting=tuple(cluster.waiting))
         full = cycle(listed, cluster.memory, policy, now + 5)
         quick = cycle(cluster.snapshot, cluster.memory, policy, now + 5, explain=False)
         assert (full.starts, full.memory) == (quick.starts, quick.memory)
-        assert len(full.starts) + len(full.waits) == len(cluster.line)
-        assert read_schedule({"data": schedule_data(full.memory, 0)})[0] == full.memory
+        assert len(full.starts) + len(full.waits) == len(cluster.waiting)
+        assert read_schedule({"data": schedule_data(Schedule(full.memory))}).memory == full.memory
         used = dict.fromkeys("abc", 0)
         for running in cluster.running.values():
             used[running.gang.queue] += running.chips

@@ -1,4 +1,4 @@
-"""Draws a script from a seed. Each uses a random subset of the features, so that they meet often."""
+"""Draws a script from a seed. Each uses a random subset of the features."""
 
 import random
 

@@ -8,7 +8,8 @@ from unittest import mock
 
 EPOCH = 1_800_000_000.0  # the true time at the start of every run
 TURN_SECONDS = 2e-5  # each turn of the loop takes this long, so that no busy loop stops the clock
-THREAD_SECONDS = 0.004  # other tasks run for this long while a thread works
+# Other tasks run for this long while a thread works on a function of that name; else for 4 ms.
+THREAD_SECONDS = {"forecast": 1.0}
 
 _process = contextvars.ContextVar("process", default=None)
 
@@ -61,7 +62,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def run_in_executor(self, _executor, function, *arguments):
         async def work():
             result = function(*arguments)
-            await asyncio.sleep(THREAD_SECONDS)
+            await asyncio.sleep(THREAD_SECONDS.get(function.args[0].__name__, 0.004))
             return result
 
         return self.create_task(work())

@@ -36,7 +36,7 @@ def explain(
         from npu_cli.views.explanation import explanation
         from npu_cli.views.outlook import outlook
 
-        gangs, now = cache.gangs, cache.clock.now()
+        gangs = cache.gangs
         known = [(i, gang.name) for i, gang in gangs.items() if cache.workloads.ours(gang)]
         found = [gangs[each] for each in find_jobs(job, namespace, known)]
         if len({gang.workload.id for gang in found}) > 1:

@@ -28,7 +28,7 @@ def history(
     config: Config = None,
 ) -> None:
     """Show each incident's timeline, also of deleted jobs: detected, deleted, placed, running."""
-    start = 0.0 if since is None else common.moment("--since", since, time.time())
+    start = 0.0 if since is None else common.moment("--since", since, Clock().now())
     histories = common.run(_read(kubeconfig, common.settings_from(config), start))
     if job is not None:
         chosen = find_jobs(job, namespace, histories.names.items())
@@ -63,12 +63,12 @@ async def _read(kubeconfig: str | None, settings: "Settings", since: float) -> "
         cache, shelf = ClusterCache(api, settings), Shelf(api, settings.namespace)
         await cache.load()
         try:
-            ledger, problems = await shelf.read(since, time.time()), shelf.problems
+            ledger, problems = await shelf.read(since, api.clock.now()), shelf.problems
         except StateError as error:  # living jobs' histories do not depend on the ledger
             ledger, problems = None, [str(error)]
     for problem in (*cache.states.unreadable.values(), *problems):
         common.say(f"warning: {problem}", err=True)
-    return Histories(cache, ledger.entries if ledger else (), time.time())
+    return Histories(cache, ledger.entries if ledger else (), cache.clock.now())
 
 
 def _show(name: str, summary: dict[str, Any]) -> None:

@@ -46,7 +46,7 @@ def report(
     from npu_cli.accounting import report as views
     from npu_cli.accounting.periods import ChoiceError
 
-    now = time.time()
+    now = Clock().now()
     start = common.moment("--since", since, now)
     end = now if until is None else common.moment("--until", until, now)
     if start >= end:
@@ -71,7 +71,7 @@ async def _read(kubeconfig: str | None, namespace: str, since: float) -> "Ledger
     from npu_cluster.store.ledger.shelf import Shelf
 
     async with connect(kubeconfig) as api:
-        shelf, now = Shelf(api, namespace), time.time()
+        shelf, now = Shelf(api, namespace), api.clock.now()
         ledger = await shelf.read(since, now)
     if not ledger:
         common.fail(f"{NO_LEDGER} Is it running, and is its namespace {namespace}?")

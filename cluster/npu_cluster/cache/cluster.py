@@ -138,7 +138,7 @@ class ClusterCache:
         return {g.id: tree.charged(g.queue, g.namespace) for g in map(self.gangs.get, ids) if g}
 
     def accounts(self) -> Accounts:
-        """What the queues use now. It leaves out what they wait for, which is costly to work out."""
+        """What the queues use now, without what they wait for, which is costly to work out."""
         charged = self.charged_queues()
         return Accounts(self.allocations, self.queues.tree, charged, self.reservations)
 

@@ -20,7 +20,7 @@ class BudgetIndex:
         self._healthy: Counter[str] = Counter()
 
     def apply(self, item: Json) -> None:
-        """Take in a budget. A deleted one arrives without a spec, and one without a selector is void."""
+        """Take in a budget. One that is deleted, or has no selector, covers no pod."""
         name, namespace = key_of(item), item["metadata"]["namespace"]
         known = self._by_namespace.setdefault(namespace, {}).pop(name, None)
         if (selector := dig(item, "spec", "selector")) is None:

@@ -1,4 +1,4 @@
-"""Drains and moves. A drain is stored on its Node and a move on its pod, so no process owns either."""
+"""A drain is stored on its Node and a move on its pod, so neither depends on any process."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Joins machines, health, pods, assumptions and reservations into the planner's view of each node."""
+"""Joins machines, health, pods, assumptions and reservations into the planner's nodes."""
 
 import logging
 import math

@@ -67,7 +67,8 @@ def _migrated(state: GangState, earlier: _Earlier) -> GangState:
 
     Orders to stop other gangs are dropped. The cycle makes them again if they are still needed.
     """
-    assert (kept := state.reservation)
+    kept = state.reservation
+    assert kept
     members = state.incident.members if state.incident else ()
     amount = sum(map(int.bit_count, [m.chips for m in members] or kept.chips.values()))
     resource = max((member.resource for member in members), default="")

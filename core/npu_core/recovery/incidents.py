@@ -114,8 +114,8 @@ def open_eviction(
 
 
 def eviction_scope(gang: Gang, evicted: Mapping[str, str]) -> Scope:
-    """A move names all the pods that must go. An eviction takes the gang, which is useless in part."""
-    exact = gang.options.pod_only or set(evicted.values()).isdisjoint(EVICTIONS)
+    """A move names all that must go. An eviction takes the gang, which is useless in part."""
+    exact = gang.options.pod_only or gang.is_doubled or set(evicted.values()).isdisjoint(EVICTIONS)
     staying = any(pod.uid not in evicted and pod.uid not in gang.spared for pod in gang.bound)
     return "pods" if exact and staying else "job"
 

@@ -41,7 +41,8 @@ def restarts_in_part(gang: Gang, pods: Iterable[Pod]) -> bool:
     """Whether the other pods can run on while these are replaced."""
     options = gang.options
     partial = options.pod_rescheduling or clusterd_recovers(options)
-    return never_widens(options) or (partial and not any(_is_master(gang, pod) for pod in pods))
+    partial = partial and not any(_is_master(gang, pod) for pod in pods)
+    return partial or never_widens(options) or gang.is_doubled
 
 
 def _is_master(gang: Gang, pod: Pod) -> bool:

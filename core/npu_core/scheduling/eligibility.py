@@ -1,4 +1,4 @@
-"""Describes a gang to the cycle: as `Waiting` for a place, or as `Running` and perhaps evictable."""
+"""Describes a gang to the cycle: as `Waiting` for a place, or as `Running` on its chips."""
 
 import math
 from collections import Counter
@@ -132,7 +132,7 @@ def running_of(gang: Gang, standing: Standing, budgets: Budgets, *, ours: bool) 
     old and new pod during a rollout.
     """
     bound, reservation = gang.bound, standing.reservation
-    if not ours or (gang.replicas == 1 < len(bound) and gang.workload.endless):
+    if not ours or gang.is_doubled:
         return [_running(pod.uid, gang, [pod], standing, budgets, ours) for pod in bound]
     if not (reservation and reservation.is_allocation):
         return [_running(gang.id, gang, bound, standing, budgets, ours)] if bound else []

@@ -100,7 +100,7 @@ class FreeChipIndex:
             node = as_occupied(each, queued.gang)
             free = node.free | node.draining
             for tenant in node.tenants:
-                if tenant.job in gangs or tenant.terminating:
+                if tenant.job in gangs or tenant.key in gangs or tenant.terminating:
                     free |= tenant.chips
             if reservation := self.gathered.get(node.name):
                 free &= ~reservation.chips[node.name]

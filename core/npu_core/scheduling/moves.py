@@ -55,7 +55,7 @@ def make_moves(state: CycleState, reason_for: Callable[[QueuedGang], Reason | No
 
 
 def refused_moves(state: CycleState, moves: Iterable[Move]) -> dict[str, str]:
-    """A request that stayed open would restart the job at some unforeseen time, so it is refused."""
+    """The `move` requests to withdraw. Left open, one would restart its job at any later time."""
     asked = {each.pods[0].uid for each in state.snapshot.moves if each.cause == MOVED}
     refused = {uid: why for uid, why in state.memory.refused_moves.items() if uid in asked}
     for move in moves:
@@ -163,14 +163,14 @@ class _Mover:
         )
         state.accounts.reserve(reservation)
         if move.destination:
-            # The chips that it leaves stay taken, so that no gang is sent there before they are free.
+            # The chips that it leaves stay taken, so that no gang is sent there too early.
             self._transaction.assume(restart_request(gang, ()), move.destination)
         return reservation
 
     def _choices(self, request: MoveRequest) -> list[tuple[Pod, ...]]:
         """What could restart, smallest first: these pods, their racks, their blocks, the gang."""
         gang, pods = request.gang, request.pods
-        if gang.options.pod_only:
+        if gang.options.pod_only or gang.is_doubled:
             # Its pods are instances of a service, so a tight budget lets them go one by one.
             return [pods[:1] if self._budgets_against(pods) else pods]
         everyone = tuple(pod for pod in gang.bound if pod.uid not in gang.spared or pod in pods)

@@ -35,7 +35,7 @@ class Fleet:
         self._down: set[str] = set()  # those that are failing as a whole, and not by a chip
         self._late: set[str] = set()  # their Leases are halfway to lapsing
         self._unready_since: dict[str, float] = {}
-        # Until then, trouble in the control plane may have made sound nodes look silent or NotReady.
+        # Until then, trouble in the control plane may have made sound nodes look down.
         self._doubted_until = cache.clock.now()
         self._brake_until = self._burst_began = self._burst_ends = 0.0
         for node in cache.inventory.machines:
@@ -54,7 +54,7 @@ class Fleet:
         return now < self._brake_until
 
     async def run(self) -> None:
-        """Poll for what no watch announces: a Lease that is not renewed, an emptied deleted node."""
+        """Poll for what no watch announces: a lapsed Lease, and the last pod of a deleted node."""
         while True:
             await asyncio.sleep(TICK_SECONDS)
             now = self._cache.clock.now()

@@ -97,18 +97,16 @@ class Settled:
 
     def judge_restart(self, name):
         facts, after = self._facts, self._facts.live()
-        facts.counts["quiet restart"] += 1
-        others = [
-            {key_of(x.pod) for x in lives if x.workload != name} for lives in (self._before, after)
-        ]
-        if changed := others[0] ^ others[1]:
-            facts.flag(9, f"the restart of {name} started or stopped {min(changed)[1]}")
-        own = [
-            {c for x in lives if x.workload == name for c in x.chips}
-            for lives in (self._before, after)
-        ]
-        if len(own[0]) != len(own[1]):
+        both = self._before, after
+        before, now_has = ({c for x in lives if x.workload == name for c in x.chips} for lives in both)
+        if len(before) != len(now_has):
             facts.flag(9, f"{name} has not returned at its size")
+        # A gang may leave the node that it crashed on, and what it leaves is free for others.
+        if before == now_has:
+            facts.counts["quiet restart"] += 1
+            old, new = ({key_of(x.pod)[1] for x in lives if x.workload != name} for lives in both)
+            if old != new:
+                facts.flag(9, f"the restart of {name} started or stopped {min(old ^ new)}")
 
 
 def _ends_by_itself(life):

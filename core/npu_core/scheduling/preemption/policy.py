@@ -41,6 +41,9 @@ class VictimPolicy:
             self._known[key] = self._within(queue, priority, served)
             self._known[key] |= self._overrunning(priority, served)
         more = self._in_borrowing_queues(waiting, queue) if self._accounts.tree.defined else {}
+        if served and waiting.gang.time_limit:
+            # It has overrun before, and must not reclaim at once from the gang that it delayed.
+            more = {v: c for v, c in more.items() if self._has_outrun(self._running[v], served, 0)}
         for running in filter(None, map(self._running.get, self._state.borrowers(queued.gang))):
             if running.evictable and (running.preemptible or self._has_come(running.ends)):
                 more[running.id] = BORROWED if running.preemptible else PAST_ITS_LIMIT

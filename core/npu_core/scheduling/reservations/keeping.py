@@ -57,7 +57,7 @@ def is_given_up(reservation: Reservation, standing: Standing) -> bool:
 
 
 def without_reused_chips(reservation: Reservation, nodes: Mapping[str, Node]) -> Reservation | None:
-    """What is left once other replicas of the service have started on the chips. None if nothing."""
+    """What is left, if anything, once other replicas of the service have started on the chips."""
     left = {
         name: mask & ~chips_of(t for t in node.tenants if not t.terminating)
         for name, mask in reservation.chips.items()

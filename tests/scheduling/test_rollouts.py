@@ -1,15 +1,12 @@
 """Which old group gives way to a rolling update that has no room."""
 
-from dataclasses import replace
-
 import pytest
 
-from npu_core.recovery.policy import RecoveryPolicy
-from npu_core.recovery.rollouts import Update, group_to_replace
-from npu_core.recovery.situation import NodeView, Situation
-from npu_core.recovery.step import step
+from npu_core.nodes import Reservation
+from npu_core.scheduling.reservations.keeping import with_lost_pods
+from npu_core.scheduling.rollouts import Update, group_to_replace
 from npu_core.shapes import Shape
-from npu_core.workloads import Gang, Pod, SchedulerRefusal, Workload
+from npu_core.workloads import Gang, Pod, SchedulerRefusal
 
 OLD = {"revision": "old", "node": "n"}
 NEW = {"revision": "new", "node": "n"}
@@ -24,7 +21,7 @@ CASES = {
     "none while the surge has room": ([OLD, OLD, OLD, NEW], 2, None),
     "none for a group that has just come": ([OLD, STUCK | {"created": 99}], 0, None),
     "none for a missing volume": (
-        [OLD, STUCK | {"obstruction": SchedulerRefusal.EVERY_NODE}],
+        [OLD, STUCK | {"scheduler_refusal": SchedulerRefusal.EVERY_NODE}],
         0,
         None,
     ),
@@ -45,15 +42,11 @@ def group(index, revision, **fields):
 def test_group_to_replace(leaders, partition, want):
     groups = {index: group(index, **each) for index, each in enumerate(leaders)}
     found = group_to_replace(Update(groups, partition, "new"), now=100)
-    assert (int(found[0].part) if found else None) == want
+    assert (int(found.part) if found else None) == want
 
 
-@pytest.mark.parametrize("updating", [True, False])
-def test_an_update_keeps_a_leaving_groups_chips_from_younger_jobs_only(updating):
-    leaving = group(1, "old", node="n", chips=0xFF, terminating=True)
-    gang = replace(leaving, workload=Workload("ml/s", "s", 2, created=50, updating=updating))
-    hold = step(None, Situation(gang, {"n": NodeView()}), 100, RecoveryPolicy()).state.reservation
-    assert bool(hold) == updating
-    if hold:
-        assert hold.chips == {"n": 0xFF}
-        assert hold.bars("ml/job", 0, 60) and not hold.bars("ml/s:2", 0, 49.99)
+def test_a_leaving_groups_chips_are_kept_for_any_group_of_its_workload():
+    gang = group(1, "old", node="n", chips=0xFF, terminating=True)
+    kept = with_lost_pods(Reservation(gang.id, "replacement", 9), gang, gang.pods, {})
+    assert kept.chips == {"n": 0xFF}
+    assert kept.bars("ml/job", 10**9) and not kept.bars("ml/s:2", 0)

@@ -291,6 +291,18 @@ SCENARIOS = {
         ],
         {"queues": {"a": {"deserved": 8}, "b": {}}},
     ),
+    "freed-chips-go-to-the-gang-that-evicted-for-them": Script(
+        3,
+        [
+            Step("job", "stays", priority="high"),
+            Step("job", "victim", 2, priority="low", terminate=6),
+            running(stays=1, victim=2),
+            Step("job", "evictor", 2),
+            wait(1),
+            Step("job", "wide", 3, priority="high"),
+            Step("expect", "running", evictor=2, within=10),
+        ],
+    ),
     "a-borrower-makes-way-for-its-lender": Script(
         2,
         [

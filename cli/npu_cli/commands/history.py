@@ -1,6 +1,5 @@
 """`npusched history`: each incident's timeline."""
 
-import time
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -8,6 +7,7 @@ import typer
 from npu_cli import common
 from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
 from npu_cli.views.names import find_jobs, job_names
+from npu_cluster.clock import Clock
 from npu_cluster.store.documents import StateError
 from npu_core.text import utc
 

@@ -1,7 +1,6 @@
 """`npusched report`: who used the chips, and how much was lost."""
 
 import json
-import time
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +9,7 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Config, Kubeconfig
+from npu_cluster.clock import Clock
 
 if TYPE_CHECKING:
     from npu_core.ledger.entries import Ledger

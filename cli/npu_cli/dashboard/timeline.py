@@ -21,7 +21,7 @@ class Row(NamedTuple):
 
 def timeline(cluster: Cluster, estimates: Mapping[str, float | None]) -> Json:
     """Places are fractions of the width."""
-    now, jobs, inventory = cluster.now, cluster.jobs.values(), cluster.cache.inventory
+    now, jobs = cluster.now, cluster.jobs.values()
     held = [
         Row(
             cluster.name(reservation.holder),

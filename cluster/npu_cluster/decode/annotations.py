@@ -20,7 +20,6 @@ BLOCK = "npusched.io/block"
 SHARES = "npusched.io/shares"
 KIND = "npusched.io/hardware"
 ADMITTED_TO = "npusched.io/admitted-to"
-GANG_BIND = "npusched.io/gang-bind"
 WAKE = "npusched.io/woken"
 NOMINATED = "npusched.io/nominated"
 

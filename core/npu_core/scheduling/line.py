@@ -22,8 +22,10 @@ class Line:
             if workload_of(gang) in workloads
             if (kept := accounts.reservation_for(gang)) and kept.holder in state.returning
         }
+        # A gang that has evicted others goes early too, so that none gathers the chips from it.
+        first = returning | state.preempting
         apart = (*state.earlier, *state.paused, *state.loans.values())
-        self._order = Order(state.waiting, accounts, returning, apart, state.policy, state.now)
+        self._order = Order(state.waiting, accounts, first, apart, state.policy, state.now)
         self._reasons: dict[int, Reason] = {}  # by the gang's serial
         self._failed: dict[EquivalenceClass, Reason] = {}
 

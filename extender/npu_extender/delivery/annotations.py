@@ -10,6 +10,7 @@ from npu_core.masks import ids_of
 from npu_core.nodes import Node
 from npu_core.placement.hardware.profiles import ANY_NPU
 from npu_core.plans import Placement
+from npu_core.recovery.incomplete import GANG_BIND
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Pod
 from npu_extender.assumptions import Slot
@@ -29,7 +30,7 @@ def binding_annotations(
         keys.SHARES: orjson.dumps(shares).decode(),
     }
     if batch:
-        annotations[keys.GANG_BIND] = batch
+        annotations[GANG_BIND] = batch
     if not resource:
         return annotations
     node, machine = cache.nodes()[placement.node], cache.inventory.machines[placement.node]
@@ -40,7 +41,7 @@ def binding_annotations(
         keys.KIND: placement.kind,
         "distributed-job": "true" if request.npu_pods > 1 else "false",
     }
-    if request.queue:
+    if request.queue or keys.ADMITTED_TO in pod.annotations:  # a pod's own claim must not stand
         annotations[keys.ADMITTED_TO] = request.queue
     if rank >= 0:
         annotations[keys.RANK] = str(rank)

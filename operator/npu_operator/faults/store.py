@@ -24,7 +24,9 @@ class Store:
     ) -> None:
         self._api, self._cache, self._namespace = api, cache, namespace
         self._legacy, self._dry_run = legacy, dry_run
-        self._settled: set[str] = set()  # jobs whose legacy has been adopted or has lapsed
+        # Jobs with nothing more to adopt. What is published for a workload of which any replica
+        # has a state was written by us, and adopting it would count it twice.
+        self._settled = {state.workload for state in cache.states.by_gang.values()}
         self._adopting: set[str] = set()  # perhaps from an entry under another id
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -75,7 +77,7 @@ class Store:
         return shares
 
     def lock(self, gang_id: str) -> asyncio.Lock:
-        """Reservation it from reading a state to writing the next."""
+        """Hold it from reading a state to writing the next."""
         return self._locks.setdefault(gang_id, asyncio.Lock())
 
     def check(self, gang_id: str) -> None:

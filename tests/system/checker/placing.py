@@ -40,10 +40,10 @@ class Placing:
             "spec", {}
         ).get("suspend")
         restarts = facts.label(job, "fault-retry-times") if crashed else stopped
-        if restarts and facts.is_job(job) and facts.label(job, "fault-scheduling"):
-            if any(life.faulty for life in lives) and not any(life.ordered for life in lives):
-                sound = (x for x in lives if not facts.kubelets[node_of(x.pod)].faults)
-                self._homes.setdefault(job, (now(), {chip for x in sound for chip in x.chips}))
+        by_fault = any(life.faulty for life in lives) and not any(life.ordered for life in lives)
+        if restarts and by_fault and facts.is_job(job) and facts.label(job, "fault-scheduling"):
+            sound = (x for x in lives if not facts.kubelets[node_of(x.pod)].faults)
+            self._homes.setdefault(job, (now(), {chip for x in sound for chip in x.chips}))
 
     def _judge_binding(self, life):
         facts, name = self._facts, key_of(life.pod)[1]

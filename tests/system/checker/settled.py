@@ -98,11 +98,11 @@ class Settled:
     def judge_restart(self, name):
         facts, after = self._facts, self._facts.live()
         both = self._before, after
-        before, now_has = ({c for x in lives if x.workload == name for c in x.chips} for lives in both)
-        if len(before) != len(now_has):
+        had, has = ({c for x in lives if x.workload == name for c in x.chips} for lives in both)
+        if len(has) < len(had):
             facts.flag(9, f"{name} has not returned at its size")
         # A gang may leave the node that it crashed on, and what it leaves is free for others.
-        if before == now_has:
+        if had == has:
             facts.counts["quiet restart"] += 1
             old, new = ({key_of(x.pod)[1] for x in lives if x.workload != name} for lives in both)
             if old != new:

@@ -174,5 +174,7 @@ class Stopping:
             if facts.last_step > ordered or not facts.waiting(beneficiary) or not facts.is_calm():
                 del self._owed[beneficiary]
             elif facts.is_overdue(max(life.gone for life in victims), START_SECONDS):
-                if beneficiary not in facts.server.refuses_binding or len(victims) > 1:
+                # Nobody can know that a policy will refuse a Binding before one has been tried.
+                untried = beneficiary in facts.server.refuses_binding and len(victims) == 1
+                if not untried:
                     facts.flag(6, f"pods were evicted for {beneficiary}, which has not started")

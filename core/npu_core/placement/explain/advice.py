@@ -64,9 +64,9 @@ def _releases(request: Request, nodes: Mapping[str, Node], policy: PlacementPoli
 def _end_holds(node: Node, request: Request) -> _Change:
     advice = [
         f"undrain {node.name}"
-        if reservation.purpose == "drain"
-        else f"wait for the {reservation.purpose} hold of {_named([reservation.holder], request)} to end"
-        for reservation in barring_reservations(request, node)
+        if each.purpose == "drain"
+        else f"wait for the {each.purpose} hold of {_named([each.holder], request)} to end"
+        for each in barring_reservations(request, node)
     ]
     return _Change(replace(node, reservations=()), advice)
 

@@ -35,18 +35,18 @@ class Order:
         self,
         waiting: WaitingGangs,
         accounts: Accounts,
-        returning: Set[str],
+        first: Set[str],
         apart: Iterable[str],
         policy: SchedulingPolicy,
         now: float,
     ) -> None:
         """Gangs that are `apart` are tried one by one, even if an identical gang has just failed.
 
-        They have a reservation, a pause or a loan. So are those `returning`, which go first.
+        They have a reservation, a pause or a loan. So are those that go `first`.
         """
         self._waiting, self._accounts, self._now = waiting, accounts, now
-        self._returning, self._shortest = returning, policy.order == "shortest"
-        self.apart = {gang for gang in apart if gang in waiting.by_id} | returning
+        self._first, self._shortest = first, policy.order == "shortest"
+        self.apart = {gang for gang in apart if gang in waiting.by_id} | first
 
     def gangs(self, has_failed: Callable[[EquivalenceClass], bool]) -> Iterator[QueuedGang]:
         """The rest of a class is left out once it `has_failed`."""
@@ -59,7 +59,7 @@ class Order:
                         return
 
         streams = [(alike.sample, positions(alike)) for alike in self._waiting.classes.values()]
-        for queued in map(self._waiting.by_id.__getitem__, self.apart - self._returning):
+        for queued in map(self._waiting.by_id.__getitem__, self.apart - self._first):
             streams.append((queued.waiting, iter([self._position(queued)])))
         return self._merged(streams)
 
@@ -69,12 +69,12 @@ class Order:
         for alike in self._waiting.classes.values():
             resource = alike.sample.resource if self._accounts.tree.defined else ""
             key = resource, self._accounts.queue_of(alike.sample)
-            gangs = (queued for queued in alike.gangs if queued.gang not in self._returning)
+            gangs = (queued for queued in alike.gangs if queued.gang not in self._first)
             queues.setdefault(key, (alike.sample, []))[1].extend(map(self._position, gangs))
         return self._merged([(sample, iter(sorted(each))) for sample, each in queues.values()])
 
     def _merged(self, streams: list[Stream]) -> Iterator[QueuedGang]:
-        first = sorted(self._position(self._waiting.by_id[gang]) for gang in self._returning)
+        first = sorted(self._position(self._waiting.by_id[gang]) for gang in self._first)
         if self._accounts.tree.defined:
             rest = self._by_share(streams)
         else:

@@ -113,6 +113,11 @@ class Control:
         elif command := top.adapter.stop_command(top.item):
             await api.create(command[0], top.namespace, command[1])
 
+    def needs_marks(self, pod: Pod) -> bool:
+        """Whether the pod's own controller would count its deletion, even after a suspension."""
+        adapter = adapter_for(pod.owner.api_version, pod.owner.kind) if pod.owner else None
+        return bool(adapter and adapter.free_marks)
+
     async def mark(self, api: Api, pod: Pod, *, vanishing: bool = False) -> None:
         """Say that the pod is about to be removed, and keep its controller from counting that.
 

@@ -49,14 +49,14 @@ class Actor:
         for deleting, group in groupby(owed, lambda action: isinstance(action, Delete)):
             if deleting:
                 deletions = [action for action in group if isinstance(action, Delete)]
-                await self._delete(gang, control, deletions, marking=not racing)
+                await self._delete(gang, control, deletions, racing=racing)
                 continue
             for action in group:
                 await self._perform(gang, control, action)
                 self._done.setdefault(gang.id, set()).add(_key(action, control))
 
     async def _delete(
-        self, gang: Gang, control: Control, deletions: Sequence[Delete], *, marking: bool
+        self, gang: Gang, control: Control, deletions: Sequence[Delete], *, racing: bool
     ) -> None:
         """All are marked first: at the first deletion, a controller may remove the rest itself."""
         pods = {pod.uid: pod for pod in gang.pods}
@@ -66,13 +66,15 @@ class Actor:
             self._done.setdefault(gang.id, set()).add(_key(action, control))
 
         async def mark(action: Delete) -> None:
-            await control.mark(self._api, pods[action.uid], vanishing=action.grace == 0)
+            pod = pods[action.uid]
+            if not racing or control.needs_marks(pod):
+                await control.mark(self._api, pod, vanishing=action.grace == 0)
 
         # Where no mark protects a budget, one pod goes ahead, so that the restart begins at once.
         ahead = 0 if control.counts_losses else 1
         errors: list[ApiError] = []
         for batch in (deletions[:ahead], deletions[ahead:]):
-            unmarked = await each(batch if marking else (), mark, at_once=PARALLEL_REQUESTS)
+            unmarked = await each(batch, mark, at_once=PARALLEL_REQUESTS)
             marked = (action for action in batch if action not in unmarked)
             undeleted = await each(marked, delete, at_once=PARALLEL_REQUESTS)
             errors += (*unmarked.values(), *undeleted.values())

@@ -31,7 +31,8 @@ def test_standbys_finish_a_gang_and_an_incident(cluster, record_property):
     cluster.configure(leader_elect=True, arguments=lease_relay.following("first"))
     extender_traffic, operator_traffic = cluster.proxy("extender"), cluster.proxy("operator")
     with lease_relay.relayed(cluster.sandbox.api):
-        cluster.job("train", size=2, labels=FORCE)
+        # The Job restarts gracefully, since a forced restart does not suspend it.
+        cluster.job("train", size=2, labels={"fault-scheduling": "grace"})
         before = cluster.running("train", 2)
         cluster.wait(lambda: cluster.budget("train"), "the first operator to lead")
         standby = cluster.sandbox.replica("-b")
@@ -90,7 +91,8 @@ def traffic(cluster):
 
 def test_silent_expired_and_throttled_requests_are_survived(cluster, traffic):
     cluster.add_nodes(2)
-    cluster.job("old", size=2)
+    # The grace period is short, since a pod that vanishes unseen keeps its chips for that long.
+    cluster.job("old", size=2, spec={"terminationGracePeriodSeconds": 1})
     cluster.running("old", 2)
 
     traffic.silence_watches()

@@ -1,5 +1,7 @@
 """What real kubelets and Huawei's device plugin do to jobs. `real/` repeats it on real nodes."""
 
+import json
+
 import pytest
 
 FORCE = {"fault-scheduling": "force", "fault-retry-times": "2"}
@@ -21,19 +23,32 @@ def test_a_forced_restart_waits_for_containers_that_ignore_sigterm(cluster, kind
     assert after[0].node == before[0].node
 
 
+def test_a_forced_restart_that_suspends_a_job_spends_none_of_its_back_off_limit(cluster):
+    """A grace period this short needs no hurrying, so the Job is suspended and its pods deleted."""
+    cluster.add_nodes(3)
+    spec = {"terminationGracePeriodSeconds": 1}
+    job = cluster.job("train", 2, labels=FORCE, job_spec={"backoffLimit": 0}, spec=spec)
+    before = cluster.running("train", 2)
+    cluster.nodes.fault(before[1].node, "chip", 3)
+    cluster.running("train", 2, replacing=before, timeout=15)
+    assert not cluster.get(job)["status"].get("failed")
+
+
 def test_chips_stay_taken_after_a_forced_deletion_even_through_a_restart(cluster):
     cluster.add_nodes(1)
     old = cluster.pod("old", 8, annotations=STUBBORN, spec={"terminationGracePeriodSeconds": 8})
     cluster.running("old")
     cluster.delete(old)
     cluster.delete(old, force=True)
-    assert list(cluster.wait(lambda: cluster.config_map(*LINGERING))["pods"]) == [
-        old["metadata"]["uid"]
-    ]
+
+    def stored():  # earlier tests may have left entries too
+        return old["metadata"]["uid"] in (cluster.config_map(*LINGERING) or {}).get("pods", ())
+
+    cluster.wait(stored, "the old pod to be stored")
     cluster.extender.restart()
     cluster.pod("new", 8)
     cluster.running("new")
-    cluster.wait(lambda: not cluster.config_map(*LINGERING), "the stored entry to go")
+    cluster.wait(lambda: not stored(), "the stored entry to go")
 
 
 def test_a_pod_waits_its_turn_behind_one_that_was_deleted_before_its_admission(cluster):
@@ -43,6 +58,28 @@ def test_a_pod_waits_its_turn_behind_one_that_was_deleted_before_its_admission(c
     cluster.delete(first)
     cluster.pod("second", 2, annotations={"sandbox.npusched.io/admit-seconds": "1"})
     cluster.running("second")
+
+
+def test_a_node_with_only_the_plugins_labels_is_recognised(cluster):
+    [known] = cluster.add_nodes(1, "910b-unlabelled")
+    cluster.pod("three", 3)  # a first-generation 910 refuses this size
+    assert cluster.running("three")[0].node == known
+    no_labels = dict.fromkeys(("servertype", "node.kubernetes.io/npu.chip.name"))
+    [guessed] = cluster.add_nodes(1, "910b-unlabelled", labels=no_labels)
+    report = json.loads(cluster.cli("doctor", "-o", "json", check=False).stdout)
+    [finding] = (each for each in report["checks"] if each["check"] == "hardware")
+    assert guessed in finding["message"] and known not in finding["message"]
+
+
+def test_a_job_outlives_a_plugin_that_stays_away(cluster):
+    cluster.configure({"faults": {"notReadySeconds": 1}})
+    cluster.add_nodes(3)
+    cluster.job("train", 2, labels=FORCE)
+    before = cluster.running("train", 2)
+    cluster.nodes.fault(before[0].node, "plugin")
+    status = cluster.api.get(f"/api/v1/nodes/{before[0].node}")["status"]
+    assert status["capacity"].get("huawei.com/Ascend910", "0") == "0"
+    cluster.stays(lambda: cluster.layout("train") == before, 5, "the job's layout")
 
 
 def test_a_pod_that_meets_a_restarting_plugin_costs_its_job_nothing(cluster):

@@ -58,6 +58,8 @@ def driver_folder(tmp_path, monkeypatch):
         ("fault node-07", "there is no node node-07; use one of: node-00"),
         ("fault node-00 --chip 8", "node-00 has no chip 8; use 0 to 7"),
         ("fault node-00 --kind switch", "cannot have the fault switch; use one of: chip, "),
+        ("fault node-00 --kind plugin", "cannot have the fault plugin; use one of: chip, "),
+        ("fault node-00 --kind plugin-restart", "cannot have the fault plugin-restart; use "),
         ("crash train", "default/train is a real pod"),
     ],
 )

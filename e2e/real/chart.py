@@ -8,6 +8,8 @@ from npu_sandbox.client import path_of
 from npu_sandbox.layout import is_running
 
 COMPONENTS = ("scheduler", "operator")
+# Quarantine is off, since the tests of a module share their nodes and break the same chips.
+BASE_SETTINGS = {"quarantine": {"chipFaults": 0, "nodeCrashes": 0}}
 _ROLLOUT_SECONDS = 240
 
 
@@ -20,7 +22,7 @@ class Chart:
 
     def __init__(self, cluster, settings=None, values=None):
         self._cluster = cluster
-        self._values = {"settings": settings or {}, **(values or {})}
+        self._values = {"settings": BASE_SETTINGS | (settings or {}), **(values or {})}
         self._loaded = {}
         self.image = None
 

@@ -11,7 +11,7 @@ import pytest
 
 from e2e.harness import real, teardown
 from e2e.real import images
-from e2e.real.chart import Chart
+from e2e.real.chart import BASE_SETTINGS, Chart
 from npu_sandbox.checker.containers import ContainerMonitor
 from npu_sandbox.checker.monitor import Monitor
 from npu_sandbox.product import Setup
@@ -52,7 +52,7 @@ def npusched(request, sandbox, monitor, containers):
     """
     settings = getattr(request.module, "SETTINGS", {})
     if not os.environ.get("NPUSCHED_BASE_IMAGE"):
-        sandbox.product.run(Setup(settings))
+        sandbox.product.run(Setup(BASE_SETTINGS | settings))
         return
     if reason := images.missing():
         pytest.fail(reason, pytrace=False)

@@ -20,6 +20,7 @@ def submit(cluster, kind, labels):
     elif kind == "bare":
         cluster.gang("train", 2, 8, **options)
     else:
+        options["annotations"] = {"npusched.io/gang-size": "2"}  # else each replica restarts alone
         cluster.deployment("train", 2, 8, kind=kind, pod_labels=labels, **options)
 
 

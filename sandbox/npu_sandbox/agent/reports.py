@@ -13,7 +13,7 @@ SIMULATED = "sandbox.npusched.io/simulated"
 _CHIP_FAULTS = {
     "chip": ("CardUnhealthy", "SeparateNPU", "80E3A201"),
     "chip-network": ("CardNetworkUnhealthy", "PreSeparateNPU", "81078603"),
-    "chip-subhealth": ("CardUnhealthy", "SubHealthFault", "80E20207"),
+    "chip-subhealth": ("CardUnhealthy", "SubHealthFault", "81A3880C"),
     "chip-preseparate": ("CardUnhealthy", "PreSeparateNPU", "8118043C"),
     "chip-recovering": ("CardUnhealthy", "RestartNPU", "8C03A000"),
 }

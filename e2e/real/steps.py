@@ -33,11 +33,6 @@ def rejections(cluster, name=""):
     return [each["message"] for each in cluster.events(name, "UnexpectedAdmissionError")]
 
 
-def is_decided(cluster, name):
-    """Whether the scheduler has bound one of these pods, or said why not."""
-    return bool(cluster.bound(name) or cluster.refusals(name))
-
-
 def plugin_pods(cluster, node):
     pods = path_of("v1", "Pod", "kube-system")
     return cluster.api.items(pods, fieldSelector=f"spec.nodeName={node}")

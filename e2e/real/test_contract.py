@@ -59,7 +59,7 @@ def test_a_pod_deleted_before_its_admission_does_not_fail_the_next(cluster, forc
         cluster.wait(lambda name=first: cluster.bound(name), "the first pod's Binding")
         cluster.delete(doomed, force)
         successor = cluster.pod(second, 2, spec=steps.on(node))
-        cluster.wait(lambda name=second: steps.is_decided(cluster, name), "a decision")
+        cluster.stays(lambda name=second: not cluster.bound(name), 1, "the second pod's wait")
         cluster.nodes.heal(node)
         cluster.wait(
             lambda pod=successor: cluster.get(pod)["status"]["phase"] != "Pending", "admission", 90

@@ -4,6 +4,7 @@ import contextlib
 
 from e2e.real import steps
 from npu_sandbox.client import path_of
+from npu_sandbox.real import cgroups
 
 NODES = {"count": 2}
 
@@ -21,6 +22,17 @@ def plugin_away(cluster, node):
         cluster.api.patch(path, {"metadata": {"labels": {"workerselector": wanted}}})
 
 
+@contextlib.contextmanager
+def plugin_frozen(cluster, node):
+    [pod] = steps.plugin_pods(cluster, node)
+    [group] = cluster.nodes.all[node].cgroups["freezer"].rglob(f"pod{pod['metadata']['uid']}")
+    cgroups.freeze(group, True)
+    try:
+        yield
+    finally:
+        cgroups.freeze(group, False)
+
+
 def assert_runs_at_no_cost(cluster, name, size):
     cluster.running(name, size, timeout=180)
     steps.assert_exact_chips(cluster)
@@ -32,8 +44,10 @@ def test_a_gang_bound_while_a_kubelet_restarts_runs_at_no_cost(cluster):
     cluster.nodes.stop_kubelet(node)
     cluster.job("train", 2, 8, labels=steps.FORCE)
     cluster.wait(lambda: len(cluster.bound("train")) == 2, "the Bindings")
-    cluster.nodes.start_kubelet(node)
-    cluster.wait(lambda: steps.rejections(cluster), "the kubelet to refuse its pod", 60)
+    # The plugin is held back, since it may otherwise register before the kubelet sees the pod.
+    with plugin_frozen(cluster, node):
+        cluster.nodes.start_kubelet(node)
+        cluster.wait(lambda: steps.rejections(cluster), "the kubelet to refuse its pod", 60)
     assert_runs_at_no_cost(cluster, "train", 2)
 
 

@@ -134,7 +134,7 @@ def read_pod(
         restart_policy=spec.get("restartPolicy") or "Always",
         bound_at=bound_at,
         started=started,
-        queue=annotations.get(keys.ADMITTED_TO, "") if node else "",
+        queue=annotations.get(keys.ADMITTED_TO, "") if node and shape.resource else "",
         restarts=restarts,
         exit_code=exit_code,
         message=(status.get("message") or "")[:MAX_MESSAGE],

@@ -21,7 +21,7 @@ spec:
     - name: has-chip-annotations
       expression: >-
         [object, oldObject].exists(pod, pod != null && has(pod.metadata.annotations) &&
-        pod.metadata.annotations.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k == 'predicate-time')))
+        pod.metadata.annotations.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to'])))
   variables:
     - name: before
       expression: >-
@@ -31,9 +31,9 @@ spec:
         has(object.metadata.annotations) ? object.metadata.annotations : {}
     - name: changed
       expression: >-
-        variables.after.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k == 'predicate-time') &&
+        variables.after.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to']) &&
         !(k in variables.before && variables.before[k] == variables.after[k])) ||
-        variables.before.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k == 'predicate-time') && !(k in variables.after))
+        variables.before.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to']) && !(k in variables.after))
     # Our Binding overwrites what a waiting pod says of its chips. Another scheduler's does not.
     - name: binding
       expression: >-
@@ -56,7 +56,8 @@ spec:
       reason: Forbidden
       message: >-
         only the scheduler and the device plugin may set the annotations huawei.com/Ascend*,
-        huawei.com/npu* and predicate-time. Leave them as they are, and out of new pods.
+        huawei.com/npu*, predicate-time and npusched.io/admitted-to. Leave them as they are, and
+        out of new pods.
 ---
 # Source: npusched/templates/admission-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

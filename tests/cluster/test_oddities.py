@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import hypothesis.internal.conjecture.providers
 import pytest
@@ -9,11 +10,11 @@ from hypothesis import HealthCheck, Phase, given, settings
 
 from npu_cli.views.outlook import outlook, why_waiting
 from npu_cluster.cache.cluster import ClusterCache
+from npu_cluster.clock import Clock
 from npu_cluster.settings import Settings
 from npu_sandbox.client import path_of
 from tests.cluster import oddities
 
-NOW = 1_800_000_000
 SETTINGS = Settings()
 # Calls are counted, since a clock would make this depend on the machine. These take some 20 ms.
 MAX_CALLS = 50_000
@@ -40,7 +41,7 @@ class Feed(ClusterCache):
 
     def __init__(self):
         self.handlers = []
-        super().__init__(None, SETTINGS)
+        super().__init__(SimpleNamespace(clock=Clock()), SETTINGS)
 
     def watch(self, resource, changed, removed=None, **how):
         self.handlers.append((resource.path(), how, changed, removed or changed))
@@ -82,7 +83,7 @@ def live_through(items):
             cache.send(item)
             dict(cache.gangs), cache.nodes()
     with limited_effort():
-        line = outlook(cache, SETTINGS, NOW).line
+        line = outlook(cache, SETTINGS).line
     assert all(0 < len(why_waiting(decision)) < 5000 for decision in line)
     for item in items:
         cache.send(item, deleted=True)

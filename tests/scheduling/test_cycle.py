@@ -111,7 +111,7 @@ def test_freed_nodes_go_to_the_beneficiary_and_not_to_an_older_gang():
     site.end("x")
     assert (site.decide(urgent, older), site.victims) == ([], ["y"])
     site.end("y")
-    assert (site.decide(urgent, older), site.reserved) == (["urgent"], {})
+    assert (site.decide(urgent, older), list(site.reserved)) == (["urgent"], ["older"])
 
 
 def test_the_beneficiary_starts_as_soon_as_it_fits_anywhere():

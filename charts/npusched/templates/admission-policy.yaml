@@ -55,7 +55,8 @@ spec:
       reason: Forbidden
       message: >-
         only the scheduler and the device plugin may set the annotations huawei.com/Ascend*,
-        huawei.com/npu* and predicate-time. Leave them as they are, and out of new pods.
+        huawei.com/npu*, predicate-time and npusched.io/admitted-to. Leave them as they are, and
+        out of new pods.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

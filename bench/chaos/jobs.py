@@ -12,6 +12,8 @@ POOL_LABEL, ZONE_LABEL = "pool", "topology.kubernetes.io/zone"
 SERVING_POOL, SERVING_NODES = "serving", 10  # of 910b
 SUPER_POD_NODES = 4
 PRIORITIES = {"chaos-low": 0, "chaos-high": 100}
+# The services and the unruly tenant are in `default`.
+QUEUES = {"vision": {"deserved": 128, "capability": 160}, "speech": {"deserved": 96}}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Job:
     priority: str = "chaos-low"
     seconds: float = 30  # of work for a Job; until its owner deletes it for the others
     terminate_seconds: float = 0
+    queue: str = "default"
 
     @property
     def gang(self) -> bool:
@@ -39,6 +42,7 @@ class Job:
         spec = {"nodeSelector": {POOL_LABEL: self.pool}, "priorityClassName": self.priority}
         pod = manifests.template(self.chips, pod_annotations=timing, spec=spec)
         labels = {"fault-scheduling": self.recovery, "fault-retry-times": "100"}
+        labels["npusched.io/queue"] = self.queue
         labels |= {"pod-rescheduling": "on"} if self.single_pods else {}
         notes = {"sp-block": str(self.block * self.chips)} if self.block else {}
         if self.kind in ("StatefulSet", "Pod"):
@@ -61,7 +65,7 @@ class Job:
 
 
 def draw(name: str, dice: random.Random) -> Job:
-    """Every job fits an empty cluster."""
+    """Every job fits an empty cluster, and under its ceiling."""
     kind = dice.choice(["Job", "Job", "Job", "StatefulSet", "Deployment", "Deployment", "Pod"])
     pool, block = dice.choice(["a3", "a3", "910b", "910"]), 0
     if kind == "Deployment":
@@ -75,9 +79,8 @@ def draw(name: str, dice: random.Random) -> Job:
     priority = "chaos-high" if dice.random() < 0.25 else "chaos-low"
     single_pods = recovery != "off" and dice.random() < 0.25
     seconds, terminate = dice.randint(8, 45), dice.choice([0, 0, 1, 8])
-    return Job(
-        name, kind, pool, size, chips, block, recovery, single_pods, priority, seconds, terminate
-    )
+    rest = recovery, single_pods, priority, seconds, terminate, dice.choice([*QUEUES, "default"])
+    return Job(name, kind, pool, size, chips, block, *rest)
 
 
 def draw_urgent(name: str, dice: random.Random) -> Job:

@@ -12,6 +12,7 @@ from bench.chaos.jobs import (
     POOL_LABEL,
     POOLS,
     PRIORITIES,
+    QUEUES,
     SERVING_NODES,
     SERVING_POOL,
     SUPER_POD_NODES,
@@ -30,15 +31,8 @@ from npu_sandbox.hardware import HARDWARE
 from npu_sandbox.product import Setup
 from npu_sandbox.sandbox import Sandbox
 
-# Timers that default to minutes are cut, so that they run out within the run.
-SETTINGS = {
-    "graceOverTime": 5,
-    "barrier": {"rollbackSeconds": 20},
-    "faults": {"notReadySeconds": 3},
-    "restarts": {"blockAfterSeconds": 4, "jobAfterSeconds": 8},
-    "brake": {"seconds": 10},
-    "quarantine": {"seconds": 5, "maxSeconds": 10},
-}
+# Longer than `barrier.rollbackSeconds`, which is 120 by default.
+HALF_BOUND_SECONDS = 150
 # Less than kube-scheduler's own retry after five minutes, which would hide a lost wake-up.
 SETTLE_SECONDS = 90
 BYSTANDER = "bystander"
@@ -72,16 +66,16 @@ class Chaos:
         self._pools: dict[str, list[str]] = {}
         self._outcome = Outcome()
         self._submitted: list[str] = []
+        self._drained: set[str] = set()
         self._faults: list[services.Fault] = []
         logs = {name: sandbox.product.daemons[name].log for name in ("extender", "operator")}
         self._log_starts = {log: log.stat().st_size if log.exists() else 0 for log in logs.values()}
 
     def run(self, seed: int, seconds: float, plan: Plan) -> Outcome:
-        claims = {
-            "nominateFromNodes": int(plan.nominate),
-            "bindDirectlyFromNodes": int(plan.direct),
-        }
-        setup = Setup(SETTINGS | {"claims": claims})
+        forced = {"nominateFromNodes": plan.nominate, "bindDirectlyFromNodes": plan.direct}
+        setup = Setup({"queues": QUEUES, "claims": {name: 1 for name in forced if forced[name]}})
+        self._monitor.checker.queues = QUEUES
+        self._monitor.checker.half_bound_seconds = HALF_BOUND_SECONDS
         nodes = self._prepare()
         self._sandbox.product.run(setup)
         since = time.time()
@@ -95,7 +89,7 @@ class Chaos:
                 self._say(f"{time.monotonic() - began:6.1f} s  {step}")
                 self._play(step)
             self._calm_down(setup)
-            self._drain()
+            self._give_every_job_a_turn()
         finally:
             tenant.stop()
         tenant.leave()
@@ -167,6 +161,9 @@ class Chaos:
         # A controller whose watch missed a pod's whole life waits five minutes to replace it.
         self._sandbox.processes.all["kube-controller-manager"].restart()
         self._sandbox.product.run(setup)
+        for node in list(self._drained):
+            self._set_drain(node, on=False)
+        self._sandbox.api.delete(path_of("v1", "ConfigMap", "npusched", "npusched-quarantine"))
         for name in [name for name, job in self._jobs.items() if job.pool == SERVING_POOL]:
             self._delete(name)
             self._timeline.delete_pods(name)
@@ -199,12 +196,21 @@ class Chaos:
                         step.chips,
                     ):
                         fault.end = min(fault.end, time.time())
+            case "drain" | "undrain":
+                self._set_drain(step.target, on=step.verb == "drain")
             case "kill":
                 processes[step.target].kill()
             case "start":
                 processes[step.target].start(wait=False)
             case "restart":
                 processes[step.target].restart()
+
+    def _set_drain(self, node: str, *, on: bool) -> None:
+        """As the commands do it. Starting one would hold the script up for seconds."""
+        (self._drained.add if on else self._drained.discard)(node)
+        labels = {"npusched.io/drain": "1", "npusched.io/cordoned": "true"}
+        patch = {"metadata": {"labels": labels if on else dict.fromkeys(labels)}}
+        self._sandbox.api.patch(f"/api/v1/nodes/{node}", patch | {"spec": {"unschedulable": on}})
 
     def _delete(self, name: str) -> None:
         job = self._jobs.pop(name)
@@ -213,7 +219,7 @@ class Chaos:
         version = {"Job": "batch/v1", "Pod": "v1"}.get(job.kind, "apps/v1")
         self._sandbox.api.delete(path_of(version, job.kind, name))
 
-    def _drain(self) -> None:
+    def _give_every_job_a_turn(self) -> None:
         """All that fits must run. Those jobs then make way, until every job has had its turn."""
         while self._jobs:
             found = self._settled()

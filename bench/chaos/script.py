@@ -11,6 +11,7 @@ DAEMONS = ("extender", "operator", "kube-scheduler")
 FAULTS = ("chip", "chip", "chip", "chip-network", "node", "switch", "not-ready", "dead")
 # Mean seconds between two of a kind.
 ARRIVALS, URGENT_GAP, FAULT_GAP, KILL_GAP, OUTAGE_GAP = 2.0, 20.0, 3.0, 10.0, 75.0
+DRAIN_GAP = 20.0
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,15 @@ def script(seed: int, seconds: float, nodes: list[str]) -> list[Step]:
         node, fault = dice.choice(nodes), dice.choice(FAULTS)
         chips = (dice.randrange(8),) if fault.startswith("chip") else ()
         steps.append(Step(at, "fault", None, node, fault, chips))
-        steps.append(Step(at + dice.uniform(1, 25), "heal", None, node, fault, chips))
+        # By default, a node must be NotReady for a minute before its jobs restart.
+        lasts = dice.uniform(1, 90 if fault in ("not-ready", "dead") else 25)
+        steps.append(Step(at + lasts, "heal", None, node, fault, chips))
+    for at in times(DRAIN_GAP):
+        node = dice.choice([name for name in nodes if not name.startswith(jobs.SERVING_POOL)])
+        steps.append(Step(at, "drain", target=node))
+        steps.append(Step(at + dice.uniform(2, 30), "undrain", target=node))
     # A crash at a random time mostly finds nothing in flight, so each follows a cause closely.
-    causes = [step.at for step in steps if step.verb in ("submit", "fault")]
+    causes = [step.at for step in steps if step.verb in ("submit", "fault", "drain")]
     for name in itertools.islice(itertools.cycle(DAEMONS), max(round(seconds / KILL_GAP), 3)):
         steps += kill(dice.choice(causes) + dice.expovariate(1 / 0.08), name)
     for _ in times(OUTAGE_GAP):

@@ -1,12 +1,13 @@
 """Finds jobs that fit a healthy cluster and yet do not run. It shares no code with the planner."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import orjson
 
-from bench.chaos.jobs import SUPER_POD_NODES, Job
+from bench.chaos.jobs import QUEUES, SUPER_POD_NODES, Job
 from npu_sandbox.checker import facts, schedule
 from npu_sandbox.client import Client, Json
 from npu_sandbox.hardware import HARDWARE
@@ -26,9 +27,12 @@ class Census:
 def census(api: Client, jobs: Mapping[str, Job], pools: Mapping[str, list[str]]) -> Census:
     everywhere = api.items("/api/v1/pods")
     free = {n: set(range(HARDWARE[pool].chips)) for pool, nodes in pools.items() for n in nodes}
+    used: Counter[str] = Counter()
     for pod in everywhere:
         if (node := pod["spec"].get("nodeName")) in free and _is_live(pod):
             free[node] -= facts.chips(pod).keys()
+            if job := jobs.get(pod["metadata"]["namespace"]):
+                used[job.queue] += job.chips
     found = Census([], [], [], [])
     lacking = {}
     statuses = {j["metadata"]["name"]: j["status"] for j in api.items("/apis/batch/v1/jobs")}
@@ -45,11 +49,17 @@ def census(api: Client, jobs: Mapping[str, Job], pools: Mapping[str, list[str]])
         else:
             found.stranded.append(name)  # left suspended, say
     holds = {name: nodes for name, nodes in _holds(api).items() if name in lacking}
+    # Room under a ceiling is kept for a job that is coming back.
+    wanted_by_queue = used.copy()
+    for name, count in lacking.items():
+        wanted_by_queue[jobs[name].queue] += count * jobs[name].chips * (name in holds)
     for name, count in lacking.items():
         job = jobs[name]
         held = {node for holder, nodes in holds.items() if holder != name for node in nodes}
         room = [set() if node in held else free[node] for node in pools[job.pool]]
-        (found.stranded if fits(job, count, room) else found.queued).append(name)
+        more = 0 if name in holds else (count if job.gang else 1) * job.chips
+        admitted = wanted_by_queue[job.queue] + more <= _ceiling(job.queue)
+        (found.stranded if admitted and fits(job, count, room) else found.queued).append(name)
     return found
 
 
@@ -65,6 +75,10 @@ def fits(job: Job, count: int, free: list[set[int]]) -> bool:
     return sum(n // block for n in idle.values()) >= -(-count // block)
 
 
+def _ceiling(queue: str) -> float:
+    return QUEUES.get(queue, {}).get("capability", math.inf)
+
+
 def _is_live(pod: Json) -> bool:
     return pod["status"]["phase"] not in ("Succeeded", "Failed")
 
@@ -75,7 +89,8 @@ def _holds(api: Client) -> dict[str, set[str]]:
     states = (orjson.loads(m["data"]["state.json"]) for m in api.items(path, labelSelector=label))
     kept = [(state["job_id"], state["hold"]["chips"]) for state in states if state.get("hold")]
     stored = schedule.read(api.find(f"{path}/{schedule.NAME}") or {})
-    kept += ((each["gang"], each["chips"]) for each in stored.get("reservations", ()))
+    for key in ("reservations", "kept"):
+        kept += ((each["gang"], each["chips"]) for each in stored.get(key, ()))
     holds: dict[str, set[str]] = defaultdict(set)
     for gang, chips in kept:
         holds[gang.partition("/")[0]].update(chips)

@@ -68,8 +68,9 @@ class Cluster:
 
     def start(self):
         """Start whichever daemons are down or have other settings, and wait until ready."""
-        self.started = True
-        self.sandbox.product.run(Setup(**self._setup))
+        self.started, setup = True, Setup(**self._setup)
+        self.monitor.checker.queues = setup.settings.get("queues", {})
+        self.sandbox.product.run(setup)
 
     def replica(self, suffix="-b"):
         """A second set of daemons, for use with `configure(leader_elect=True)`."""

@@ -19,6 +19,10 @@ def share(name, cores, policy="elastic"):
     return pod(name, "n", notes={f"{SHARE}aicoreQuota": str(cores), f"{SHARE}policy": policy})
 
 
+def cap_default_at_one_chip(checker, _):
+    checker.queues = {"default": {"capability": 1}}
+
+
 def protect(checker, _):
     checker.protect("a")
 
@@ -107,6 +111,8 @@ HISTORIES = {
         [7],
     ),
     "an incident does": ([OLD, state("c/old", "pod-failed", "a/old-0")], [7]),
+    "a queue at its ceiling": ([cap_default_at_one_chip, pod("a/x-0"), pod("a/x-0", "n")], []),
+    "over it": ([cap_default_at_one_chip, OLD, pod("a/x-0"), pod("a/x-0", "m")], [8]),
     "a bystander loses a pod": ([protect, OLD, OLD_GOES], [7]),
     "to a preemption": ([protect, OLD, WAITS, OLD_GOES, schedule({"n": 1}, BOTH[:1])], []),
     "to its own incident": ([protect, OLD, state("a/old", "pod-failed", "a/old-0"), OLD_GOES], []),

@@ -1,4 +1,4 @@
-"""The seven invariants, as a function of observed changes and the time.
+"""The first eight invariants, as a function of observed changes and the time.
 
 1. No chip belongs to two live pods, and no pod is given a chip known to be unhealthy.
 2. A gang binds whole or not at all; a half-bound one is completed or rolled back in time.
@@ -8,6 +8,7 @@
    (Assumptions are not stored, so the test harness checks them by their gauge.)
 6. Nothing is evicted unless its beneficiary can then start, and no more gangs than that takes.
 7. Nothing in one namespace stops another's pods, except by an eviction order.
+8. No admission takes a queue over its ceiling.
 """
 
 import itertools
@@ -30,7 +31,7 @@ EXCUSE_SECONDS = 5.0
 # Causes for which any job may be stopped, whatever its fault labels.
 _NOT_FAULTS = (
     *("Preempted", "Reclaimed", "Yielded", "Overran", "Rebalanced", "RolledBack"),
-    *("Drained", "Moved", "Grown", "Incomplete"),
+    *("Drained", "Moved", "Updated", "Grown", "Incomplete"),
 )
 
 
@@ -50,6 +51,8 @@ class Checker:
         self._chips_by_pod = chips_by_pod
         self._lookup = lookup
         self._found: list[Violation] = []
+        self.half_bound_seconds = HALF_BOUND_SECONDS
+        self.queues: Json = {}  # the setting of that name
         self.pods = Pods()
         self.schedule = schedule.Schedule(self.pods)
         self._unbound: dict[str, dict[str, Pod]] = defaultdict(dict)
@@ -115,6 +118,7 @@ class Checker:
             self._binding.setdefault(pod.job.key, _Binding(now, pod.job)).pods.add(pod.uid)
             if pod.chips:
                 self.schedule.saw_extender_act(now)
+                self._check_ceiling(pod)
         self._check_gang(pod.job.key, now)
 
     def config_map(self, raw: Json, now: float, deleted: bool = False) -> None:
@@ -189,18 +193,28 @@ class Checker:
             if sum(part for part, _ in shares) > 100 or len({policy for _, policy in shares}) > 1:
                 self._flag(1, f"{where} cannot be shared as {sorted(shares)}")
 
+    def _check_ceiling(self, pod: Pod) -> None:
+        """Pods that are leaving are not counted, since their node may be down."""
+        most = (self.queues.get(pod.queue) or {}).get("capability")
+        if isinstance(most, int):
+            pods = (each for here in self._on_node.values() for each in here.values())
+            staying = [p for p in pods if p.queue == pod.queue and p.live and not p.leaving]
+            whole = sum(cores == facts.WHOLE for p in staying for cores in p.chips.values())
+            if whole > most:
+                self._flag(8, f"{pod.name} brought queue {pod.queue} to {whole} of {most} chips")
+
     def _check_gang(self, key: str, now: float) -> None:
         if not (binding := self._binding.get(key)):
             return
         members = self._members[key]
-        overdue = now - binding.since > HALF_BOUND_SECONDS
+        overdue = now - binding.since > self.half_bound_seconds
         staying = {uid for uid, pod in members.items() if pod.live and not pod.leaving}
         bound = len(staying | binding.pods)
         # The later stages of a staged gang have no pods yet, and may take any time to come.
         waiting = (pod for pod in self._unbound[key].values() if not pod.leaving)
         whole = bound >= binding.job.size or (binding.job.staged and not any(waiting))
         if overdue:
-            self._flag(2, f"{key} stayed half-bound for more than {HALF_BOUND_SECONDS:g} s")
+            self._flag(2, f"{key} stayed half-bound for more than {self.half_bound_seconds:g} s")
         if overdue or whole or not staying & binding.pods:
             del self._binding[key]
 

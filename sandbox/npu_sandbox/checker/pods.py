@@ -42,6 +42,7 @@ class Pod:
     priority: int
     plain: bool
     node: str = ""
+    queue: str = ""
     chips: dict[int, int] = field(default_factory=dict)
     share: tuple[int, str] | None = None
     logical_ids: bool = False  # its chips are not numbered as in health reports
@@ -91,6 +92,7 @@ class Pods:
             self.on_node[node].append(pod)
         pod.chips, pod.share = facts.chips(raw), facts.soft_share(raw)
         notes, status = meta.get("annotations", {}), raw.get("status", {})
+        pod.queue = notes.get("npusched.io/admitted-to", "default")
         pod.logical_ids = "huawei.com/npu" in notes and "huawei.com/AscendReal" not in notes
         pod.crashes = sum(map(facts.crashes, status.get("containerStatuses", ())))
         pod.phase, pod.leaving = status.get("phase", ""), "deletionTimestamp" in meta

@@ -30,6 +30,7 @@ class _Kept:
     gang: str
     until: float
     since: float
+    waits: bool  # else the gang is coming back, and its new pods need not exist yet
     removed: float = math.inf
 
 
@@ -61,15 +62,17 @@ class Schedule:
         stored = read(config_map)
         reservations = {each["gang"]: each for each in stored.get("reservations", ())}
         self.saw_extender_act(at.time)
+        returning = {each["gang"]: each for each in stored.get("kept", ())}
+        every = returning | reservations
         for gang, kept in list(self._standing.items()):
-            if reservations.get(gang, {}).get("until") != kept.until:
+            if every.get(gang, {}).get("until") != kept.until:
                 self._standing.pop(gang).removed = at.time
-        for gang, reservation in reservations.items():
+        for gang, reservation in every.items():
             until = reservation.get("until")
             if not isinstance(until, int | float):
                 self._found.append(Violation(5, f"the reservation of {gang} has no end"))
             elif gang not in self._standing:
-                self._standing[gang] = _Kept(gang, until, at.time)
+                self._standing[gang] = _Kept(gang, until, at.time, gang in reservations)
                 self._kept.append(self._standing[gang])
         orders, new = stored.get("orders", ()), defaultdict(list)
         for order in orders:
@@ -103,7 +106,8 @@ class Schedule:
         times = [until for pod in pods for start, until in pod.placeable if start <= end]
         # Between its stages, a gang's chips are kept for pods that do not exist yet.
         staged = any(pod.job and pod.job.staged for pod in pods)
-        if not staged and self._acted_throughout(max([kept.since, *times]), kept.removed):
+        idle = self._acted_throughout(max([kept.since, *times]), kept.removed)
+        if kept.waits and idle and not staged:
             yield Violation(5, f"chips were kept for {kept.gang}, which had no pod to place")
 
     def _acted_throughout(self, since: float, until: float) -> bool:

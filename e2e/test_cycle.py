@@ -119,7 +119,7 @@ def test_one_urgent_chip_costs_one_replica(cluster, urgent):
 
 @pytest.mark.skipif(not STARVATION.exists(), reason="needs ../shared")
 def test_a_big_job_keeps_what_it_has_gathered_also_through_a_crash(cluster):
-    cluster.configure({"holds": {"seconds": 2}, "queue": {"holdAfterSeconds": 0}})
+    cluster.configure({"queue": {"holdAfterSeconds": 0}})
     cluster.add_nodes(8)
     text = STARVATION.read_text().replace("schedulerName: volcano", "schedulerName: npu-scheduler")
     long, big, *small = text.split("\n---\n")
@@ -130,7 +130,6 @@ def test_a_big_job_keeps_what_it_has_gathered_also_through_a_crash(cluster):
     cluster.apply("\n---\n".join(small))
     cluster.extender.restart()
     cluster.start()
-    cluster.stays(lambda: len(cluster.bound()) == 1, 3)
     finish(cluster, "long")
     cluster.running("big", 8)
 

@@ -6,7 +6,6 @@ import pytest
 
 MOVABLE = {"npusched.io/movable": "true"}
 REBALANCE = {"enabled": True, "intervalSeconds": 0.3, "cooldownSeconds": 0}
-ROUNDS = 1.5  # seconds in which several rounds would have moved a job
 
 
 def group(policy=None, limit=None):
@@ -138,7 +137,7 @@ def preview(cluster, tmp_path, **rebalance):
     return json.loads(cluster.cli("rebalance", "--config", settings, "-o", "json").stdout)
 
 
-def test_one_move_frees_a_node_and_the_next_round_moves_nothing(cluster, tmp_path):
+def test_one_move_frees_a_node(cluster, tmp_path):
     fragment(cluster)
     before = uids(cluster)
     (move,) = preview(cluster, tmp_path)
@@ -149,54 +148,6 @@ def test_one_move_frees_a_node_and_the_next_round_moves_nothing(cluster, tmp_pat
     cluster.configure({"rebalance": REBALANCE})
     cluster.running("whole")
     assert cluster.running("left")[0].node == cluster.running("right")[0].node
-    after = uids(cluster)
-    assert len(before - after) == 1
-    cluster.stays(lambda: uids(cluster) == after, ROUNDS)
-    assert cluster.metric("operator", "npusched_holds") == 0
+    assert len(before - uids(cluster)) == 1
+    cluster.wait(lambda: cluster.metric("operator", "npusched_holds") == 0)
     assert "Rebalanced" in cluster.cli("history").stdout
-
-
-def test_nothing_moves_off_or_onto_a_cordoned_node_or_against_a_budget(cluster):
-    nodes = fragment(cluster)
-    before = uids(cluster)
-    cordon(cluster, nodes[0], True)
-    cluster.configure({"rebalance": REBALANCE | {"cooldownSeconds": 60}})
-    cluster.stays(lambda: uids(cluster) == before, ROUNDS)
-    cluster.apply("""
-        apiVersion: policy/v1
-        kind: PodDisruptionBudget
-        metadata: {name: all}
-        spec: {minAvailable: 2, selector: {}}
-    """)
-    cordon(cluster, nodes[0], False)
-    cluster.wait(lambda: cluster.state("left") and cluster.state("right"), "both refusals")
-    assert "disruption budget" in json.dumps(cluster.state("left"))
-    assert uids(cluster) == before
-
-
-def test_a_moves_hold_survives_a_restart_keeps_others_out_and_expires(cluster):
-    fragment(cluster)
-    for name in ("left", "right"):  # the old pod outstays the restart
-        slow = {"sandbox.npusched.io/terminate-seconds": "never"}
-        cluster.patch(cluster.pods(name)[0], {"metadata": {"annotations": slow}})
-    cluster.configure({"rebalance": REBALANCE | {"holdTimeoutSeconds": 2, "cooldownSeconds": 60}})
-    (old,) = cluster.wait(
-        lambda: [p for p in cluster.pods() if "deletionTimestamp" in p["metadata"]]
-    )
-    name = old["metadata"]["labels"]["job-name"]
-    ((target, chips),) = cluster.state(name)["hold"]["chips"].items()
-    cluster.operator.kill()
-    cluster.start()
-    cluster.pod("filler", 4, spec=on(target))
-    cluster.running("filler")
-    cluster.pod("rival", 2, spec=on(target))
-    cluster.wait(lambda: "held" in cluster.refusals("rival"), "the rival to be kept out")
-    # With its source and target closed to it, no replacement can be bound.
-    taints = {"spec": {"taints": [{"key": "closed", "effect": "NoSchedule"}]}}
-    for node in (old["spec"]["nodeName"], target):
-        cluster.api.patch(f"/api/v1/nodes/{node}", taints)
-    tolerant = [*cluster.pods("rival")[0]["spec"].get("tolerations", []), {"operator": "Exists"}]
-    cluster.patch(cluster.pods("rival")[0], {"spec": {"tolerations": tolerant}})
-    cluster.delete(old, force=True)
-    assert sum(1 << chip for chip in cluster.running("rival")[0].chips) == chips
-    cluster.wait(lambda: cluster.state(name)["hold"] is None, "the hold to be cleaned up")

@@ -95,25 +95,6 @@ def test_the_cheapest_whole_jobs_are_preempted_and_come_back(cluster, urgent):
     assert cluster.state("cheap")["charged"] == 0
 
 
-def test_nothing_is_preempted_in_vain_or_against_a_budget(cluster, urgent):
-    cluster.add_nodes(2)
-    cluster.deployment("guarded", 2)
-    guarded = cluster.running("guarded", 2)
-    (budget,) = cluster.apply("""
-        apiVersion: policy/v1
-        kind: PodDisruptionBudget
-        metadata: {name: guarded}
-        spec: {minAvailable: 2, selector: {matchLabels: {app: guarded}}}
-    """)
-    priority = urgent()
-    cluster.job("too-big", 3, spec=priority)
-    cluster.job("urgent", 2, spec=priority)
-    reason(cluster, "urgent")
-    cluster.stays(lambda: cluster.layout("guarded") == guarded, 1.5)
-    cluster.delete(budget)
-    cluster.running("urgent", 2)
-
-
 def test_jobs_that_can_never_fit_are_told_the_valid_values(cluster):
     cluster.add_nodes(1, "910")
     cluster.add_nodes(1, "a3", super_pod_size=1)

@@ -244,19 +244,6 @@ def test_a_pod_with_no_place_in_its_super_pod_falls_back_to_its_block(cluster):
     assert [record["scope"] for record in cluster.state("train")["records"]] == ["block"]
 
 
-def test_a_pod_with_no_place_falls_back_to_the_job_whose_nodes_are_held(cluster):
-    cluster.add_nodes(2)
-    cluster.job("train", 2, labels=FORCE | {"pod-rescheduling": "on"})
-    before = cluster.running("train", 2)
-    cluster.job("other", 1)
-    cluster.nodes.fault(before[1].node, "node")
-    cluster.wait(lambda: before[0].uid not in uids(cluster, "train"))
-    cluster.stays(lambda: not cluster.bound(), 1.5, "the held node staying empty")
-    cluster.nodes.heal()
-    assert cluster.running("train", 2, replacing=before)[0].node == before[0].node
-    assert reasons(cluster, "train") == ["NodeUnhealthy"]
-
-
 def test_an_elastic_job_comes_back_smaller_and_grows_again(cluster):
     cluster.add_nodes(3)
     labels = FORCE | {"elastic-scheduling": "on", "minReplicas": "2"}

@@ -19,6 +19,10 @@ class Expectations:
     def running(self, **counts):
         return all(len(self._steps.running(name)) == count for name, count in counts.items())
 
+    def sizes(self, names, counts):
+        """These run with so many pods, in any order."""
+        return sorted(len(self._steps.running(name)) for name in names) == counts
+
     def kept(self, *names, pods=None):
         """All their marked pods still run, or at least so many of each one's."""
         return all(

@@ -43,6 +43,17 @@ def _singles(prefix, count, **options):
     return [*(Step("job", name, **options) for name in names), running(**dict.fromkeys(names, 1))]
 
 
+def _fragmented(*steps, terminate=0, **rebalance):
+    """Two nodes, each with a movable job of two chips."""
+    before = []
+    for name in ("left", "right"):
+        job = Step("job", name, chips=2, movable=True, terminate=terminate)
+        before += [job, running(**{name: 1}), *_singles(f"{name}fill", 1, chips=6)]
+    emptied = [MARK, Step("finish", "leftfill0"), Step("finish", "rightfill0")]
+    settings = {"enabled": True, "intervalSeconds": 5, "cooldownSeconds": 0} | rebalance
+    return Script(2, [*before, *emptied, *steps], {"rebalance": settings})
+
+
 def _outage(*before):
     jobs = _singles("j", 4, faults="grace")
     steps = [*before, *jobs, MARK, Step("outage", 65, 10), wait(70)]
@@ -276,6 +287,67 @@ SCENARIOS = {
             now("kept", "guarded"),
         ],
         {"rebalance": {"enabled": True, "intervalSeconds": 2, "cooldownSeconds": 0}},
+    ),
+    "rebalancing-comes-to-rest": _fragmented(
+        Step("job", "whole"),
+        running(whole=1, left=1, right=1),
+        Step("finish", "whole"),
+        MARK,
+        wait(120),
+        now("kept", "left", "right"),
+    ),
+    "a-move-survives-a-restart-of-both-daemons": _fragmented(
+        Step("expect", "sizes", ("left", "right"), [0, 1]),
+        Step("kill", "extender", "operator"),
+        wait(5),
+        Step("start", "extender", "operator"),
+        running(left=1, right=1),
+        Step("job", "whole"),
+        Step("expect", "running", whole=1, within=3),
+        terminate=10,
+    ),
+    "nothing-is-preempted-in-vain-or-against-a-budget": Script(
+        2,
+        [
+            Step("service", "guarded", 2),
+            Step("budget", "guarded", 2),
+            running(guarded=2),
+            MARK,
+            Step("job", "toobig", 3, priority="high"),
+            Step("job", "urgent", 2, priority="high"),
+            wait(120),
+            now("kept", "guarded"),
+        ],
+    ),
+    "a-partial-restart-widens-and-keeps-its-nodes": Script(
+        2,
+        [
+            Step("job", "train", 2, partial=True, **RESTARTS),
+            running(train=2),
+            MARK,
+            Step("job", "other"),
+            Step("fault", "train"),
+            running(train=0),
+            wait(120),
+            now("running", other=0),
+            Step("heal"),
+            Step("expect", "returned", "train"),
+        ],
+    ),
+    "a-big-job-keeps-what-it-has-gathered-through-a-crash": Script(
+        3,
+        [
+            Step("job", "long"),
+            running(long=1),
+            Step("job", "big", 3),
+            wait(5),
+            Step("job", "small"),
+            Step("restart", "extender", 5),
+            wait(700),
+            now("running", small=0),
+            Step("finish", "long"),
+            running(big=3),
+        ],
     ),
     "a-moving-gang-arrives": Script(
         3,

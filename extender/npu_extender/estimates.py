@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 
 # The thread takes turns with placement, so it does less than the CLI and pauses between runs.
 WORK = 200_000
-LEAST_REST_SECONDS = 2.0
-REST_FACTOR = 30
+LEAST_PAUSE_SECONDS = 2.0
+PAUSE_FACTOR = 30
 
 
 class Estimates:
@@ -38,7 +38,7 @@ class Estimates:
 
     async def _run(self) -> None:
         # Most gangs start within moments, and are not worth an estimate.
-        await asyncio.sleep(LEAST_REST_SECONDS)
+        await asyncio.sleep(LEAST_PAUSE_SECONDS)
         assert self._latest
         (snapshot, memory), started = self._latest, time.monotonic()
         try:
@@ -50,4 +50,4 @@ class Estimates:
         else:
             self._covered = {each.gang.id for each in snapshot.waiting if not each.cannot_start}
             self._updated()
-        await asyncio.sleep(REST_FACTOR * (time.monotonic() - started))
+        await asyncio.sleep(PAUSE_FACTOR * (time.monotonic() - started))

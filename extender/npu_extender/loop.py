@@ -33,7 +33,7 @@ LONGEST_SETTLE_SECONDS = 0.1
 # Some changes announce nothing, such as a gang that may be preempted again.
 RESYNC_SECONDS = 2.0
 # Unless chips have come free, a cycle is followed by a pause this many times as long.
-REST_FACTOR = 8
+PAUSE_FACTOR = 8
 
 
 class Loop:
@@ -58,7 +58,7 @@ class Loop:
         self._tried_on: int | None = None
         self._waiting_changed, self._awaited = True, False
         self._reasons: dict[str, Reason] = {}
-        self._due = self._rested = 0.0
+        self._due = self._paused_until = 0.0
         self._settle = SETTLE_SECONDS
         cache.gang_listeners.append(self.wake)
         cache.node_listeners.append(self.wake)
@@ -101,7 +101,7 @@ class Loop:
         self._keeper.release_unneeded(self.reason_for, now)
         self._refresh(now)
         timely = self._waiting_changed or self._moves.changed or now >= self._due
-        if self._is_behind() or (timely and now >= self._rested):
+        if self._is_behind() or (timely and now >= self._paused_until):
             await self.run_once(now)
 
     async def run_once(self, now: float) -> None:
@@ -118,9 +118,9 @@ class Loop:
         openings = self._openings()
         # In a thread, so that probes, binds and watches go on during a long search.
         decisions = await asyncio.to_thread(cycle, snapshot, memory, self._policy, now)
-        rest = REST_FACTOR * (time.monotonic() - started)
-        self._rested = now + rest
-        self._due = min(decisions.due or math.inf, now + max(RESYNC_SECONDS, 4 * rest))
+        pause = PAUSE_FACTOR * (time.monotonic() - started)
+        self._paused_until = now + pause
+        self._due = min(decisions.due or math.inf, now + max(RESYNC_SECONDS, 4 * pause))
         if not self._not_ready_reason():
             self._refresh(self._cache.clock.now())
             current = self._openings() == openings
@@ -139,8 +139,8 @@ class Loop:
         self._waiting.tick(now)
         self._waiting_changed |= self._waiting.snapshots.refresh(now)
         # Each pod of a large gang changes it, and each look at it costs as much as all its pods.
-        rest = REST_FACTOR * (time.thread_time() - began)
-        self._settle = min(max(SETTLE_SECONDS, rest), LONGEST_SETTLE_SECONDS)
+        pause = PAUSE_FACTOR * (time.thread_time() - began)
+        self._settle = min(max(SETTLE_SECONDS, pause), LONGEST_SETTLE_SECONDS)
 
     def _openings(self) -> int:
         self._cache.nodes()

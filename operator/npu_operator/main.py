@@ -38,7 +38,7 @@ async def run(
             )
         for task in memo.tasks:
             if task.done() and not task.cancelled():
-                task.result()  # a operator that crashed must not look like a clean exit
+                task.result()  # an operator that crashed must not look like a clean exit
 
 
 def _url(host: str, port: int) -> str:

@@ -12,10 +12,10 @@ from npu_cluster.store.documents import StateError
 
 log = logging.getLogger(__name__)
 
-LEAST_REST_SECONDS = 0.1
-LONGEST_REST_SECONDS = 10.0
+LEAST_PAUSE_SECONDS = 0.1
+LONGEST_PAUSE_SECONDS = 10.0
 # A round on a large cluster is costly, and fault recovery shares the core.
-REST_FACTOR = 8
+PAUSE_FACTOR = 8
 
 
 async def in_rounds(
@@ -37,5 +37,5 @@ async def in_rounds(
             log.warning("will try again: %s", error)
         except Exception:  # fault recovery must outlive a fault here
             log.exception("a round of %s failed", work.__qualname__)
-        rest = REST_FACTOR * (time.process_time() - started)
-        await asyncio.sleep(min(max(rest, LEAST_REST_SECONDS), LONGEST_REST_SECONDS))
+        pause = PAUSE_FACTOR * (time.process_time() - started)
+        await asyncio.sleep(min(max(pause, LEAST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS))

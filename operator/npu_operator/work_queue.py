@@ -71,7 +71,7 @@ class WorkQueue:
     async def _work(self, key: str) -> None:
         while key in self._dirty:
             self._dirty.discard(key)
-            due, rest = await retry(
+            due, pause = await retry(
                 partial(self._handler, key),
                 Exception,  # one gang must never stop the recovery of the others
                 longest=LONGEST_RETRY_SECONDS,
@@ -81,7 +81,7 @@ class WorkQueue:
             self._failures.pop(key, None)
             self.refusals.pop(key, None)
             self._schedule(key, due)
-            await asyncio.sleep(rest)
+            await asyncio.sleep(pause)
         del self._tasks[key]
 
     def _failed(self, key: str, error: Exception) -> None:

@@ -65,7 +65,7 @@ class MoveRequests:
                 requests.append(move_request(cache, group, UPDATED, group.bound))
         requests += self._shrinking(waiting, now)
         if now >= self._next_growth:
-            self._next_growth = now + min(policy.recovery.grow_after, GROWTH_POLL_SECONDS)
+            self._next_growth = now + min(policy.recovery.grow_after_seconds, GROWTH_POLL_SECONDS)
             requests += self._growing(now)
         if policy.rebalance.enabled and now >= self._next_rebalance:
             if self._next_rebalance:

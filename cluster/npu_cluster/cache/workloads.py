@@ -46,7 +46,7 @@ class Workloads:
             follow(resource, partial(self.learn_group, resource), custom=True)
         for resource in kueue.RESOURCES:
             follow(resource, partial(self._on_admission, resource), custom=True)
-        # Built in, but a role from an earlier release lacks it, and little depends on it.
+        # Built in, but treated as optional, since little depends on it.
         follow(PRIORITY_CLASSES, self._on_priority_class, custom=True)
         yield from self._watches.values()
 

@@ -30,31 +30,31 @@ class Restarts(Section):
     force_on_dead_nodes: bool = _DEFAULT.force_on_dead_nodes
     """Skip the grace period for running pods on a dead node, which cannot stop them."""
 
-    rack_after_seconds: float = Field(_DEFAULT.rack_after, ge=0)
+    rack_after_seconds: float = Field(_DEFAULT.rack_after_seconds, ge=0)
     """With `pod-rescheduling`: how long a new pod may wait before its `ra-block` group restarts."""
 
-    block_after_seconds: float = Field(_DEFAULT.block_after, ge=0)
+    block_after_seconds: float = Field(_DEFAULT.block_after_seconds, ge=0)
     """With `pod-rescheduling`: how long a new pod may wait before its whole block restarts."""
 
-    job_after_seconds: float = Field(_DEFAULT.job_after, ge=0)
+    job_after_seconds: float = Field(_DEFAULT.job_after_seconds, ge=0)
     """With `pod-rescheduling`: how long a new pod may wait before the whole job restarts."""
 
-    shrink_after_seconds: float = Field(_DEFAULT.shrink_after, ge=1)
+    shrink_after_seconds: float = Field(_DEFAULT.shrink_after_seconds, ge=1)
     """With `elastic-scheduling`: how long a job waits at full size before it is made smaller."""
 
-    grow_after_seconds: float = Field(_DEFAULT.grow_after, ge=1)
+    grow_after_seconds: float = Field(_DEFAULT.grow_after_seconds, ge=1)
     """How long a job that was made smaller runs before it is restarted larger, if there is room."""
 
-    release_after_seconds: float = Field(_DEFAULT.release_after, ge=1)
+    release_after_seconds: float = Field(_DEFAULT.release_after_seconds, ge=1)
     """Without fault labels: how long a lost pod's replacement may wait before the gang restarts."""
 
     prefer_previous_node: bool = _DEFAULT.prefer_previous_node
     """A rank that was evicted, suspended or scaled away prefers the node that it had."""
 
-    back_off_seconds: float = Field(_DEFAULT.back_off, ge=0)
+    back_off_seconds: float = Field(_DEFAULT.back_off_seconds, ge=0)
     """The pause after a job's second crash in a row. It doubles with each further crash."""
 
-    max_back_off_seconds: float = Field(_DEFAULT.max_back_off, ge=0)
+    max_back_off_seconds: float = Field(_DEFAULT.max_back_off_seconds, ge=0)
     """The longest pause between a crash and the restart."""
 
     stable_seconds: float = Field(_DEFAULT.stable_seconds, ge=0)
@@ -117,18 +117,8 @@ class RecoverySettings(Section):
             hold_seconds=self.holds.seconds,
             not_ready_seconds=self.faults.not_ready_seconds,
             heartbeat_seconds=self.faults.heartbeat_seconds,
-            force_on_dead_nodes=self.restarts.force_on_dead_nodes,
-            rack_after=self.restarts.rack_after_seconds,
-            block_after=self.restarts.block_after_seconds,
-            job_after=self.restarts.job_after_seconds,
-            shrink_after=self.restarts.shrink_after_seconds,
-            grow_after=self.restarts.grow_after_seconds,
-            release_after=self.restarts.release_after_seconds,
             rollback_after=rollback_seconds,
-            prefer_previous_node=self.restarts.prefer_previous_node,
-            back_off=self.restarts.back_off_seconds,
-            max_back_off=self.restarts.max_back_off_seconds,
-            stable_seconds=self.restarts.stable_seconds,
+            **dict(self.restarts),
             brake_share=self.brake.share,
             brake_min_nodes=self.brake.min_nodes,
             brake_window=self.brake.window_seconds,

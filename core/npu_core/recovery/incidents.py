@@ -82,7 +82,9 @@ def _back_off(
     # ClusterD waits only so long for a replacement, while the other ranks wait in memory.
     if not state.crashes or clusterd_recovers(gang.options):
         return state.crashes + 1, 0.0
-    return state.crashes + 1, doubled(policy.back_off, state.crashes - 1, policy.max_back_off)
+    return state.crashes + 1, doubled(
+        policy.back_off_seconds, state.crashes - 1, policy.max_back_off_seconds
+    )
 
 
 def _remember_crash(state: GangState, nodes: set[str]) -> GangState:

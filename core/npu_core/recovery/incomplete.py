@@ -59,7 +59,9 @@ def releases(state: GangState, gang: Gang, policy: RecoveryPolicy) -> list[Relea
         return []
     watched = options.fault_scheduling != "off"
     if not (state.displaced or (watched and _was_larger(gang))):
-        return [(state.short_since + policy.release_after, dict.fromkeys(everyone, INCOMPLETE))]
+        return [
+            (state.short_since + policy.release_after_seconds, dict.fromkeys(everyone, INCOMPLETE))
+        ]
     found, ranks = [], [gang.ranks.get(pod.uid, -1) for pod in waiting]
     for step in widenings(gang, policy):
         pods = runs_around(gang, ranks, step.run) if restarts_in_part(gang, waiting) else None

@@ -67,12 +67,19 @@ def widenings(gang: Gang, policy: RecoveryPolicy) -> list[Widening]:
     """From the innermost of the gang's topology rules outwards, and then the whole gang."""
     shape = next((pod.shape for pod in gang.pods if pod.shape.resource), None)
     runs = runs_of(gang.options, shape, gang.npu_pods) if shape else ()
-    steps = [Widening(policy.rack_after, run.pods, rack=True) for run in runs if run.name == RACK]
+    steps = [
+        Widening(policy.rack_after_seconds, run.pods, rack=True) for run in runs if run.name == RACK
+    ]
     # Under soft affinity a block may be any length, and any super-pod will do for a replacement.
     if not gang.options.soft_super_pod:
         inner = steps[0].run if steps else 1
-        steps += [Widening(policy.block_after, run.pods) for run in runs if run.pods > inner][:1]
-    return [*(step for step in steps if step.run < gang.npu_pods), Widening(policy.job_after)]
+        steps += [
+            Widening(policy.block_after_seconds, run.pods) for run in runs if run.pods > inner
+        ][:1]
+    return [
+        *(step for step in steps if step.run < gang.npu_pods),
+        Widening(policy.job_after_seconds),
+    ]
 
 
 def runs_around(gang: Gang, ranks: Iterable[int], run: int) -> list[Pod] | None:

@@ -32,7 +32,7 @@ def shrink_request(
     gang, record = waiting.gang, state.unfolding
     if not (record and record.deleted) or gang.bound or waiting.cannot_start:
         return None
-    if now < max(record.deleted, waiting.not_before) + policy.shrink_after:
+    if now < max(record.deleted, waiting.not_before) + policy.shrink_after_seconds:
         return None
     return MoveRequest(gang, SHRUNK, sizes=range(gang.options.min_replicas, gang.size))
 
@@ -45,7 +45,7 @@ def growth_request(
     if full_size <= gang.replicas or state.unfolding or not is_whole(gang):
         return None
     sizes = range(gang.replicas + 1, full_size + 1)
-    due = now >= last + policy.grow_after
+    due = now >= last + policy.grow_after_seconds
     return MoveRequest(gang, GROWN, tuple(gang.bound), sizes=sizes) if due else None
 
 

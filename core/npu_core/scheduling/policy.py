@@ -17,10 +17,10 @@ Planner = Callable[[Request, Mapping[str, Node], PlacementPolicy], Plan | Refusa
 class SchedulingPolicy:
     placement: PlacementPolicy = field(default_factory=PlacementPolicy)
     preemption: bool = True
-    reserve_after: float = 2.0  # how long a gang waits before chips are kept for it
+    hold_after_seconds: float = 2.0  # how long a gang waits before chips are kept for it
     hold_seconds: float = 600.0  # how long they are kept with no sign that it will start
-    longest_reservation: float = 7 * 86400.0
-    pause: float = 60.0  # between one reservation's end and the gang's next
+    longest_hold_seconds: float = 7 * 86400.0
+    pause_seconds: float = 60.0  # between one reservation's end and the gang's next
     order_seconds: float = 1200.0  # how long a victim may take to stop
     grace_seconds: float = 900.0  # what estimates allow for that
     order: Literal["age", "shortest"] = "age"

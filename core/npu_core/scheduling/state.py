@@ -58,7 +58,7 @@ class CycleState:
         memory, now, waiting = self.memory, self.now, self.waiting.by_id
         wanted = {gang: each for gang, each in memory.reservations.items() if gang in waiting}
         self.earlier = {gang: each for gang, each in wanted.items() if each.until > now}
-        ended = dict.fromkeys(wanted.keys() - self.earlier.keys(), now + self.policy.pause)
+        ended = dict.fromkeys(wanted.keys() - self.earlier.keys(), now + self.policy.pause_seconds)
         paused = {**memory.paused, **ended}.items()
         self.paused = {gang: end for gang, end in paused if end > now and gang in waiting}
         self.preempting = {g for g, each in self.earlier.items() if each.purpose == "preemption"}

@@ -94,7 +94,7 @@ class _Replay:
             self._outcome.runs.append(run := Run.of(index, job, pods, self._strategy.reads_labels))
             self._at(job.submitted, partial(self._arrive, run))
         due = last_event = 0.0
-        patience = IDLE_RESERVATIONS * self._strategy.policy.longest_reservation
+        patience = IDLE_RESERVATIONS * self._strategy.policy.longest_hold_seconds
         while self._events or due < last_event + patience:
             self._now = min(due, self._events[0][0] if self._events else math.inf)
             while self._events and self._events[0][0] <= self._now:

@@ -54,7 +54,7 @@ def _baseline(
     policy = SchedulingPolicy(
         replace(placement, weighers=()),
         preemption=False,
-        reserve_after=math.inf,
+        hold_after_seconds=math.inf,
         planner=partial(_by_preference, prefer),
     )
     return Strategy(name, policy, recovery_hold=hold, reads_labels=False)

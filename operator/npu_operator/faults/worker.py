@@ -27,9 +27,9 @@ BLIND_SECONDS = 0.5
 RECHECK_SECONDS = 5.0
 # Each of a large gang's pods changes it, so its next decision waits this many times as long as
 # the last one took.
-REST_FACTOR = 10
+PAUSE_FACTOR = 10
 # For a gang that is still starting or wants no recovery, and has nothing under way.
-IDLE_REST_FACTOR = 50
+IDLE_PAUSE_FACTOR = 50
 
 
 class Worker:
@@ -121,11 +121,11 @@ class Worker:
             decision = step(state, situation, self._cache.clock.now(), self._recovery)
             calm = gang.options.fault_scheduling == "off" or gang_id in self._cache.gangs.waiting
             calm = calm and not (decision.state.incident or decision.state.reservation)
-            rest = (IDLE_REST_FACTOR if calm else REST_FACTOR) * (time.monotonic() - started)
+            pause = (IDLE_PAUSE_FACTOR if calm else PAUSE_FACTOR) * (time.monotonic() - started)
             self._reporter.warn(gang, control.warnings())
             if self._context.dry_run:
                 self._reporter.report(gang, state, decision)
-                return decision.due, rest
+                return decision.due, pause
             self._actor.keep_only(gang_id, control, (*decision.first, *decision.actions))
             await self._actor.act(gang, control, decision.first)
             await self._store.save(gang_id, decision.state)
@@ -138,7 +138,7 @@ class Worker:
             self._reporter.report(gang, state, decision)
             if node := suspect_node(state, decision.state):
                 self._quarantines.blame(node, gang.workload.id)
-        return decision.due, rest
+        return decision.due, pause
 
     def _situation(self, gang: Gang, owner: OwnerStatus) -> Situation:
         fleet, watched = self._fleet, gang.options.fault_scheduling != "off"

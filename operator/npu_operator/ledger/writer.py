@@ -27,7 +27,7 @@ RETRY_SECONDS = 2.0
 # Some five days at 10,000 jobs a day. Recovery needs the operator's memory more.
 MOST_UNSAVED = 250_000
 # Counting reads the whole book and every pod, so on a large cluster it happens less often.
-COUNTING_REST_FACTOR = 500
+COUNTING_PAUSE_FACTOR = 500
 
 
 class LedgerWriter:
@@ -119,5 +119,5 @@ class LedgerWriter:
         recent = [entry for entry in book.entries.values() if not 0 < entry.end < since]
         sums = add_up(Ledger(recent, since, since, now), since, now, ("queue", "namespace"))
         self._counters.count_time(sums)
-        rest = max(BATCH_SECONDS, COUNTING_REST_FACTOR * (time.process_time() - began))
-        self._counted, self._next_count = now, now + rest
+        pause = max(BATCH_SECONDS, COUNTING_PAUSE_FACTOR * (time.process_time() - began))
+        self._counted, self._next_count = now, now + pause

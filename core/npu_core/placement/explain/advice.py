@@ -172,7 +172,7 @@ def _repairs(request: Request, nodes: Mapping[str, Node], policy: PlacementPolic
 def _in_the_way(
     request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy
 ) -> tuple[str, Plan] | None:
-    workload = request.job.partition(":")[0]  # a replica gains nothing if its fellows end
+    workload = request.job.partition(":")[0]  # a replica gains nothing if other replicas end
     others = {
         t.job for n in nodes.values() for t in n.tenants if t.job.partition(":")[0] != workload
     }

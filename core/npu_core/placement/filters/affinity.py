@@ -67,7 +67,7 @@ class Repulsion:
         }
 
 
-def fellows(group: Group, node: Node, job: str) -> int:
+def group_count(group: Group, node: Node, job: str) -> int:
     """Members of the group on a node, with those that another job's move is bringing."""
     present = [t.job for t in node.tenants if t.shape.group and t.shape.group.name == group.name]
     coming = sum(

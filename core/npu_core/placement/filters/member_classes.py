@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from npu_core.nodes import Node, Reservation, chips_of
-from npu_core.placement.filters.affinity import Repulsion, domain, fellows
+from npu_core.placement.filters.affinity import Repulsion, domain, group_count
 from npu_core.placement.filters.company import Attraction, Balance, Constraint
 from npu_core.placement.filters.kubernetes import (
     lack_of_room,
@@ -131,7 +131,7 @@ class MemberClass:
                 return rejection
         group = self.shape.group
         limited = group and group.policy == "anti-affinity"
-        if group and limited and fellows(group, node, self._request.job) >= group.max_per_node:
+        if group and limited and group_count(group, node, self._request.job) >= group.max_per_node:
             return Why.GROUP_FULL.of(group.name, group.max_per_node)
         return port_in_use(self.shape, node) if self.shape.host_ports else None
 

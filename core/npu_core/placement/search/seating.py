@@ -1,11 +1,11 @@
-"""The scratch state of one decision: who sits where so far. Nothing outside it is changed."""
+"""The scratch state of one decision: the members placed so far. Nothing outside it is changed."""
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from npu_core.nodes import Node, occupy
-from npu_core.placement.filters.affinity import domain, fellows
+from npu_core.placement.filters.affinity import domain, group_count
 from npu_core.placement.filters.member_classes import (
     ANTI_AFFINITY,
     MemberClass,
@@ -71,7 +71,9 @@ class Seating:
         for member_class in self.classes:
             member_class.screen(among)
             if group := member_class.shape.group:
-                counts = [fellows(group, nodes[name], request.job) for name in member_class.fits]
+                counts = [
+                    group_count(group, nodes[name], request.job) for name in member_class.fits
+                ]
                 self.crowds[group.name] = max([self.crowds.get(group.name, 0), *counts])
         usable = dict.fromkeys(name for member_class in self.classes for name in member_class.fits)
         self.scorer = Scorer(request, [nodes[name] for name in usable], policy)
@@ -145,7 +147,7 @@ class Seating:
         return member_class.judge(node) if name in self.touched else fit
 
     def unmet(self, want: MemberCandidates, name: str) -> NodeRejection | None:
-        """Pod affinity or spread that keeps the member out now, and may not once others sit."""
+        """Pod affinity or spread that keeps the member out, at least until others are placed."""
         member_class = want.member_class
         for rule in () if want.relaxed else member_class.obeys:
             if rejection := rule.rejection(self.nodes[name], rule in member_class.counted_by):
@@ -185,7 +187,7 @@ class Seating:
             self.marks[mark] += 1
         self.touched[name] = node = occupy(node, [self.request.tenant(placement)])
         if group := member_class.shape.group:
-            here = fellows(group, node, self.request.job)
+            here = group_count(group, node, self.request.job)
             if here > self.crowds[group.name]:
                 self.crowds = self.crowds | {group.name: here}
         return True
@@ -205,6 +207,6 @@ class Seating:
     def _candidate(self, member_class: MemberClass, node: Node, fit: Fit) -> ScoredNode:
         group, value = member_class.shape.group, 1.0
         if group and (most := self.crowds[group.name]):
-            share = fellows(group, node, self.request.job) / most
+            share = group_count(group, node, self.request.job) / most
             value = share if group.policy == "soft-affinity" else 1 - share
         return ScoredNode(node, fit, value, self.scorer.usual_load)

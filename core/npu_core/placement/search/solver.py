@@ -69,7 +69,7 @@ class _Queue:
 
 
 class _Rotation:
-    """A queue for each domain of pod affinity or spread, which open and close as members sit."""
+    """A queue for each domain of pod affinity or spread, since each placement opens some."""
 
     def __init__(self, seating: Seating, want: MemberCandidates) -> None:
         keys = [key for rule in want.member_class.obeys for key in rule.keys]
@@ -94,7 +94,7 @@ class _Rotation:
 
 
 def greedy(seating: Seating, wants: Sequence[MemberCandidates]) -> list[MemberCandidates]:
-    """Returns those left standing."""
+    """Place each member on its best node. Returns the members that found none."""
     queues: dict[tuple[int, int], _Queue | _Rotation] = {}
     while True:
         standing = []
@@ -170,7 +170,7 @@ def _capacity(seating: Seating, want: MemberCandidates, most: int) -> int:
 
 
 def hopeless(seating: Seating, wants: Sequence[MemberCandidates]) -> bool:
-    """Whether counting shows that they cannot all sit."""
+    """Whether counting shows that they cannot all be placed."""
     alike: dict[int, list[MemberCandidates]] = {}
     for want in wants:
         alike.setdefault(id(want.nodes), []).append(want)

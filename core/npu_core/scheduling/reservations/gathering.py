@@ -61,7 +61,7 @@ def for_waiting(
     if not chips:
         return None
     since = earlier.since if earlier else now
-    until = since + (DEQUEUE_SECONDS if request.options.dequeue else policy.longest_reservation)
+    until = since + (DEQUEUE_SECONDS if request.options.dequeue else policy.longest_hold_seconds)
     busy = sum((mask & ~nodes[name].free).bit_count() for name, mask in chips.items())
     in_the_way = ahead.in_the_way(chips)
     if not in_the_way or any(each.lifetime is Lifetime.UNKNOWN for each in in_the_way):

@@ -24,7 +24,7 @@ class Reserver:
     def reserve(self, queued: QueuedGang, blocked: reasons.Blocked) -> reasons.Blocked:
         """Of the gangs that want the same nodes, only the first gathers chips."""
         state, waiting, gang = self._state, queued.waiting, queued.gang
-        if waiting.chips <= 1 or not waiting.vetted or state.policy.reserve_after == math.inf:
+        if waiting.chips <= 1 or not waiting.vetted or state.policy.hold_after_seconds == math.inf:
             return blocked
         if isinstance(blocked, reasons.AtCeiling):
             self._save_room(waiting, blocked.ceiling)
@@ -33,7 +33,7 @@ class Reserver:
             return blocked
         pool, start = (
             state.waiting.pool_of(queued.alike),
-            waiting.since + state.policy.reserve_after,
+            waiting.since + state.policy.hold_after_seconds,
         )
         if pool <= self._contested:
             self._hopeless.add(waiting.signature)
@@ -70,7 +70,7 @@ class Reserver:
         known = (waiting.resource, ceiling.queue) in state.ceilings.saved
         if known or waiting.chips > ceiling.chips or not state.has_come(start):
             return
-        if not state.has_come(start + state.policy.longest_reservation):
+        if not state.has_come(start + state.policy.longest_hold_seconds):
             state.ceilings.save(waiting, ceiling, state.snapshot.running.values())
 
     def _contest(self, pool: Pool) -> None:

@@ -143,7 +143,7 @@ def test_kubectl_drain_strands_no_half_of_a_gang(cluster, super_pods):
     used, drained = {seat.node for seat in before.values()}, before[1].node
     cluster.tool("kubectl", "drain", drained, "--force", "--timeout=30s")
     if super_pods == 1:
-        cluster.wait(lambda: (cluster.state("train") or {}).get("hold"))
+        cluster.wait(lambda: cluster.events("train", "Incomplete"))
         cluster.pod("younger", 16)
         cluster.wait(lambda: cluster.refusals("younger"))
         cluster.tool("kubectl", "uncordon", drained)

@@ -29,7 +29,7 @@ def needs(account: Account, home: str) -> Iterator[Access]:
     read, lease = "list watch", "leases.coordination.k8s.io"
     rows: list[tuple[str, ...]] = [
         ("get list watch", "pods"),
-        (read, "nodes"),
+        ("get list watch", "nodes"),
         (read, "poddisruptionbudgets.policy"),
         (read, "queues.scheduling.volcano.sh"),
         (read, "hypernodes.topology.volcano.sh"),

@@ -118,13 +118,14 @@ def frozen(cluster, pod):
     """The leader falls silent and its Lease lapses. It wakes to find that another one leads."""
     node = cluster.nodes.all[pod["spec"]["nodeName"]]
     [group] = node.cgroups["freezer"].rglob(f"pod{pod['metadata']['uid']}")
-    cluster.waived.add("died")  # a program that has lost its Lease exits
+    cluster.waived.add("died")  # kube-scheduler exits when it has lost its Lease
     cgroups.freeze(group, True)
     try:
         yield
     finally:
         cgroups.freeze(group, False)
-    cluster.wait(lambda: restarts(cluster.get(pod)), "the former leader to exit and restart", 90)
+    if "scheduler" in pod["metadata"]["name"]:  # an operator becomes the standby instead
+        cluster.wait(lambda: restarts(cluster.get(pod)), "the former leader to restart", 90)
 
 
 @pytest.mark.parametrize("loss", [deleted, frozen])

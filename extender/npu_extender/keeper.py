@@ -73,11 +73,12 @@ class Keeper:
         standing = cache.standing(reservation.holder)
         if not gang or gang.finished or now >= reservation.until:
             return None
-        if keeping.is_given_up(reservation, standing):
+        if keeping.is_given_up(reservation, gang, standing):
             return None
         if reservation.purpose == "replacement" and gang.workload.endless:
             short = self._whole_replicas(gang) < gang.workload.replicas
-            return keeping.without_reused_chips(reservation, cache.nodes()) if short else None
+            bound = (pod for node in reservation.chips for pod in cache.gangs.pods_on(node))
+            return keeping.without_reused_chips(reservation, bound) if short else None
         if gang.suspended and not cache.workloads.control(gang).status().paused:
             return None
         if standing.is_ordered(gang.pods):

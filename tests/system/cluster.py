@@ -209,10 +209,11 @@ class SimulatedCluster:
 
     async def _until_quiet(self, seconds):
         """Wait until no pod has changed for so long, and nothing is left that should."""
-        deadline, facts = now() + SETTLE_SECONDS, self.facts
+        began, deadline, facts = now(), now() + SETTLE_SECONDS, self.facts
         while True:
             await asyncio.sleep(1)
-            busy = self._controllers.is_backing_off() or now() < facts.pods_changed + 2 + seconds
+            changed = max(facts.pods_changed, began if seconds else 0)
+            busy = self._controllers.is_backing_off() or now() < changed + 2 + seconds
             unsettled = self._checker.settled.unsettled() if facts.is_calm() else None
             if facts.is_calm() and not (busy or unsettled):
                 return

@@ -349,6 +349,22 @@ SCENARIOS = {
             running(big=3),
         ],
     ),
+    "a-stale-report-stops-no-new-pod": Script(
+        1,
+        [
+            Step("job", "train", **RESTARTS),
+            running(train=1),
+            Step("fault", "train"),
+            running(train=0),
+            wait(5),
+            Step("trouble", "operator", "configmaps", 40),
+            Step("heal"),
+            running(train=1),
+            MARK,
+            wait(60),
+            now("kept", "train"),
+        ],
+    ),
     "a-moving-gang-arrives": Script(
         3,
         [

@@ -107,7 +107,7 @@ class Steps:
             spec = {"minAvailable": available, "selector": {"matchLabels": {"app": name}}}
             head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
             budget = head | {"metadata": {"name": name}, "spec": spec}
-            self._site.create(budget, service["metadata"]["labels"].get(QUEUE))
+            self._site.create(budget, service["metadata"].get("labels", {}).get(QUEUE))
 
     def delete(self, name):
         if workload := self.workloads.pop(name, None):

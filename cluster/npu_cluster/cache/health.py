@@ -53,6 +53,7 @@ class HealthIndex:
         self._reports: dict[Key, Report] = {}  # those that count
         self._refreshed: dict[str, float] = {}  # when each device plugin last wrote
         self._stale: set[str] = set()
+        self._watches: dict[str, Watch] = {}  # of the reports that nodes write
         self._next_lapse = math.inf  # no fresh report goes stale before this
 
     def watches(self, watch: NewWatch, clock: Clock) -> Iterator[Watch]:
@@ -68,7 +69,13 @@ class HealthIndex:
         if self._settings.source != "per-node":
             yield follow("mindx-dl", "mx-consumer-volcano")
         if self._settings.source != "clusterd":
-            yield from (follow(home, "mx-consumer-cim") for home in _HOME.values())
+            self._watches = {kind: follow(home, "mx-consumer-cim") for kind, home in _HOME.items()}
+            yield from self._watches.values()
+
+    async def reread(self, node: str) -> None:
+        """Read the node's own reports ahead of their watches."""
+        for kind, watch in self._watches.items():
+            await watch.fetch(_HOME[kind], f"mindx-dl-{kind}info-{node}")
 
     def devices(self, node: str) -> Devices | None:
         report = self._reports.get(("device", node))

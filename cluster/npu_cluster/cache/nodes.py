@@ -105,7 +105,8 @@ class NodeIndex:
         self._unread_pods = _OnNodes(self.touch)
 
     def watches(self, watch: NewWatch) -> Iterator[Watch]:
-        yield watch(NODES, self.learn_node)
+        self.node_watch = watch(NODES, self.learn_node)
+        yield self.node_watch
         selector = f"metadata.name={SWITCH_MAP}"
         yield watch(CONFIG_MAPS, self._on_switches, namespace="kube-system", fieldSelector=selector)
         yield watch(HYPER_NODES, self._hyper_nodes.learn, optional=True)

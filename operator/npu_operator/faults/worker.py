@@ -1,6 +1,7 @@
 """The recovery worker: for each gang that changed, decide, persist, then act."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -99,10 +100,20 @@ class Worker:
             # All shares are published at once, or the service's total would be wrong meanwhile.
             for replica, share in (await self._store.migrate(gang)).items():
                 self._publisher.note(replica, self._cache.gangs.get(replica), share)
+            await self._confirm_faults(gang)
         with self._crashes.judging(gang_id) as earlier:
             if earlier:
                 self.queue.add(gang_id)  # the present is judged next
             return await self._decide(gang_id, earlier)
+
+    async def _confirm_faults(self, gang: Gang) -> None:
+        """Reread a failing node if a pod has since been bound there. Our watch may be behind."""
+        failing, seen = self._fleet.failing, self._seen.get(gang.id)
+        late = [pod for pod in gang.bound if pod.started > failing.get(pod.node, math.inf)]
+        judged = {pod.uid for pod in seen.bound} if seen and late else set()
+        for node in sorted({pod.node for pod in late if pod.uid not in judged}):
+            await self._cache.inventory.node_watch.fetch("", node)
+            await self._cache.reports.reread(node)
 
     async def _decide(self, gang_id: str, earlier: Gang | None) -> tuple[float | None, float]:
         async with self._store.lock(gang_id):

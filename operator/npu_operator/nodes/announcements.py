@@ -19,6 +19,7 @@ class NodeEvents:
         self._dirty = set(self._cache.inventory.machines)
         self._withheld: dict[str, tuple[str, float]] = {}  # node -> why, and since when
         self._broken: dict[str, tuple[str, float]] = {}  # node -> which chips, and since when
+        self._told: set[str] = set()  # nodes whose last Event says that they are withheld
         self._cache.node_listeners.append(self._dirty.add)
 
     async def run(self) -> None:
@@ -39,9 +40,12 @@ class NodeEvents:
             if node.withheld == why:
                 message = f"It takes no new NPU pods, since {utc(since)}: {why}."
                 self._recorder.emit_on_node(name, "Withheld", message)
-        elif node and now - since >= 2 * ROUND_SECONDS:
+                self._told.add(name)
+        elif name in self._told:
+            self._told.remove(name)
             message = f"It takes new NPU pods again, since {utc(now)}."
-            self._recorder.emit_on_node(name, "Available", message, warning=False)
+            if node:
+                self._recorder.emit_on_node(name, "Available", message, warning=False)
 
     def _tell_chips(self, name: str, now: float) -> None:
         if name not in self._fleet.failing and name not in self._broken:

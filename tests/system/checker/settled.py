@@ -1,5 +1,6 @@
 """Invariant 12 and the second half of 9: what must be true once faults have ceased."""
 
+import math
 from collections import Counter
 
 from tests.system.checker.facts import chips_of
@@ -35,9 +36,7 @@ class Settled:
                 return 12, f"{name} neither runs nor is gone"
             statuses = dig(life.pod, "status", "containerStatuses") or [{}]
             crashed = statuses[0].get("restartCount") or life.pod["status"]["phase"] == "Failed"
-            watched = facts.is_active(life.workload) and facts.label(
-                life.workload, "fault-retry-times"
-            )
+            watched = facts.is_active(life.workload) and self._retries(life.workload)
             if present and crashed and watched:
                 return 3, f"the crash of {name} has not been acted on"
         for name, workload in facts.workloads.items():
@@ -49,6 +48,10 @@ class Settled:
             if reservation["reason"] != "waiting":
                 return 5, f"chips are still kept for {workload_of(reservation['gang'])}"
         return self._idle_beside_waiting()
+
+    def _retries(self, name):
+        label = self._facts.label
+        return int(label(name, "fault-retry-times") or 0) if label(name, "fault-scheduling") else 0
 
     def _idle_beside_waiting(self):
         facts, asks = self._facts, {}
@@ -88,10 +91,13 @@ class Settled:
         if facts.setting("queue", "turnSeconds", default=None):
             return None
         for life in self._before:
-            retries = int(facts.label(life.workload, "fault-retry-times") or 0)
+            retries = self._retries(life.workload)
             timed = facts.label(life.workload, "npusched.io/time-limit")
             ending = any(map(_ends_by_itself, self._before))
-            if retries > facts.crashes[life.workload] + 1 and not (timed or ending):
+            # During a rollout, a service's surplus pod need not come back.
+            wanted = facts.workloads[life.workload]["spec"].get("replicas", math.inf)
+            surplus = len(facts.live(life.workload)) > wanted
+            if retries > facts.crashes[life.workload] + 1 and not (timed or ending or surplus):
                 return life.workload
         return None
 

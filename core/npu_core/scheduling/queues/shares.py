@@ -135,15 +135,16 @@ class Shares:
         """Whether a reclaim leaves no way for the two queues to evict each other in turn.
 
         That is certain if the claimant stays within its share, and the lender is well above its
-        own. If either is above only by rounding, the two together must end nearer their shares.
+        own. If either is above only by rounding, the two together must end less short of their
+        shares. Borrowing cannot undo that, so such reclaims run out.
         """
         mine = self._below_common_ancestor(claimant, lender)[-1]
         theirs = self._below_common_ancestor(lender, claimant)[-1]
         over, their_over = (self.used[name] - self.entitled[name] for name in (mine, theirs))
         if over + chips <= 0 and self.used[theirs] > self._rounded_up(theirs):
             return True
-        after = abs(over + chips) + abs(their_over - self._summed(lost)[theirs])
-        return after < abs(over) + abs(their_over) - 1e-6
+        after = min(over + chips, 0) + min(their_over - self._summed(lost)[theirs], 0)
+        return after > min(over, 0) + min(their_over, 0) + 1e-6
 
     def _rounded_up(self, name: str) -> float:
         """The queue's share in whole nodes, but no more than a `deserved` that it states.

@@ -4,10 +4,10 @@ The extender does this by itself, so it holds for every sort of restart, and whi
 yet to judge a fault. The operator's reservation takes over as soon as there is one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from npu_core.nodes import Node, Reservation, chips_of
+from npu_core.nodes import Node, Reservation
 from npu_core.orders import EVICTIONS
 from npu_core.recovery.judging import is_rejected
 from npu_core.recovery.reservations import allocation_of
@@ -42,7 +42,7 @@ def with_lost_pods(
     return replace(kept, chips=chips, avoid=shunned, resource=resource, amount=amount)
 
 
-def is_given_up(reservation: Reservation, standing: Standing) -> bool:
+def is_given_up(reservation: Reservation, gang: Gang, standing: Standing) -> bool:
     """Whether the holder has been evicted, released or halted, and so is not coming back."""
     state = standing.state
     if any(order.beneficiary for order in standing.orders):
@@ -53,20 +53,20 @@ def is_given_up(reservation: Reservation, standing: Standing) -> bool:
     # After `kubectl drain`, the other pods are stopped so that the gang can start elsewhere.
     released = cause in (*EVICTIONS, ROLLED_BACK) or (cause == INCOMPLETE and not reservation.avoid)
     halted = state.halting or state.retired is not None or state.handled
-    return bool(released or halted or state.reservation)
+    # In a rollout, the operator's reservation ends as soon as the replica's other pod runs.
+    return bool(released or halted or (state.reservation and not gang.workload.updating))
 
 
-def without_reused_chips(reservation: Reservation, nodes: Mapping[str, Node]) -> Reservation | None:
-    """What is left, if anything, once other replicas of the service have started on the chips."""
-    left = {
-        name: mask & ~chips_of(t for t in node.tenants if not t.terminating)
-        for name, mask in reservation.chips.items()
-        if (node := nodes.get(name))
-    }
+def without_reused_chips(reservation: Reservation, bound: Iterable[Pod]) -> Reservation | None:
+    """What is left, if anything, once these pods have been bound to the reservation's nodes.
+
+    Pods that are only planned do not count, since their plan may yet come to nothing.
+    """
+    left = dict(reservation.chips)
+    for pod in bound:
+        left[pod.node] &= ~pod.chips if pod.live else ~0
     if left == reservation.chips:
         return reservation
-    reused = sum(map(int.bit_count, reservation.chips.values())) - sum(
-        map(int.bit_count, left.values())
-    )
+    reused = sum((mask ^ left[name]).bit_count() for name, mask in reservation.chips.items())
     chips = {name: mask for name, mask in left.items() if mask}
     return replace(reservation, chips=chips, amount=reservation.amount - reused) if chips else None

@@ -41,6 +41,8 @@ class Reserver:
             self._contest(pool)  # the pause lets gangs start that fit now; no other may gather
         elif gang in state.earlier or (state.has_come(start) and state.budget.request_search(gang)):
             if found := self._gather(queued, pool):
+                if self._is_its_own(found):
+                    return blocked
                 self._contest(pool)
                 state.reservations[gang] = found
                 state.index.gather(found)
@@ -48,6 +50,11 @@ class Reserver:
             self._hopeless.add(waiting.signature)
             state.budget.note_failure(gang)
         return blocked
+
+    def _is_its_own(self, found: Reservation) -> bool:
+        """Whether the gang only waits for its old pods to go, which must displace no other gang."""
+        own = self._state.accounts.reservation_for(found.holder)
+        return bool(own and all(own.chips.get(n, 0) & m == m for n, m in found.chips.items()))
 
     def _gather(self, queued: QueuedGang, pool: Pool) -> Reservation | None:
         state, nodes = self._state, self._state.transaction.nodes

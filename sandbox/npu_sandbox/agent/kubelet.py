@@ -138,6 +138,10 @@ class Kubelet:
         if not pod.finished:
             await self._start(node, pod)
         pod.admitted = True
+        if not pod.terminating and (seconds := _seconds(pod, "ready", 0)):
+            await asyncio.sleep(seconds)
+            if not pod.finished:
+                await self._write(pod, _readiness(True))
         if pod.terminating:
             await self._terminate(node, pod)
         elif (seconds := _seconds(pod, "run", math.inf)) < math.inf:
@@ -172,6 +176,7 @@ class Kubelet:
         status = _status(pod, "Running", {"running": {"startedAt": timestamp()}})
         number = int(pod.uid[:6], 16)
         address = f"172.{16 + (number >> 16) % 16}.{(number >> 8) % 256}.{number % 256}"
+        status |= _readiness(not _seconds(pod, "ready", 0))
         status |= {"startTime": timestamp(), "hostIP": node.ip, "podIP": address}
         await self._write(pod, status, annotations | clash)
         for winner in winners:
@@ -211,13 +216,17 @@ def _terminated(exit_code: int) -> Json:
     return {"terminated": {"exitCode": exit_code, "reason": reason, "finishedAt": timestamp()}}
 
 
+def _readiness(ready: bool) -> Json:
+    condition = {"status": str(ready), "lastTransitionTime": timestamp()}
+    return {"conditions": [{"type": kind, **condition} for kind in ("Ready", "ContainersReady")]}
+
+
 def _status(pod: Pod, phase: str, state: Json) -> Json:
     running = "running" in state
-    ready = {"status": str(running), "lastTransitionTime": timestamp()}
     common = {"imageID": "", "ready": running, "state": state}
     common |= {"restartCount": pod.restarts, "lastState": pod.last_state}
     return {
         "phase": phase,
-        "conditions": [{"type": kind, **ready} for kind in ("Ready", "ContainersReady")],
+        **_readiness(running),
         "containerStatuses": [{"name": n, "image": image, **common} for n, image in pod.containers],
     }

@@ -88,7 +88,9 @@ class Settled:
     def choose_restart(self):
         """A gang that will restart if it crashes, and whose restart resets no timer."""
         facts, self._before = self._facts, self._facts.live()
-        if facts.setting("queue", "turnSeconds", default=None):
+        # A gang that has overrun its limit gets a longer turn each time, so any may end now.
+        limits = any(facts.label(x.workload, "npusched.io/time-limit") for x in self._before)
+        if facts.setting("queue", "turnSeconds", default=None) or (limits and facts.waiting()):
             return None
         for life in self._before:
             retries = self._retries(life.workload)

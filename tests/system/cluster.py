@@ -183,7 +183,7 @@ class SimulatedCluster:
     async def outage(self, seconds, spread):
         """Every kubelet loses the control plane at once. They return one after another."""
         sound = [each for each in self._kubelets.values() if "not-ready" not in each.faults]
-        self.facts.in_outage = True
+        self.facts.in_outage = len(sound) >= 5  # by default, fewer do not engage the brake
         for kubelet in sound:
             kubelet.set_fault("not-ready", True)
         await asyncio.sleep(seconds)

@@ -68,6 +68,18 @@ SCENARIOS = {
     "ceiling-through-a-crash-with-no-operator": _ceiling(
         Step("kill", "operator"), Step("crash", "first"), wait(5), Step("start", "operator")
     ),
+    "ceiling-while-a-deleted-job-stops": Script(
+        4,
+        [
+            Step("job", "first", 2, queue="team", terminate=10),
+            running(first=2),
+            Step("job", "second", 2, queue="team"),
+            wait(2),
+            Step("delete", "first"),
+            running(second=2),
+        ],
+        {"queues": {"team": {"capability": 16}}},
+    ),
     "a-crash-at-the-share-evicts-nobody": Script(
         4,
         [

@@ -80,6 +80,28 @@ SCENARIOS = {
         ],
         {"queues": {"team": {"capability": 16}}},
     ),
+    "a-container-that-outlives-its-pod-keeps-its-chips": Script(
+        1,
+        [
+            Step("service", "web", terminate=20),
+            running(web=1),
+            MARK,
+            Step("delete_pod_twice", "web"),
+            Step("expect", "replaced", "web"),
+        ],
+    ),
+    "a-newcomer-goes-round-reserved-chips": Script(
+        3,
+        [
+            Step("job", "first", 2, **RESTARTS),
+            running(first=2),
+            Step("kill", "operator"),
+            Step("crash", "first"),
+            wait(2),
+            Step("job", "next"),
+            Step("expect", "running", next=1, within=3),
+        ],
+    ),
     "a-crash-at-the-share-evicts-nobody": Script(
         4,
         [

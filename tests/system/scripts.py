@@ -149,6 +149,8 @@ class _Draw:
 
     def users(self):
         rng, name = self.rng, self.workload()
+        if rng.random() < 0.3:
+            return [Step("delete_pod_twice", name, rng.randrange(3))]
         return [Step("delete_pod", name, rng.randrange(3), force=rng.random() < 0.5)]
 
     def updates(self):

@@ -136,6 +136,12 @@ class Steps:
         for pod in self._pod(name, position):
             self._site.delete(pod, force)
 
+    def delete_pod_twice(self, name, position=0):
+        """Gracefully and then by force, which leaves its container running."""
+        for pod in self._pod(name, position):
+            self._site.delete(pod)
+            self._site.delete(pod, True)
+
     def move(self, name, position=0):
         for pod in self._pod(name, position):
             notes = {"npusched.io/move": pod["metadata"]["uid"]}

@@ -36,6 +36,8 @@ def cycle(
             reason = preemptor.make_room(queued, reason)  # 3. make room
         if isinstance(reason, reasons.Blocked):
             reason = reserver.reserve(queued, reason)  # 4. reserve
+        elif isinstance(reason, reasons.Restarting | reasons.Releasing):
+            reserver.renew(queued)
         if reason:
             line.leave_waiting(queued, reason)
     moves = make_moves(state, line.reason_for)  # 5. move

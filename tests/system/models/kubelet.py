@@ -56,6 +56,7 @@ class Kubelet:
         self.containers = {}  # by pod UID
         self.faults = {}  # `dead`, `not-ready`, `plugin` or a chip's number -> since when
         self._missed, self._report_due = [], False
+        self._lists_free_chips = number % 2 == 1  # the plugin is retiring that list
         labels = {"accelerator-type": "module-910b-8", "kubernetes.io/hostname": name}
         status = {
             "addresses": [{"type": "InternalIP", "address": f"10.0.0.{number}"}],
@@ -209,8 +210,9 @@ class Kubelet:
         used = {
             c for each in self.containers.values() if self._exists(each.pod) for c in each.chips
         }
+        free = {NPU: _names(set(range(CHIPS)) - used - self.broken)}
         lists = {
-            NPU: _names(set(range(CHIPS)) - used - self.broken),
+            **(free if self._lists_free_chips else {}),
             f"{NPU}-Unhealthy": _names(self.broken),
             f"{NPU}-NetworkUnhealthy": "",
         }

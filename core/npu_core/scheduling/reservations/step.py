@@ -43,13 +43,24 @@ class Reserver:
             if found := self._gather(queued, pool):
                 if self._is_its_own(found):
                     return blocked
-                self._contest(pool)
-                state.reservations[gang] = found
-                state.index.gather(found)
+                self._keep(found, pool)
                 return replace(blocked, reservation=found)
             self._hopeless.add(waiting.signature)
             state.budget.note_failure(gang)
         return blocked
+
+    def renew(self, queued: QueuedGang) -> None:
+        """A gang keeps what it has gathered while its own old pods stop."""
+        earlier = self._state.earlier.get(queued.gang)
+        if earlier and earlier.purpose == "waiting":
+            pool = self._state.waiting.pool_of(queued.alike)
+            if earlier.chips.keys() <= pool - self._contested:
+                self._keep(earlier, pool)
+
+    def _keep(self, gathered: Reservation, pool: Pool) -> None:
+        self._contest(pool)
+        self._state.reservations[gathered.holder] = gathered
+        self._state.index.gather(gathered)
 
     def _is_its_own(self, found: Reservation) -> bool:
         """Whether the gang only waits for its old pods to go, which must displace no other gang."""

@@ -85,6 +85,7 @@ SCENARIOS = {
         [
             Step("service", "web", terminate=20),
             running(web=1),
+            wait(40),
             MARK,
             Step("delete_pod_twice", "web"),
             Step("expect", "replaced", "web"),

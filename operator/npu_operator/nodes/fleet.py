@@ -81,6 +81,8 @@ class Fleet:
 
     def _observe(self, node: str, onset: float | None = None) -> None:
         health, now = self._cache.health(node), self._cache.clock.now()
+        if health.ready and node in self._unready_since and node in self._cache.heartbeats:
+            self._cache.heartbeats[node] = now  # its kubelet is back, perhaps ahead of its Lease
         _since(self._unready_since, node, health.exists and not health.ready, now)
         if health.has_capacity:
             self.npu_nodes.add(node)

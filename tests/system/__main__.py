@@ -1,6 +1,7 @@
 """Runs seeds or scenarios: `python -m tests.system --help`."""
 
 import argparse
+import gc
 import json
 import multiprocessing
 import os
@@ -51,6 +52,8 @@ def main():
     names = [name for word in arguments.what for name in expand(word)]
     if arguments.story or arguments.shrink:
         return show(names[0], arguments.shrink)
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)  # as in the daemons
     failures, totals, began = 0, Counter(), time.monotonic()
     with multiprocessing.Pool(arguments.jobs) as pool:
         for name, violation, counts, digest in pool.imap(play, names):

@@ -12,6 +12,7 @@ from e2e.test_queue import reason, urgent
 __all__ = ["urgent"]  # the fixture
 
 STARVATION = Path(__file__).parents[2] / "shared/cases/starvation.yaml"
+CEILING = STARVATION.with_name("ceiling-through-restart.yaml")
 
 
 def fill(cluster, *names):
@@ -115,6 +116,18 @@ def test_one_urgent_chip_costs_one_replica(cluster, urgent):
     cluster.job("urgent", 1, 1, spec=urgent())
     cluster.running("urgent")
     assert len(set(before.values()) - set(cluster.layout("serve").values())) == 1
+
+
+@pytest.mark.skipif(not CEILING.exists(), reason="needs ../shared")
+def test_a_ceiling_holds_through_a_restart(cluster):
+    cluster.configure({"queues": {"team": {"capability": 16}}})
+    cluster.add_nodes(6)
+    cluster.apply(CEILING.read_text())
+    name = cluster.wait(lambda: cluster.bound())[0]["metadata"]["labels"]["job-name"]
+    before = cluster.running(name, 2)
+    cluster.nodes.fault(before[1].node, "chip", before[1].chips[0])
+    cluster.running(name, 2, replacing=before)
+    assert len(cluster.bound()) == 2
 
 
 @pytest.mark.skipif(not STARVATION.exists(), reason="needs ../shared")

@@ -11,7 +11,7 @@ from tests.system.steps import PRIORITIES, Steps
 
 # Between them they use each model: kube-scheduler, the kubelet, and every controller.
 SAMPLE = (
-    "ceiling-through-a-fault",
+    "ceiling-through-a-crash",
     "ceiling-through-a-drain",
     "a-crash-at-the-share-evicts-nobody",
     "chips-count-where-they-were-admitted",

@@ -400,6 +400,50 @@ SCENARIOS = {
             now("kept", "train"),
         ],
     ),
+    "reclaims-by-rounding-come-to-an-end": Script(
+        4,
+        [
+            Step("job", "small", chips=2, queue="c"),
+            Step("service", "web", 3, 4, queue="c"),
+            Step("service", "big", 2, queue="b", kind="StatefulSet", terminate=20),
+            Step("job", "wide", 3, queue="b"),
+            wait(200),
+            MARK,
+            wait(200),
+            now("kept", "small", "web", "big"),
+        ],
+        {
+            "queues": {"a": {"guarantee": 8}, "b": {"deserved": 16}, "c": {"deserved": 16}},
+            "queue": {"minRunSeconds": 5},
+        },
+    ),
+    "a-new-operator-does-not-adopt-its-own-records": Script(
+        3,
+        [
+            Step("service", "web", 2, **RESTARTS),
+            running(web=2),
+            MARK,
+            Step("fault", "web"),
+            Step("expect", "replaced", "web", 1),
+            wait(5),
+            Step("restart", "operator", 2),
+            wait(40),
+        ],
+    ),
+    "a-node-that-returns-ahead-of-its-lease-takes-pods": Script(
+        1,
+        [
+            wait(12),
+            Step("fault", 0, "dead"),
+            wait(150),
+            Step("job", "train", **RESTARTS),
+            Step("heal"),
+            running(train=1),
+            MARK,
+            wait(20),
+            now("kept", "train"),
+        ],
+    ),
     "a-moving-gang-arrives": Script(
         3,
         [

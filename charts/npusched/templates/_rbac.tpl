@@ -42,7 +42,7 @@ metadata:
 {{- end }}
 {{- end }}
 
-{{- define "npusched.rules.mirror" }}
+{{- define "npusched.rules.cache" }}
 # The daemon's copy of the cluster, and its Events.
 - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get, list, watch]}

@@ -32,7 +32,7 @@
 {{- end }}
 
 {{- include "npusched.account" (list . "operator" (list
-  (list "" "npusched.rules.mirror")
+  (list "" "npusched.rules.cache")
   (list "" "npusched.rules.operator")
   (list "kube-system" "npusched.rules.configMaps")
   (list "mindx-dl" "npusched.rules.configMaps")

@@ -33,7 +33,7 @@
 {{- end }}
 
 {{- include "npusched.account" (list . "scheduler" (list
-  (list "" "npusched.rules.mirror")
+  (list "" "npusched.rules.cache")
   (list "" "npusched.rules.scheduler")
   (list "kube-system" "npusched.rules.configMaps")
   (list "mindx-dl" "npusched.rules.configMaps")

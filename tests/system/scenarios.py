@@ -444,6 +444,21 @@ SCENARIOS = {
             now("kept", "train"),
         ],
     ),
+    "a-budget-protects-a-replica-through-its-restart": Script(
+        1,
+        [
+            Step("service", "web", **RESTARTS),
+            Step("budget", "web", 1),
+            running(web=1),
+            Step("job", "urgent", priority="high"),
+            wait(5),
+            MARK,
+            Step("crash", "web"),
+            Step("expect", "returned", "web"),
+            wait(10),
+            now("running", urgent=0),
+        ],
+    ),
     "a-moving-gang-arrives": Script(
         3,
         [

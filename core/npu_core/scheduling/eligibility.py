@@ -140,7 +140,7 @@ def running_of(gang: Gang, standing: Standing, budgets: Budgets, *, ours: bool) 
     started = running.started or reservation.since
     restarting = replace(
         running,
-        budgets=Counter(running.budgets) + budgets.cost_of_absent(gang),
+        budgets=Counter(running.budgets) | budgets.cost_of_absent(gang),
         chips=max(running.chips, reservation.amount),
         resource=running.resource or reservation.resource,
         queue=reservation.queue or running.queue,
@@ -160,12 +160,15 @@ def _running(
     # Another scheduler would give the freed chips straight back to its own pods.
     foreign = not ours and bool(chips or resource)
     tied = any(pod.owner and pod.owner.kind in _NODE_BOUND for pod in pods[:1])
-    cannot_stop = standing.cannot_stop(gang, pods)
+    cannot_stop, cost = standing.cannot_stop(gang, pods), budgets.cost(stopped)
+    # After a fault, a gang keeps its protection until its new pods have started.
+    if key == gang.id and (record := standing.state and standing.state.unfolding):
+        cost |= budgets.cost_of_absent(gang) if record.published else Counter()
     return Running(
         key,
         max([*(pod.priority for pod in pods[:1]), *([gang.priority] if ours else ())]),
         gang.created,
-        budgets.cost(stopped),
+        cost,
         gang,
         tuple(pod.uid for pod in stopped),
         chips,

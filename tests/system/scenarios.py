@@ -459,6 +459,24 @@ SCENARIOS = {
             now("running", urgent=0),
         ],
     ),
+    "a-restart-does-not-move-anothers-reservation": Script(
+        5,
+        [
+            Step("job", "train", 3, **RESTARTS),
+            running(train=3),
+            Step("service", "web", chips=1),
+            running(web=1),
+            Step("job", "wide", 2),
+            wait(5),
+            Step("job", "later"),
+            wait(2),
+            MARK,
+            Step("crash", "train"),
+            Step("expect", "replaced", "train"),
+            wait(15),
+            now("running", later=0),
+        ],
+    ),
     "a-moving-gang-arrives": Script(
         3,
         [

@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
-from npu_core.nodes import Node, Reservation, Tenant, chips_of, occupy
+from npu_core.nodes import Node, Reservation, Tenant, chips_of, occupy, vacate
 from npu_core.shapes import Shape
 from npu_core.snapshot import Snapshot
 from npu_core.workloads import Gang
@@ -34,6 +34,9 @@ def as_occupied(node: Node, viewer: str) -> Node:
     away = [each for each in node.reservations if each.is_allocation and not each.serves(viewer)]
     if not away:
         return node
+    # The holders' old pods are about to end, which must not make the chips look nearly free.
+    holders = {each.holder for each in away}
+    node = vacate(node, [t for t in node.tenants if t.terminating and t.job in holders])
     usable = node.free | node.draining | chips_of(node.tenants)
     stand_ins = (
         Tenant(f"{each.holder} (away)", each.holder, Shape(), each.chips[node.name] & usable)

@@ -49,6 +49,6 @@ def test_a_seed_replays_exactly():
 
 def test_a_failure_shrinks_to_the_steps_that_it_needs():
     jobs = [Step("job", f"j{number}", faults="grace") for number in range(3)]
-    never = Step("expect", "running", j1=0, within=0)
+    never = Step("expect", "running", j1=0)
     script = Script(3, [*jobs, Step("wait", 2), Step("fault", "j0"), never])
     assert shrink(script).steps == [Step("job", "j1"), Step("wait", 2), never]

@@ -137,10 +137,14 @@ class ClusterCache:
         ids = {gang_id for gang_id, _ in self.allocations.unattributed} if tree.defined else ()
         return {g.id: tree.charged(g.queue, g.namespace) for g in map(self.gangs.get, ids) if g}
 
-    def accounts(self) -> Accounts:
-        """What the queues use now, without what they wait for, which is costly to work out."""
-        charged = self.charged_queues()
-        return Accounts(self.allocations, self.queues.tree, charged, self.reservations)
+    def accounts(self, *, even_without_queues: bool = False) -> Accounts:
+        """What the queues use now, without what they wait for, which is costly to work out.
+
+        With no queue defined, counting visits every gang, and no decision needs the result.
+        """
+        tree, charged = self.queues.tree, self.charged_queues()
+        counted = self.allocations if tree.defined or even_without_queues else Allocations()
+        return Accounts(counted, tree, charged, self.reservations)
 
     def health(self, node: str) -> Health:
         return self.inventory.health(node)

@@ -44,7 +44,7 @@ class QueueStatus:
         statuses = dict(queues.statuses)
         if not statuses or self._seen == (seen := (self._changes, queues.tree, statuses)):
             return
-        accounts = self._cache.accounts()
+        accounts = self._cache.accounts(even_without_queues=True)
         for name, status in statuses.items():
             used = {kind: math.ceil(accounts[kind].used[name]) for kind in accounts.resources}
             if patch := status_patch(status, used):

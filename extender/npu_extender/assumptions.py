@@ -96,6 +96,10 @@ class Assumptions:
     def __contains__(self, gang_id: object) -> bool:
         return gang_id in self._by_gang
 
+    def is_open(self, slot: Slot) -> bool:
+        """Whether the slot's pod still has this place, and is not yet seen to be bound."""
+        return self.by_pod.get(slot.pod) is slot
+
     def gang_of(self, gang_id: str) -> Assumption | None:
         """The assumption that the gang's other pods must join or wait for."""
         first = next(iter(self._by_gang.get(gang_id, ())), None)
@@ -152,7 +156,7 @@ class Assumptions:
 
     def seat(self, assumption: Assumption, pod: Pod) -> Slot | None:
         """Give a pod that has just appeared the place that was planned for it."""
-        seat = self._cache.workloads.seat_of(pod)
+        seat = self._cache.gangs.seat_of(pod)
         wanted = [assumption.slots.get(seat_key(assumption.request.job, seat))] if seat else []
         for slot in wanted or assumption.slots.values():
             if not slot or slot.pod:

@@ -81,9 +81,6 @@ class Workloads:
             if gangs and self.ours(gangs[0]) and (progress := progress_of(leaders.item)):
                 yield Update({int(gang.part): gang for gang in gangs}, *progress)
 
-    def seat_of(self, pod: Pod) -> str:
-        return self._gangs.seat_of(pod)
-
     def ours(self, gang: Gang) -> bool:
         """It uses NPUs and, if the settings name schedulers, one of those."""
         if self._schedulers and not self._names_us(gang.pods, self._gangs.blueprint(gang).owner):

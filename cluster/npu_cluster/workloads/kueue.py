@@ -24,7 +24,7 @@ class Admissions:
 
     def __init__(self) -> None:
         self._by_job: dict[tuple[str, str], dict[tuple[str, str], Admission]] = {}
-        self._gang_id_of: dict[tuple[str, str], tuple[str, str]] = {}
+        self._job_of: dict[tuple[str, str], tuple[str, str]] = {}
 
     def of(self, namespace: str, uid: str) -> Admission | None:
         known = self._by_job.get((namespace, uid))
@@ -34,13 +34,13 @@ class Admissions:
         """Take in a Workload, or its deletion. Returns the UIDs of the jobs concerned."""
         meta, concerned = item["metadata"], set()
         key = resource.api_version, meta["uid"]
-        if job := self._gang_id_of.pop(key, None):
+        if job := self._job_of.pop(key, None):
             del self._by_job[job][key]
             if not self._by_job[job]:
                 del self._by_job[job]
             concerned.add(job[1])
         if owner := controller_of(item):
-            self._gang_id_of[key] = job = meta["namespace"], owner.uid
+            self._job_of[key] = job = meta["namespace"], owner.uid
             active = dig(item, "spec", "active") is not False
             admission = Admission(resource, meta["name"], meta["uid"], active)
             self._by_job.setdefault(job, {})[key] = admission

@@ -95,17 +95,14 @@ class Binder:
             self._assumptions.finish(slot, error)
         slot.reply(None)
 
-    def _is_open(self, slot: Slot) -> bool:
-        return self._assumptions.by_pod.get(slot.pod) is slot
-
     async def _bind_in_turn(self, slot: Slot, turn: Turn) -> None:
         node = slot.placement.node
         async with self._locks.setdefault(turn, asyncio.Lock()):
-            while self._is_open(slot) and (wait := self._unconsumed_for(*turn)) > 0:
+            while self._assumptions.is_open(slot) and (wait := self._unconsumed_for(*turn)) > 0:
                 await self._change_on(node, wait)
             await self._bind_now(slot)
             # The next pod can tell whether this one is consumed only once the cache has it.
-            while self._is_open(slot):
+            while self._assumptions.is_open(slot):
                 await self._change_on(node, RETRY_SECONDS)
 
     def _unconsumed_for(self, node: str, resource: str, count: int) -> float:
@@ -128,7 +125,7 @@ class Binder:
         failure = None
         for _ in range(3):
             async with self._writers:
-                if not self._is_open(slot):
+                if not self._assumptions.is_open(slot):
                     return None
                 if reason := self._not_ready_reason() or self._assumptions.why_lapsed(slot):
                     return reason
@@ -161,7 +158,7 @@ class Binder:
             return await retry(
                 lambda: self._api.get(PODS, pod.namespace, pod.name),
                 ApiError,
-                when=lambda _: self._is_open(slot),
+                when=lambda _: self._assumptions.is_open(slot),
                 longest=RETRY_SECONDS,
             )
         except ApiError:

@@ -127,7 +127,7 @@ class DirectBinder:
             return
         deadline = time.monotonic() + LONGEST_WRITE_SECONDS
         for slot in slots:
-            while self._is_open(slot) and time.monotonic() < deadline:
+            while self._assumptions.is_open(slot) and time.monotonic() < deadline:
                 await asyncio.sleep(POLL_SECONDS)
         await asyncio.sleep(self._echo)
         self._echo = max(ECHO_SECONDS, 0.9 * self._echo)
@@ -185,7 +185,9 @@ class DirectBinder:
     def _bind_next(self, turn: Turn, call: PendingFilterCall) -> None:
         slots = self._queued[turn]
         # A pod that kube-scheduler has reached meanwhile is bound in the usual way.
-        while slots and not (self._is_open(slots[0]) and slots[0].stage is Stage.PLANNED):
+        while slots and not (
+            self._assumptions.is_open(slots[0]) and slots[0].stage is Stage.PLANNED
+        ):
             slots.popleft()
         if slots and self._binder.is_free(turn) and self._is_covered(slots[0], call):
             self._bind(slots.popleft(), call)
@@ -205,6 +207,3 @@ class DirectBinder:
         pod = self._cache.gangs.pods.get(slot.pod)
         alike = pod is not None and is_plain(pod) and self._backlog.traits(pod) == call.traits
         return alike and slot.placement.node in call.nodes
-
-    def _is_open(self, slot: Slot) -> bool:
-        return self._assumptions.by_pod.get(slot.pod) is slot

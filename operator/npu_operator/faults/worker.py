@@ -163,7 +163,7 @@ class Worker:
             self._evicted(gang),
             revoked=any(order.beneficiary for order in orders),
             ordered_size=max((order.size for order in orders), default=0),
-            braked=fleet.braked(self._cache.clock.now()),
+            braked=fleet.braked(now),
             burst_until=fleet.burst_until,
             before=self._seen.get(gang.id),
             is_cordoned=partial(is_cordoned, self._cache),

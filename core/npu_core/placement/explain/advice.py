@@ -6,7 +6,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from npu_core.masks import chip_names
-from npu_core.nodes import CORDON, UNITS_PER_SHARED_CHIP, Node, chips_of, settled, vacate
+from npu_core.nodes import (
+    CORDON,
+    UNITS_PER_SHARED_CHIP,
+    Node,
+    chips_of,
+    settled,
+    vacate,
+    workload_of,
+)
 from npu_core.options import quoted
 from npu_core.placement.filters.affinity import HOSTNAME
 from npu_core.placement.filters.member_classes import barring_reservations
@@ -172,10 +180,8 @@ def _repairs(request: Request, nodes: Mapping[str, Node], policy: PlacementPolic
 def _in_the_way(
     request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy
 ) -> tuple[str, Plan] | None:
-    workload = request.job.partition(":")[0]  # a replica gains nothing if other replicas end
-    others = {
-        t.job for n in nodes.values() for t in n.tenants if t.job.partition(":")[0] != workload
-    }
+    workload = workload_of(request.job)  # a replica gains nothing if other replicas end
+    others = {t.job for n in nodes.values() for t in n.tenants if workload_of(t.job) != workload}
     jobs = {job: Running(job, request.priority - 1) for job in others}
     found = choose_victims(request, nodes, jobs, {}, policy)
     if found is None:

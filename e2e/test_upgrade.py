@@ -91,6 +91,7 @@ def break_jobs(cluster):
     train = cluster.running("train", 2)
     serve = {seat.pod: seat for seat in cluster.running("serve", 3).values()}["serve-2"]
     cluster.wait(lambda: cluster.budget("train"), "the old operator to lead")
+    cluster.wait(lambda: all(map(has_pod_group, cluster.pods("serve"))), "Volcano's controller")
 
     cluster.finish(train[1].pod)
     cluster.nodes.fault(serve.node, "chip", *serve.chips)
@@ -100,6 +101,10 @@ def break_jobs(cluster):
     cluster.nodes.fault(train[1].node, "node")
     cluster.wait(lambda: (cluster.state("train")["incident"] or {}).get("gone"))
     return train
+
+
+def has_pod_group(pod):
+    return "scheduling.k8s.io/group-name" in pod["metadata"].get("annotations", {})
 
 
 def begin_a_drain(cluster):

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from npu_core.recovery import situation as do
-from npu_core.recovery.migration import heir_of, is_for_whole_service, split
+from npu_core.recovery.migration import heir_of, is_for_whole_service, merge, split
+from npu_core.recovery.state import GangState, Record
 from npu_core.workloads import Workload
 from tests.recovery.world import POD_ONLY, World, broken, not_ready, preferences, sub_healthy
 
@@ -143,3 +144,12 @@ def test_state_that_was_stored_under_a_pod_groups_name_follows_its_gang(old, gro
     assert (heir and (heir.gang_id, heir.reservation.holder, heir.charged)) == (
         want and (want, want, 1)
     )
+
+
+def test_two_states_of_one_workload_become_one_and_count_once():
+    early, late = Record("CardUnhealthy", 10.0), Record("NodeUnhealthy", 20.0)
+    by_owner = GangState("ns/serve", total=1, records=(early,))
+    by_group = GangState("ns/serve", total=4, budget=3, charged=2, records=(late,))
+    both = merge(by_owner, by_group)
+    assert (both.total, both.budget, both.charged, both.records) == (5, 3, 2, (late, early))
+    assert merge(both, by_group) == both, "as after a crash before the old one is deleted"

@@ -1,7 +1,7 @@
 """Reading back the budgets and records that Volcano left."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -27,6 +27,12 @@ _LATEST = 2**33  # a time beyond this is damage, and could not be shown as a dat
 class Legacy:
     budgets: Mapping[str, Budget] = field(default_factory=dict)
     histories: Mapping[str, GangState] = field(default_factory=dict)
+
+    def without(self, gang_ids: Set[str]) -> "Legacy":
+        return Legacy(
+            {key: each for key, each in self.budgets.items() if key not in gang_ids},
+            {key: each for key, each in self.histories.items() if key not in gang_ids},
+        )
 
 
 def read_legacy(budgets: str | None, records: str | None) -> Legacy:

@@ -32,6 +32,21 @@ def heir_of(state: GangState, gang: Gang) -> GangState | None:
     return replace(state, gang_id=gang_id, workload=workload, reservation=kept)
 
 
+def merge(known: GangState, other: GangState) -> GangState:
+    """One state from two that the first release kept for one workload. Merging again adds nothing.
+
+    That release knew a pod by its owner until Volcano's controller gave it a PodGroup.
+    """
+    added = [record for record in other.records if record not in known.records]
+    return replace(
+        known if known.incident else other,
+        total=known.total + (other.total if added else 0),
+        charged=max(known.charged, other.charged),
+        budget=other.budget if known.budget is None else known.budget,
+        records=tuple(sorted((*known.records, *added), key=lambda record: -record.detected)),
+    )
+
+
 def _is_automatic(gang_id: str) -> bool:
     return gang_id.partition("/")[2].startswith("podgroup-")
 

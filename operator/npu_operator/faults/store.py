@@ -11,7 +11,7 @@ from npu_cluster.store.documents import StateError
 from npu_cluster.store.gang_state import state_config_map, state_name
 from npu_core.huawei.adoption import Legacy, adopt
 from npu_core.recovery.incidents import note_refusal
-from npu_core.recovery.migration import heir_of, is_for_whole_service, split
+from npu_core.recovery.migration import heir_of, is_for_whole_service, merge, split
 from npu_core.recovery.state import GangState
 from npu_core.workloads import Gang
 
@@ -23,7 +23,9 @@ class Store:
         self, api: Api, cache: ClusterCache, namespace: str, legacy: Legacy, dry_run: bool
     ) -> None:
         self._api, self._cache, self._namespace = api, cache, namespace
-        self._legacy, self._dry_run = legacy, dry_run
+        self._dry_run = dry_run
+        # What is published under an id that has a state was written from that state.
+        self._legacy = legacy.without(cache.states.by_gang.keys())
         # Jobs with nothing more to adopt. What is published for a workload of which any replica
         # has a state was written by us, and adopting it would count it twice.
         self._settled = {state.workload for state in cache.states.by_gang.values()}
@@ -54,10 +56,12 @@ class Store:
             if not (old := self.get(old_id)) or not (heir := heir_of(old, gang)):
                 return {}
             async with self.lock(heir.gang_id):
-                if not self.get(heir.gang_id):
-                    await self.save(heir.gang_id, heir)
-                elif self.get(heir.gang_id) != heir:
-                    return {}  # say of an earlier ReplicaSet: it stays, as history
+                known = self.get(heir.gang_id)
+                if known and not known.workload:
+                    heir = merge(known, heir)
+                elif known and known != heir:
+                    return {}  # the gang has gone on under its new id, so this stays as history
+                await self.save(heir.gang_id, heir)
                 await self.save(old_id, None)
         return {old_id: None, heir.gang_id: heir}
 

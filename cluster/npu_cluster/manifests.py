@@ -23,8 +23,11 @@ MAX_REPLICAS = 20_000
 _KINDS = ", ".join(dict.fromkeys(adapter.kind for adapter in ADAPTERS))
 
 
+_SUPPORTING = ("PriorityClass", "StorageClass", "PersistentVolume", "PersistentVolumeClaim")
+
+
 def workloads_in(path: Path, documents: list[Any], namespace: str) -> list[Json]:
-    """The file's workloads, pods and PodGroups. Its other objects do not affect placement."""
+    """The file's workloads, and those of its other objects that affect placement."""
     found = []
     for number, document in enumerate(documents, 1):
         items = dig(document, "items") if dig(document, "kind") == "List" else [document]
@@ -34,12 +37,14 @@ def workloads_in(path: Path, documents: list[Any], namespace: str) -> list[Json]
                 raise FileError(f"{path}: document {number} lacks apiVersion or kind. Add both.")
             if kind in ("Pod", "PodGroup") or adapter_for(version, kind):
                 found.append(_as_created(path, item, namespace))
+            elif kind in _SUPPORTING:
+                found.append(_as_created(path, {"spec": {}} | item, namespace))
             elif _asks_for_npus(item.get("spec")):
                 raise FileError(
                     f"{path}: document {number} asks for NPUs, but plan cannot tell which pods a "
                     f"{quoted(kind)} of {quoted(version)} makes. Give a Pod or one of {_KINDS}."
                 )
-    if not found:
+    if all(item["kind"] in _SUPPORTING for item in found):
         raise FileError(f"{path} holds no workload. It needs a Pod or one of {_KINDS}.")
     return found
 
@@ -47,12 +52,13 @@ def workloads_in(path: Path, documents: list[Any], namespace: str) -> list[Json]
 def imagine(cache: ClusterCache, path: Path, workloads: list[Json]) -> list[Gang]:
     """Returns the first gang of each workload."""
     before, problems = set(cache.gangs), {}
-    for item in workloads:
+    for item in sorted(workloads, key=lambda item: item["kind"] not in _SUPPORTING):
         try:
             problems[item["metadata"]["uid"]] = _add(cache, item)
         except MALFORMED as error:
             what = f"{item['kind']} {item['metadata']['name']}"
             raise FileError(f"{path}: {what} is malformed ({error!r}). Correct it.") from None
+    cache.references.volumes.tick()
     changed = {cache.gangs.gang_id_of.get(uid) for uid in problems}
     gangs: dict[str, Gang] = {}
     for gang in (cache.gangs[i] for i in cache.gangs if i not in before or i in changed):
@@ -92,7 +98,9 @@ def _as_created(path: Path, item: Json, namespace: str) -> Json:
 
 def _add(cache: ClusterCache, item: Json) -> str:
     """Returns what is wrong with the pods that it would make, if anything."""
-    if item["kind"] == "PodGroup":
+    if item["kind"] in _SUPPORTING:
+        _add_supporting(cache, item)
+    elif item["kind"] == "PodGroup":
         cache.gangs.set_group(key_of(item), read_pod_group(item))
     elif item["kind"] == "Pod":
         item["spec"].pop("nodeName", None)
@@ -110,3 +118,17 @@ def _add(cache: ClusterCache, item: Json) -> str:
             if problem := read_shape(spec, "", labels, cache.npu_resources)[1]:
                 return problem
     return ""
+
+
+def _add_supporting(cache: ClusterCache, item: Json) -> None:
+    """Storage that exists already stays as it is, since applying the file would not unbind it."""
+    name, volumes = item["metadata"]["name"], cache.references.volumes
+    match item["kind"]:
+        case "PriorityClass":
+            cache.gangs.set_priority_class(name, int(item["value"]))
+        case "StorageClass":
+            volumes.learn_class(item)
+        case "PersistentVolume" if name not in volumes.volumes:
+            volumes.learn_volume(item | {"status": {"phase": "Available"}})
+        case "PersistentVolumeClaim":
+            volumes.imagine_claim(item)

@@ -39,6 +39,11 @@ class Reservation:
     queue: str = ""
     resource: str = ""
     amount: float = 0.0
+    host: Mapping[str, float] = field(default_factory=dict)  # likewise, of CPU and memory
+
+    @property
+    def amounts(self) -> dict[str, float]:
+        return {self.resource: self.amount, **self.host}
 
     @property
     def is_allocation(self) -> bool:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import lru_cache
 
 MAX_SHOWN = 64
 MAX_VALUE = 256
@@ -65,6 +67,18 @@ class Options:
     platform_recovers: bool = False  # ProcessRecoverStrategy: an outside platform is in charge
     dequeue: bool = False  # gives up its reservation after a long wait
     mindie: bool = False  # it has the labels `app` and `jobID`, as MindIE Motor's jobs do
+    one_pod_per_node: bool | None = None  # None: as the hardware and `collective_from` say
+    collective_from: int = 0  # pods with fewer chips join no rank table and no collective
+
+    @property
+    def spans_pods(self) -> bool:
+        """Whether its blocks, levels or switches are planned for all its pods together."""
+        by_policy = self.schedule_policy.endswith("-sp") or self.schedule_policy == "multilevel"
+        return bool(self.sp_block or self.tor_affinity or by_policy)
+
+    @property
+    def has_rank_table(self) -> bool:
+        return bool(self.ring_controller) or self.spans_pods
 
     @property
     def external(self) -> bool:
@@ -159,6 +173,7 @@ SUB_HEALTHY_STRATEGIES = ("ignore", "graceExit", "forceExit", "hotSwitch")
 QUEUE_KEYS = ("npusched.io/queue", "scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
 TIME_LIMIT = "npusched.io/time-limit"
 PREEMPTIBLE = "npusched.io/preemptible"
+ONE_POD_PER_NODE = "npusched.io/one-pod-per-node"
 GROUP_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 _NETWORK = "volcano.sh/network-topology-"
 # Pods whose label `app` has one of these values restart alone.
@@ -201,8 +216,20 @@ OPTION_KEYS = frozenset(
         *QUEUE_KEYS,
         TIME_LIMIT,
         PREEMPTIBLE,
+        ONE_POD_PER_NODE,
     }
 )
+# Our keys that are not options: labels that are read from single pods, and what we write ourselves.
+_POD_LABELS = {f"npusched.io/{key}" for key in ("gang", "group", "group-policy", "max-per-node")}
+_WRITTEN = {
+    f"npusched.io/{key}"
+    for key in (
+        *("admitted-to", "block", "format", "gang-bind", "hardware", "move", "nominated"),
+        *("service", "shares", "shrunk", "suspended-for-restart", "tor-affinity", "woken"),
+    )
+}
+_OUR_PREFIX = re.compile(r"npu-?sched[\w.-]*/", re.IGNORECASE)  # also where it is misspelt
+MOST_UNKNOWN_KEYS = 5
 
 # Huawei's keys of this family that are not options: its own components write them.
 # Any other is misspelt, or newer than this code.
@@ -221,6 +248,7 @@ def option_values(marks: Mapping[str, str]) -> dict[str, str]:
         for key, value in marks.items()
         if key in OPTION_KEYS or (key.startswith(_FAMILY) and key not in _HARMLESS)
     }
+    values |= dict.fromkeys(filter(_is_misspelt, marks), "")
     # The values of these two may differ within a job, so only what follows from them is kept.
     if "app" in marks:
         if marks["app"] in _MINDIE_APPS:
@@ -228,6 +256,18 @@ def option_values(marks: Mapping[str, str]) -> dict[str, str]:
         if "jobID" in marks:
             values["jobID"] = "given"
     return values
+
+
+@lru_cache(maxsize=4096)
+def _is_misspelt(key: str) -> bool:
+    return bool(_OUR_PREFIX.match(key)) and key not in {*OPTION_KEYS, *_POD_LABELS, *_WRITTEN}
+
+
+def _misspelling(key: str) -> str:
+    """Names are compared without their prefixes, which all of ours share."""
+    real = {each.rpartition("/")[2].lower(): each for each in sorted(OPTION_KEYS | _POD_LABELS)}
+    (nearest,) = get_close_matches(key.rpartition("/")[2].lower(), real, n=1, cutoff=0)
+    return f"{quoted(key)} is not a key that npusched knows: the nearest is {real[nearest]}"
 
 
 def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> Options:
@@ -242,7 +282,9 @@ def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> O
         for key in values
         if key.startswith(_FAMILY) and key not in OPTION_KEYS
     )
-    return Options(
+    faults.problems += map(_misspelling, sorted(filter(_is_misspelt, values))[:MOST_UNKNOWN_KEYS])
+    apart = placing.choice(ONE_POD_PER_NODE, ("on", "off"), "")
+    options = Options(
         sp_block=placing.number("sp-block", 0),
         schedule_policy=placing.text("huawei.com/schedule_policy").lower(),
         ring_controller=placing.text("ring-controller.atlas").lower(),
@@ -281,9 +323,14 @@ def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> O
         dequeue=faults.switch("huawei.com/schedule_enable_dequeue"),
         mindie="jobID" in values,
         network_topology=_network_topology(placing),
-        errors=tuple(placing.problems),
-        warnings=tuple(faults.problems),
+        one_pod_per_node=apart == "on" if apart else None,
     )
+    if apart == "off" and options.spans_pods:
+        placing.problems.append(
+            f"{ONE_POD_PER_NODE} is off, but its topology rule needs a node for each pod: "
+            "remove one of the two"
+        )
+    return replace(options, errors=tuple(placing.problems), warnings=tuple(faults.problems))
 
 
 def _network_topology(reader: LabelReader) -> NetworkTopology | None:

@@ -62,6 +62,15 @@ class Request:
         shapes = () if self.options.soft_share else (member.shape for member in self.members)
         return sum(shape.count for shape in shapes if shape.in_chips)
 
+    def in_collective(self, chips: int) -> bool:
+        """Whether its pods of this size join its rank table or its collective, if it has one."""
+        chosen = self.options.one_pod_per_node
+        return chips >= self.options.collective_from if chosen is None else chosen
+
+    def is_distributed(self, chips: int) -> bool:
+        """Whether the hardware's rules for distributed jobs apply to its pods of this size."""
+        return self.npu_pods > 1 and self.in_collective(chips)
+
     def tenant(self, placement: Placement) -> Tenant:
         member = placement.member
         return Tenant(

@@ -12,6 +12,7 @@ from npu_core.scheduling.allocations import Allocations
 from npu_core.scheduling.disruption import Budgets, CannotStop
 from npu_core.scheduling.queues.tree import QueueTree
 from npu_core.scheduling.reasons import Reason
+from npu_core.shapes import host_amounts
 from npu_core.workloads import Gang, Pod, chips_for
 
 
@@ -29,6 +30,7 @@ class Waiting:
     may_preempt: bool = True
     not_before: float = 0.0  # the end of its back-off after a crash
     admitted_to: str = ""  # its queue, if it is joining its own pods or coming back
+    doubted: bool = False  # a rule that we do not model may keep it from the nodes that we plan
     resource: str = field(init=False)
     chips: float = field(init=False)  # as its queue would be charged for them
 
@@ -38,6 +40,10 @@ class Waiting:
         chips = sum(chips_for(shape, options) for shape in shapes if shape.resource == resource)
         object.__setattr__(self, "resource", resource)
         object.__setattr__(self, "chips", chips)
+
+    @property
+    def host(self) -> dict[str, float]:
+        return host_amounts(member.shape for member in self.request.members)
 
     @property
     def queue(self) -> str:
@@ -70,6 +76,10 @@ class Running:
     preemptible: bool = False
     queue: str = ""  # as it is named
     ready: bool = True  # False for a service's pod that does not serve
+    host: Mapping[str, float] = field(default_factory=dict)  # its CPU and memory
+
+    def amount_of(self, resource: str) -> float:
+        return self.chips if resource == self.resource else self.host.get(resource, 0)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,15 @@
 """Pods, gangs and workloads, whatever kind of controller made them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import chain, islice
 from typing import overload
 
 from npu_core.nodes import UNITS_PER_SHARED_CHIP
 from npu_core.options import OptionPairs, Options
-from npu_core.shapes import Shape
+from npu_core.shapes import Shape, VolumeNeeds
+from npu_core.volumes import ClaimUse
 
 LEAST_GRACE = 2  # seconds that a kubelet leaves between SIGTERM and SIGKILL, whatever it is told
 KILL_SECONDS = 10.0  # after its grace period, a working kubelet has removed a pod within this time
@@ -29,7 +30,7 @@ class Ref:
 
 
 class SchedulerRefusal(IntEnum):
-    """Where kube-scheduler refuses a pod for a cause that we do not model, such as a volume."""
+    """Where kube-scheduler refuses a pod for a cause that we do not model."""
 
     NONE = 0
     SOME_NODES = 1
@@ -61,7 +62,8 @@ class Pod:
     gated: bool = False
     unschedulable: str = ""  # kube-scheduler's message, once it has refused the pod
     has_preferences: bool = False  # soft rules that only kube-scheduler scores
-    has_volumes: bool = False  # of a sort that can tie it to some nodes
+    has_unknown_fields: bool = False  # which kube-scheduler may heed, for all that we know
+    claims: tuple[ClaimUse, ...] = ()
     scheduler_refusal: SchedulerRefusal = SchedulerRefusal.NONE
     block: int = -1  # its logical super-pod, once bound
     hardware: str = ""  # the profile whose rules applied, once bound
@@ -147,11 +149,15 @@ class Role:
     stagger: int = 1  # only every so many come in `stage`; those between come in the next
     # What those between will be like, by the index that they follow.
     followers: Mapping[int, tuple[Shape, Mapping[str, str]]] = field(default_factory=dict)
+    # What the claims of single indexes ask for, where each has its own, as in a StatefulSet.
+    volumes: Mapping[int, VolumeNeeds | None] = field(default_factory=dict)
 
     def seat(self, index: int) -> Seat:
         rank = self.first_rank + index if self.shape.resource else -1
         behind = index % self.stagger
         shape, labels = self.followers.get(index - behind) or (self.shape, self.labels)
+        if index in self.volumes:
+            shape = replace(shape, volumes=self.volumes[index])
         return Seat(
             f"{self.name}/{index}", rank, self.name, shape, labels, self.stage + bool(behind)
         )

@@ -28,9 +28,11 @@ CLUSTER_SCOPED = {
     "MutatingWebhookConfiguration",
     "Namespace",
     "Node",
+    "PersistentVolume",
     "PriorityClass",
     "Queue",
     "ResourceFlavor",
+    "StorageClass",
     "ValidatingWebhookConfiguration",
 }
 

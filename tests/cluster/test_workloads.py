@@ -42,7 +42,7 @@ SIZES = {
         workload(
             "batch/v1/Job",
             "j",
-            INDEXED | {"parallelism": 4, "completions": 6},
+            INDEXED | {"parallelism": 6, "completions": 6},
             {"completedIndexes": "0-2,4"},
         ),
         2,

@@ -22,7 +22,12 @@ from npu_extender.waiting import WaitingList
 from tests.cluster.objects import NPU, pod, template, workload
 
 INDEX = "batch.kubernetes.io/job-completion-index"
-REFUSED = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"}
+REFUSED = {
+    "type": "PodScheduled",
+    "status": "False",
+    "reason": "Unschedulable",
+    "message": f"0/8 nodes are available: 8 Insufficient {NPU}.",
+}
 
 
 class Extender:

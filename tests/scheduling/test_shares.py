@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -64,7 +66,7 @@ CEILINGS = {
 
 @pytest.mark.parametrize(("queues", "used", "want"), CEILINGS.values(), ids=CEILINGS)
 def test_ceilings_on_eight_more_chips(queues, used, want):
-    assert shares(queues, used).exceeded("a", 8) == want
+    assert shares(queues, used).exceeded("a", 8) == (want and (*want, NPU))
 
 
 def test_recent_use_counts_only_above_the_share():
@@ -142,12 +144,12 @@ def test_a_volcano_queue_is_read():
     spec = {
         "weight": 3,
         "reclaimable": False,
-        "capability": {"cpu": "2", NPU: "1k"},
+        "capability": {"cpu": "2", "memory": "0", "pods": 3, NPU: "1k"},
         "guarantee": {"resource": {NPU: 8}},
     }
     item = {"metadata": {"name": "a"}, "spec": spec, "status": {"state": "Closing"}}
     want = queue("a", weight=3, reclaimable=False, capability=1000, guarantee=8, closed=True)
-    assert read_queue(item) == want
+    assert read_queue(item) == replace(want, capability={NPU: 1000, "cpu": 2000})
 
 
 MISTAKES = {

@@ -62,8 +62,9 @@ def _try(cache: "ClusterCache", gangs: list["Gang"], settings: "Settings") -> li
     from npu_cli.views.explanation import advice_for
     from npu_cli.views.outlook import outlook, why_waiting
     from npu_cli.views.queue_view import estimated_start
+    from npu_core.placement.filters.claims import is_undecided
     from npu_core.scheduling.decisions import Start, Wait
-    from npu_core.scheduling.eligibility import request_signature
+    from npu_core.scheduling.eligibility import claims_not_ready, request_signature
     from npu_core.scheduling.reasons import Invalid, is_permanent
     from npu_core.scheduling.requests import spec_error, whole_job_requests
     from npu_core.snapshot import Waiting
@@ -76,7 +77,15 @@ def _try(cache: "ClusterCache", gangs: list["Gang"], settings: "Settings") -> li
     for gang in gangs:
         invalid = Invalid(problem) if (problem := spec_error(gang, gang.pods)) else None
         line = (
-            Waiting(each, request, request_signature(request), now, invalid, vetted=False)
+            Waiting(
+                each,
+                request,
+                request_signature(request),
+                now,
+                invalid or claims_not_ready(request),
+                vetted=False,
+                doubted=is_undecided(request),
+            )
             for each in ([gang] if invalid else cache.gangs.replicas_of(gang))
             for request in whole_job_requests(each)
         )

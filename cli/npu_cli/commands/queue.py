@@ -51,6 +51,8 @@ def show(view: dict[str, Any]) -> None:
 
 
 def _show_queues(queues: list[dict[str, Any]]) -> None:
+    from npu_core.scheduling.wording import describe_amount
+
     depths: dict[str, int] = {}
     for each in queues:
         depths[each["name"]] = depths.get(each["parent"], -1) + 1
@@ -64,6 +66,10 @@ def _show_queues(queues: list[dict[str, Any]]) -> None:
         ]
         common.say(resource)
         _print_table(["queue", "state", "weight", *keys], rows)
+    for each in queues:
+        for resource, ceiling in each["ceilings"].items():
+            used, most = (describe_amount(resource, ceiling[key]) for key in ("used", "capability"))
+            common.say(f"Queue {each['name']} uses {used}, and may use {most}.")
 
 
 def _show_jobs(waiting: list[dict[str, Any]]) -> None:

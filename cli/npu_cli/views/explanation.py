@@ -49,6 +49,8 @@ def explanation(cache: ClusterCache, gang: Gang, outlook: Outlook) -> Json:
 
 def advice_for(decision: Start | Wait, outlook: Outlook) -> str:
     """The smallest change that would start the gang. With others ahead, room alone would not."""
+    if isinstance(decision, Start) and decision.waiting.doubted:
+        return "Satisfy kube-scheduler: it refuses nodes for a cause that npusched does not check."
     if isinstance(decision, Start):
         return "Nothing: the job fits now."
     if not isinstance(decision.reason, reasons.NoRoom):

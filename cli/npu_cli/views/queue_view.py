@@ -7,9 +7,9 @@ from npu_cli.views.outlook import Outlook, why_waiting
 from npu_cluster.kube.api import Json
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Start, Wait
-from npu_core.scheduling.queues.accounts import accounts_of
+from npu_core.scheduling.queues.accounts import Accounts, accounts_of
 from npu_core.scheduling.queues.shares import Shares
-from npu_core.scheduling.queues.tree import ROOT, QueueTree, chips_in
+from npu_core.scheduling.queues.tree import ROOT, chips_in
 from npu_core.scheduling.wording import next_minute
 
 TOTALS = ("share", "used", "borrowed", "wanted")
@@ -19,12 +19,11 @@ def queue_view(outlook: Outlook) -> Json:
     snapshot, tree = outlook.snapshot, outlook.snapshot.queues
     recent = outlook.memory.recent.advanced(outlook.now, {}, outlook.policy.half_life_seconds)
     accounts = accounts_of(snapshot, recent)
-    kinds = [accounts[resource] for resource in accounts.resources]
     # Parents come before their children, and those whose parent is missing come last.
     names = sorted(tree.queues, key=lambda name: tree.lineage.get(name, (name, "~"))[::-1])
     line = sorted(outlook.line, key=_needs_more_than_its_turn)
     return {
-        "queues": [_queue(name, tree, kinds) for name in names if name != ROOT],
+        "queues": [_queue(name, accounts) for name in names if name != ROOT],
         "waiting": [_waiting(place, each, outlook) for place, each in enumerate(line, 1)],
     }
 
@@ -47,7 +46,8 @@ def _needs_more_than_its_turn(decision: Start | Wait) -> bool:
     return isinstance(decision, Wait) and not reasons.is_in_line(decision.reason)
 
 
-def _queue(name: str, tree: QueueTree, kinds: list[Shares]) -> Json:
+def _queue(name: str, accounts: Accounts) -> Json:
+    tree, kinds = accounts.tree, [accounts[resource] for resource in accounts.resources]
     queue, lineage = tree.queues[name], tree.lineage.get(name, ())
     resources = {shares.resource: _amounts(name, shares) for shares in kinds if lineage}
     closed = any(tree.queues[each].closed for each in lineage)
@@ -59,6 +59,11 @@ def _queue(name: str, tree: QueueTree, kinds: list[Shares]) -> Json:
         "priority": queue.priority,
         **{key: _plain(sum(each[key] for each in resources.values())) for key in TOTALS},
         "resources": resources,
+        "ceilings": {
+            resource: {"capability": most, "used": accounts[resource].used[name]}
+            for resource, most in queue.capability.items()
+            if resource in tree.host_limits
+        },
     }
 
 

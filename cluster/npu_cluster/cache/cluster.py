@@ -58,13 +58,15 @@ class ClusterCache:
         # For a pod with NPUs that stops without having succeeded. They also get its gang's id.
         self.loss_listeners: list[Callable[[Pod, str], None]] = []
         self.gangs = GangIndex(self.npu_resources, settings.limits.gang_size, self._gang_changed)
+        self.references = self.gangs.references
+        self.references.listeners.append(self._reference_changed)
         self.reports = HealthIndex(
             settings.health, self.npu_resources, self._health_changed, self._use_changed
         )
         listeners = self._node_changed, self._health_changed, self._gang_changed
         self.inventory = NodeIndex(self.reports, self.gangs, *listeners, self.clock)
         self.reservations, self.allocations = self.inventory.reservations, Allocations()
-        self.inventory.rebuilt.append(self.allocations.update)
+        self.inventory.rebuilt.append(lambda name, node: self.allocations.update(name, node))
         self.states = StateIndex(self.inventory, self.gangs, self.clock, self._gang_changed)
         self.schedule = ScheduleIndex(self.reservations, self._gang_changed)
         self.queues = QueueIndex(settings, lambda: self._gang_changed(""))
@@ -78,6 +80,7 @@ class ClusterCache:
             *self.reports.watches(self.watch, self.clock),
             *self.workloads.watches(self._batching(BATCH_SECONDS)),
             *self.queues.watches(self.watch),
+            *self.references.watches(self.watch),
             *self._other_watches(for_operator),
         ]
 
@@ -103,6 +106,7 @@ class ClusterCache:
         await self._api.request("GET", "/version")  # or each list would wait out a dead server
         for error in (await each(self.watches, Watch.relist, at_once=4)).values():
             raise error
+        self.references.volumes.tick()
 
     def not_ready_reason(self) -> str | None:
         """Why the copy cannot be trusted now, if it cannot."""
@@ -133,7 +137,9 @@ class ClusterCache:
     def charged_queues(self) -> dict[str, str]:
         """The queue of each gang whose pods do not say which one admitted them."""
         tree = self.queues.tree
-        self.nodes()  # which brings the allocations up to date
+        nodes = self.nodes()  # which brings the allocations up to date
+        if self.allocations.host != tree.host_limits:
+            self.allocations = self.allocations.brought_up_to(nodes, tree.host_limits)
         ids = {gang_id for gang_id, _ in self.allocations.unattributed} if tree.defined else ()
         return {g.id: tree.charged(g.queue, g.namespace) for g in map(self.gangs.get, ids) if g}
 
@@ -164,7 +170,12 @@ class ClusterCache:
         # A bound pod without NPUs is only counted, so that it cannot close a node.
         if is_too_deep(item) and (not pod.node or uses_npus(pod.shape)):
             pod = replace(pod, problem=TOO_DEEP)
-        self._set_pod(uid, pod)
+        # A pod without NPUs could say this of itself under another scheduler, and be believed.
+        if pod.queue and not pod.shape.resource and not self._serves(pod.scheduler):
+            pod = replace(pod, queue="")
+        self.references.forget(uid)
+        self.references.volumes.pod_changed(pod, exists=True)
+        self._set_pod(uid, self.references.of_pod(pod))
         return pod.problem if pod.node and pod.phase == "Running" and pod.problem else None
 
     def learn_state(self, item: Json) -> None:
@@ -173,13 +184,25 @@ class ClusterCache:
 
     def forget_pod(self, uid: str) -> None:
         self.inventory.set_aside(uid, None)
-        self._set_pod(uid, None)
+        self.references.forget(uid)
+        if pod := self.gangs.pods.get(uid):
+            self._set_pod(uid, None)
+            self.references.volumes.pod_changed(pod, exists=False)
+
+    def _serves(self, scheduler: str) -> bool:
+        names = self._settings.scheduler_names
+        return scheduler in names if names else scheduler != "default-scheduler"
+
+    def _reference_changed(self, reader: str) -> None:
+        if pod := self.gangs.pods.get(reader):
+            self._set_pod(reader, self.references.of_pod(pod))
 
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             self.reports.tick(self.clock.now())
             self.inventory.tick(self.clock.now())
+            self.references.volumes.tick()
 
     def watch(
         self, resource: Resource, changed: Handler, removed: Handler | None = None, **how: Any

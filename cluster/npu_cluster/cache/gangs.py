@@ -6,6 +6,7 @@ from itertools import chain
 
 from npu_cluster.cache.buckets import Buckets
 from npu_cluster.cache.lineage import Lineage
+from npu_cluster.cache.references import References
 from npu_cluster.cache.roster import Roster
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import whole_number
@@ -43,7 +44,9 @@ class GangIndex(Mapping[str, Gang]):
         self.owners, self.groups = lineage.owners, lineage.groups
         self.grouped = Buckets()  # a PodGroup's namespace/name -> the pods that name it
         self._priorities: dict[str, int] = {}
-        self._site = Site(npu_resources, max_gang, self._priorities)
+        self.references = References()
+        self.references.listeners.append(self._reference_changed)
+        self._site = Site(npu_resources, max_gang, self._priorities, self.references.complete)
         self._members, self._on_node = Buckets(), Buckets()
         self._owned = Buckets()  # an owner's namespace/UID -> its own pods
         self._led = Buckets()  # a top owner's UID -> the workloads that have pods of it
@@ -348,8 +351,13 @@ class GangIndex(Mapping[str, Gang]):
                 self._invalidate(gang_id)
         self._invalidate(before.id)
 
+    def _reference_changed(self, reader: str) -> None:
+        if reader in self._built:
+            self._invalidate(reader)
+
     def _invalidate(self, gang_id: str) -> None:
-        self._built.pop(gang_id, None)
+        if self._built.pop(gang_id, None):
+            self.references.forget(gang_id)
         self._changed(gang_id)
 
     def _locate(self, gang_id: str) -> tuple[Roster, Part | None] | None:

@@ -15,7 +15,7 @@ from npu_cluster.cache.reservations import ReservationIndex
 from npu_cluster.clock import Clock
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.machines import Machine, read_machine
-from npu_cluster.decode.objects import dig, whole_number
+from npu_cluster.decode.objects import MAX_AMOUNT, dig, whole_number
 from npu_cluster.decode.reports import read_switches
 from npu_cluster.kube.api import CONFIG_MAPS, NODES, Json, Resource
 from npu_cluster.kube.deep_json import TOO_DEEP
@@ -45,6 +45,7 @@ LISTING_SECONDS = 60.0
 STATUS_SECONDS = 11.0
 PLUGIN_POD = ("kube-system", "ascend-device-plugin-ds")  # its namespace, and its label `name`
 RESOURCE_SLICES = Resource("resource.k8s.io/v1", "resourceslices")
+DEVICE_CLASSES = Resource("resource.k8s.io/v1", "deviceclasses")
 DRA_DRIVER = "npu.huawei.com"
 
 _NOT_BARRED = Barred()
@@ -103,6 +104,8 @@ class NodeIndex:
         self._hyper_nodes = HyperNodeIndex(lambda: self._touch_all(self.machines))
         self._slices = _OnNodes(self.touch)  # the ResourceSlices of Huawei's DRA driver
         self._unread_pods = _OnNodes(self.touch)
+        self._device_classes: dict[str, set[str]] = {}  # the resources that each stands for
+        self.from_drivers: dict[str, int] = {}  # those resources, which nodes do not list
 
     def watches(self, watch: NewWatch) -> Iterator[Watch]:
         self.node_watch = watch(NODES, self.learn_node)
@@ -112,6 +115,18 @@ class NodeIndex:
         yield watch(HYPER_NODES, self._hyper_nodes.learn, optional=True)
         driver = f"spec.driver={DRA_DRIVER}"
         yield watch(RESOURCE_SLICES, self._on_slice, optional=True, fieldSelector=driver)
+        yield watch(DEVICE_CLASSES, self.learn_device_class, optional=True)
+
+    def learn_device_class(self, item: Json) -> None:
+        """Only kube-scheduler can tell where a class has devices, so no node lacks its resource."""
+        self._device_classes.pop(name := item["metadata"]["name"], None)
+        if "spec" in item:
+            given = {dig(item, "spec", "extendedResourceName")} - {None, *self._gangs.npu_resources}
+            self._device_classes[name] = {f"deviceclass.resource.kubernetes.io/{name}", *given}
+        resources = (each for names in self._device_classes.values() for each in names)
+        if (found := dict.fromkeys(resources, MAX_AMOUNT)) != self.from_drivers:
+            self.from_drivers = found
+            self._touch_all(self.machines)
 
     def set_aside(self, uid: str, node: str | None) -> None:
         """Withhold the node of a pod that cannot be read, since it may hold any chip there."""
@@ -265,6 +280,9 @@ class NodeIndex:
             unlinked |= devices.link_down
         chips = _inventory(machine, devices, used | lingering | released)
         tenants += self._assumed_on.get(name, {}).values()
+        room = machine.allocatable
+        if self.from_drivers:
+            room = {**room, **{k: n for k, n in self.from_drivers.items() if not room.get(k)}}
         taken = unhealthy | lingering | chips_of(tenants)
         return Node(
             name=name,
@@ -279,7 +297,7 @@ class NodeIndex:
             ready=machine.ready,
             labels=machine.labels,
             taints=machine.taints,
-            room=room_after(machine.allocatable, tenants) if tenants else machine.allocatable,
+            room=room_after(room, tenants) if tenants else room,
             super_pod=devices.super_pod,
             switch=self._switches.get(machine.address),
             load=self._loads.get(name),
@@ -318,7 +336,12 @@ class NodeIndex:
     def _tenant(self, pod: Pod, known: Tenant | None) -> Tenant:
         job = self._gangs.gang_id_of[pod.uid]
         # Each version of a pod has annotations of its own.
-        if known and known.annotations is pod.annotations and known.job == job:
+        if (
+            known
+            and known.annotations is pod.annotations
+            and known.shape is pod.shape
+            and known.job == job
+        ):
             return known
         return Tenant(
             key=pod.uid,

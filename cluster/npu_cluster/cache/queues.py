@@ -1,6 +1,6 @@
 """The queues: Volcano's Queue objects where they exist, overlaid with the `queues` setting."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,17 +9,19 @@ from npu_cluster.kube.api import Json, Resource
 from npu_cluster.kube.watch import NewWatch, Watch
 from npu_cluster.settings import Settings
 from npu_core.scheduling.queues.tree import ROOT, Amount, Queue, QueueTree
+from npu_core.shapes import HOST_RESOURCES
 
 QUEUES = Resource("scheduling.volcano.sh/v1beta1", "queues")
 
 
 def read_queue(item: Json) -> Queue:
     spec = item.get("spec")
+    capability = dig(spec, "capability")
     return Queue(
         item["metadata"]["name"],
         weight=max(1, _whole(dig(spec, "weight"))),
         deserved=_chips(dig(spec, "deserved")),
-        capability=_chips(dig(spec, "capability")),
+        capability={**_chips(capability), **_host(capability)},
         guarantee=_chips(dig(spec, "guarantee", "resource")),
         reclaimable=dig(spec, "reclaimable") is not False,
         priority=_whole(dig(spec, "priority")),
@@ -38,6 +40,19 @@ def _chips(resources: Any) -> Amount:
     return {key: max(0, amount(key, str(n))) for key, n in listed if key.startswith("huawei.com/")}
 
 
+def _host(resources: Any) -> Amount:
+    """To Volcano, a capability of no CPU or no memory is no limit."""
+    given = {key: amount(key, str(dig(resources, key) or 0)) for key in HOST_RESOURCES}
+    return {key: most for key, most in given.items() if most}
+
+
+def _overlaid(queue: Queue, given: Mapping[str, Any]) -> Queue:
+    """Settings name only chips, so they leave a Queue's CPU and memory as they are."""
+    host = {key: most for key, most in queue.capability.items() if key in HOST_RESOURCES}
+    queue = replace(queue, **given)
+    return replace(queue, capability={**queue.capability, **host})
+
+
 class QueueIndex:
     def __init__(self, settings: Settings, changed: Callable[[], None]) -> None:
         self._settings, self._changed = settings, changed
@@ -52,7 +67,7 @@ class QueueIndex:
     def tree(self) -> QueueTree:
         if self._tree is None:
             listed = {
-                name: replace(self._read.get(name) or Queue(name), **spec.given())
+                name: _overlaid(self._read.get(name) or Queue(name), spec.given())
                 for name, spec in self._settings.queues.items()
             }
             others = (queue for name, queue in self._read.items() if name not in listed)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from functools import lru_cache
 
 from npu_cluster.decode import annotations as keys
+from npu_cluster.decode.known_fields import has_unknown_fields
 from npu_cluster.decode.objects import (
     conditions,
     controller_of,
@@ -15,6 +16,7 @@ from npu_cluster.decode.objects import (
 )
 from npu_cluster.decode.refusals import read_scheduler_refusal
 from npu_cluster.decode.shapes import has_preferences, read_shape, resized, uses_npus
+from npu_cluster.decode.volumes import read_claim_uses
 from npu_cluster.kube.api import Json
 from npu_core.options import OPTION_KEYS, SOFT_SHARE, OptionPairs, option_values, quoted
 from npu_core.shapes import DYNAMIC_VNPU, Shape
@@ -24,17 +26,7 @@ MAX_MESSAGE = 300
 MAX_ANNOTATION = 4096  # the names of 64 chips take a quarter of this
 
 _OBJECT_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
-# A volume's name, and the sources in which kube-scheduler takes no interest.
-_ANYWHERE = {
-    "name",
-    "configMap",
-    "downwardAPI",
-    "emptyDir",
-    "hostPath",
-    "nfs",
-    "projected",
-    "secret",
-}
+_KEPT_PREFIXES = ("npusched", "npu-sched", "huawei.com/")
 _KEPT = OPTION_KEYS | {
     keys.RANK,
     keys.PREDICATE_TIME,
@@ -67,7 +59,7 @@ def read_pod(
     annotations = {
         key: value[:MAX_ANNOTATION]
         for key, value in (meta.get("annotations") or {}).items()
-        if key in _KEPT or key in npu_resources or key.startswith(("npusched.io/", "huawei.com/"))
+        if key in _KEPT or key in npu_resources or key.startswith(_KEPT_PREFIXES)
     }
     node, phase = spec.get("nodeName") or "", status.get("phase") or "Pending"
     chips, template = 0, ""
@@ -127,14 +119,15 @@ def read_pod(
         if not node and scheduled.get("status") == "False"
         else "",
         has_preferences=not node and has_preferences(spec),
-        has_volumes=not node and any(v.keys() - _ANYWHERE for v in spec.get("volumes") or ()),
+        has_unknown_fields=not node and has_unknown_fields(spec),
+        claims=before.claims if before else read_claim_uses(spec, meta["name"]),
         scheduler_refusal=SchedulerRefusal.NONE if node else read_scheduler_refusal(scheduled),
         block=whole_number(annotations.get(keys.BLOCK)),
         hardware=annotations.get(keys.KIND, ""),
         restart_policy=spec.get("restartPolicy") or "Always",
         bound_at=bound_at,
         started=started,
-        queue=annotations.get(keys.ADMITTED_TO, "") if node and shape.resource else "",
+        queue=annotations.get(keys.ADMITTED_TO, "") if node else "",
         restarts=restarts,
         exit_code=exit_code,
         message=(status.get("message") or "")[:MAX_MESSAGE],

@@ -22,6 +22,7 @@ from npu_core.shapes import (
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_WHOLE_POD = "/"  # no container has this name
 _NO_POD = (Requirement("", "Exists"),)
 
 
@@ -39,19 +40,22 @@ def read_shape(
         requests=tuple(sorted(requests.items())),
         selector=tuple(sorted(strings(spec, "nodeSelector").items())),
         affinity=tuple(
-            expressions(term.get("matchExpressions")) + expressions(term.get("matchFields"))
-            for term in dig(affinity, "nodeAffinity", REQUIRED, "nodeSelectorTerms") or ()
+            map(_node_term, dig(affinity, "nodeAffinity", REQUIRED, "nodeSelectorTerms") or ())
+        ),
+        preferred=tuple(
+            (max(int(entry["weight"]), 1), _node_term(entry.get("preference") or {}))
+            for entry in dig(affinity, "nodeAffinity", PREFERRED) or ()
         ),
         tolerations=tuple(map(_toleration, spec.get("tolerations") or ())),
         anti_affinity=tuple(
-            _pod_term(term, namespace, labels, attracts=False)
+            _pod_term(term, namespace, labels)
             for term in dig(affinity, "podAntiAffinity", REQUIRED) or ()
         ),
         group=_group(reader, namespace),
         vnpu_level=reader.choice("vnpu-level", ("low", "high"), "low"),
         vnpu_dvpp=reader.choice("vnpu-dvpp", ("yes", "no", "null"), "null"),
         pod_affinity=tuple(
-            _pod_term(term, namespace, labels, attracts=True)
+            _pod_term(term, namespace, labels)
             for term in dig(affinity, "podAffinity", REQUIRED) or ()
         ),
         spread=tuple(
@@ -63,7 +67,7 @@ def read_shape(
         related=_related(affinity),
         claims=bool(spec.get("resourceClaims")),
     )
-    return _shared(shape), _container_problem(spec, wanted) or "; ".join(reader.problems)
+    return shared(shape), _container_problem(spec, wanted) or "; ".join(reader.problems)
 
 
 def resized(shape: Shape, pod: Json) -> Shape:
@@ -82,12 +86,18 @@ def resized(shape: Shape, pod: Json) -> Shape:
         for each in statuses
         if each.get("resources") is not None
     }
+    if status.get("resources") is not None:
+        actual = _amounts(dig(status, "resources", "requests"))
+        granted[_WHOLE_POD] = actual | _amounts(status.get("allocatedResources"))
     requests = tuple(sorted(_requests(pod["spec"], granted, infeasible).items()))
-    return shape if requests == shape.requests else _shared(replace(shape, requests=requests))
+    return shape if requests == shape.requests else shared(replace(shape, requests=requests))
 
 
 def has_preferences(spec: Json) -> bool:
-    soft = any(rules and rules.get(PREFERRED) for rules in (spec.get("affinity") or {}).values())
+    """Whether it has soft rules that only kube-scheduler scores."""
+    soft = any(
+        dig(spec, "affinity", kind, PREFERRED) for kind in ("podAffinity", "podAntiAffinity")
+    )
     return soft or bool(spec.get("topologySpreadConstraints"))
 
 
@@ -99,7 +109,7 @@ def uses_npus(shape: Shape) -> bool:
 
 
 @lru_cache(maxsize=2048)
-def _shared(shape: Shape) -> Shape:
+def shared(shape: Shape) -> Shape:
     """One object for equal shapes: it saves memory, and makes comparing them quick."""
     return shape
 
@@ -118,28 +128,30 @@ def _requests(
 ) -> Counter[str]:
     """What kube-scheduler counts: sidecars run throughout, other init containers one by one.
 
-    `granted` is what the kubelet has given each container. During a resize the larger of that
-    and the request counts, unless the kubelet has found the resize `infeasible`.
+    `granted` is what the kubelet has given each container, and the pod. During a resize the
+    larger of that and the request counts, unless the kubelet has found the resize `infeasible`.
     """
 
-    def counted(container: Json) -> Counter[str]:
-        if not granted or (given := granted.get(container["name"])) is None:
-            return _asked(container)
-        return given if infeasible else given | _asked(container)
+    def counted(name: str, asked: Counter[str]) -> Counter[str]:
+        if not granted or (given := granted.get(name)) is None:
+            return asked
+        return given if infeasible else given | asked
 
     running, peak = Counter({"pods": 1}), Counter[str]()
     for container in spec.get("initContainers") or ():
         if container.get("restartPolicy") == "Always":
-            running += counted(container)
+            running += counted(container.get("name", ""), _asked(container))
         else:
             peak |= running + _asked(container)
     for container in spec.get("containers") or ():
-        running.update(counted(container))
+        running.update(counted(container.get("name", ""), _asked(container)))
     running |= peak
     if whole_pod := spec.get("resources"):
         # The API server makes a pod-level limit the request, if no container asks for any.
         limits = {k: v for k, v in _amounts(whole_pod.get("limits")).items() if k not in running}
-        running = Counter({**running, **limits, **_amounts(whole_pod.get("requests"))})
+        asked = Counter({**limits, **_amounts(whole_pod.get("requests"))})
+        stated = {name: n for name, n in counted(_WHOLE_POD, asked).items() if name in asked}
+        running = Counter({**running, **stated})
     if overhead := spec.get("overhead"):
         running.update(_amounts(overhead))
     return running
@@ -173,8 +185,14 @@ def _container_problem(spec: Json, wanted: list[str]) -> str:
 
 
 def _toleration(entry: Json) -> Toleration:
-    value = None if entry.get("operator") == "Exists" else entry.get("value", "")
-    return Toleration(entry.get("key", ""), value, entry.get("effect", ""))
+    key, effect, operator = entry.get("key", ""), entry.get("effect", ""), entry.get("operator")
+    if operator == "Exists":
+        return Toleration(key, None, effect)
+    return Toleration(key, entry.get("value", ""), effect, operator or "Equal")
+
+
+def _node_term(term: Json) -> tuple[Requirement, ...]:
+    return expressions(term.get("matchExpressions")) + expressions(term.get("matchFields"))
 
 
 def _selector(term: Json, labels: Mapping[str, str]) -> tuple[Requirement, ...]:
@@ -188,13 +206,14 @@ def _selector(term: Json, labels: Mapping[str, str]) -> tuple[Requirement, ...]:
     )
 
 
-def _pod_term(term: Json, namespace: str, labels: Mapping[str, str], attracts: bool) -> PodTerm:
-    # Namespace labels are not mirrored. A selector on them is read in the way that rules out
-    # fewer nodes, and kube-scheduler's offer decides the rest.
-    chosen = term.get("namespaceSelector")
-    everywhere = chosen == {} or (attracts and chosen is not None)
-    namespaces = () if everywhere else tuple(term.get("namespaces") or (namespace,))
-    return PodTerm(_selector(term, labels), namespaces, term["topologyKey"])
+def _pod_term(term: Json, namespace: str, labels: Mapping[str, str]) -> PodTerm:
+    chosen, namespaces = term.get("namespaceSelector"), tuple(term.get("namespaces") or ())
+    by_label = label_selector(chosen or {})
+    if chosen is None:
+        namespaces = namespaces or (namespace,)
+    elif not by_label:
+        namespaces = ()  # an empty selector selects all
+    return PodTerm(_selector(term, labels), namespaces, term["topologyKey"], by_label)
 
 
 def _spread(constraint: Json, namespace: str, labels: Mapping[str, str]) -> Spread:

@@ -4,8 +4,10 @@ from dataclasses import replace
 from typing import ClassVar
 
 from npu_cluster.decode.objects import conditions, dig
+from npu_cluster.decode.volumes import read_wants
 from npu_cluster.kube.api import Json, Resource
-from npu_cluster.workloads.base import Adapter, Outline, Place, RoleSpec, count, ordinal
+from npu_cluster.workloads.base import Adapter, Outline, Place, RoleSpec, count, ordinal, text
+from npu_core.volumes import ClaimUse
 from npu_core.workloads import Pod
 
 
@@ -42,8 +44,14 @@ class StatefulSet(ReplicaSet):
     def outline(self, item: Json) -> Outline:
         status = item.get("status") or {}
         in_turn = item["spec"].get("podManagementPolicy") == "OrderedReady"
+        outline, name = super().outline(item), item["metadata"]["name"]
+        claims = tuple(
+            ClaimUse(f"{text(each, 'metadata', 'name')}-{name}", read_wants(each))
+            for each in item["spec"].get("volumeClaimTemplates") or ()
+        )
         return replace(
-            super().outline(item),
+            outline,
+            roles=[replace(role, claims=claims) for role in outline.roles],
             first_index=count(dig(item, "spec", "ordinals", "start"), 0),
             updating=status.get("currentRevision") != status.get("updateRevision"),
             one_by_one="podManagementPolicy is OrderedReady: set it to Parallel" if in_turn else "",

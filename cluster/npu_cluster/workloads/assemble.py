@@ -1,20 +1,23 @@
 """Builds one Gang from its workload's blueprint and its own pods."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import dig, strings, whole_number
 from npu_cluster.decode.shapes import read_shape
+from npu_cluster.decode.volumes import read_claim_uses
 from npu_cluster.workloads.base import MALFORMED, Part, Place, RoleSpec, count, text
 from npu_cluster.workloads.blueprint import Blueprint, Terms
 from npu_cluster.workloads.owner import malformed
 from npu_cluster.workloads.pod_group import PodGroup, is_automatic
 from npu_core.options import Options, quoted
-from npu_core.shapes import PodTerm, Requirement, Shape
+from npu_core.shapes import PodTerm, Requirement, Shape, VolumeNeeds
 from npu_core.spans import without
+from npu_core.volumes import ClaimUse
 from npu_core.workloads import Gang, Pod, Role, Seats, Workload
 
 MAX_PROBLEM = 1000
@@ -29,6 +32,8 @@ class Site:
     npu_resources: Set[str]
     max_gang: int
     priorities: Mapping[str, int]  # by PriorityClass
+    # Takes a gang's id, a shape, its namespace and its claims. Adds what those refer to.
+    complete: Callable[[str, Shape, str, Sequence[ClaimUse]], Shape]
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +100,7 @@ class _Assembly:
     def __init__(self, blueprint: Blueprint, members: Members, site: Site) -> None:
         self.blueprint, self.members, self.site = blueprint, members, site
         self.outline, self.part, self.group = blueprint.outline, members.part, members.group
-        self.pods = members.pods
+        self.pods, self.namespace = members.pods, blueprint.id.partition("/")[0]
         self.staying = [pod for pod in self.pods if not pod.terminating] or self.pods
         self.terms: Terms = blueprint.terms(self.staying, self.group)
         self.series = self.outline.series.get(self.part.series) if self.part else None
@@ -118,7 +123,7 @@ class _Assembly:
         spared = {spec.name for spec in specs if spec.spared}
         return Gang(
             **_identity(blueprint, self.members, self._gangs()),
-            options=self._options(),
+            options=replace(self._options(), collective_from=self._collective_from(roles)),
             size=max(size - max(filled, 0), 1),
             replicas=replicas,
             npu_pods=self._npu_pods(roles),
@@ -209,6 +214,7 @@ class _Assembly:
                 spec.width if spec.staggered else 1,
                 dict(_exclusive_jobs(spec, shape, labels))
                 | {self._place(p).position: (p.shape, p.labels) for p in pods if spec.staggered},
+                self._own_volumes(spec, shape, pods) if spec.claims else {},
             )
             first_rank += spec.replicas if shape.resource else 0
             if not self.independent:
@@ -245,13 +251,45 @@ class _Assembly:
 
     def _model(self, spec: RoleSpec, pods: Sequence[Pod]) -> tuple[Shape, Mapping[str, str]]:
         """What the role's unseen pods will be like. A real pod shows what admission adds."""
+        labels: Mapping[str, str]
         if pods:
             model = max(pods, key=lambda pod: (bool(pod.shape.resource), not pod.node, pod.created))
-            return model.shape, model.labels
-        labels = strings(spec.template, "metadata", "labels") | dict(spec.labels)
-        namespace = self.blueprint.id.partition("/")[0]
-        pod_spec = dig(spec.template, "spec") or {}
-        return read_shape(pod_spec, namespace, labels, self.site.npu_resources)[0], labels
+            shape, labels = model.shape, model.labels
+        else:
+            labels = strings(spec.template, "metadata", "labels") | dict(spec.labels)
+            pod_spec = dig(spec.template, "spec") or {}
+            shape, _ = read_shape(pod_spec, self.namespace, labels, self.site.npu_resources)
+        return self._with_claims(spec, shape), labels
+
+    def _with_claims(self, spec: RoleSpec, shape: Shape, index: int | None = None) -> Shape:
+        """Claims come from the template, because those of a real pod may be its alone."""
+        uses = read_claim_uses(dig(spec.template, "spec") or {})
+        for use in spec.claims:
+            if use.template:
+                number = None if index is None else index + self.outline.first_index
+                use = replace(use, name="" if number is None else f"{use.name}-{number}")
+            uses += (use,)
+        return self.site.complete(self.members.id, shape, self.namespace, uses)
+
+    def _own_volumes(
+        self, spec: RoleSpec, shape: Shape, pods: Sequence[Pod]
+    ) -> dict[int, VolumeNeeds | None]:
+        """What the claims of each index without a pod ask for. They outlive its earlier pods."""
+        present = {self._place(pod).position for pod in pods if pod.live}
+        indexes = islice(chain.from_iterable(self._indexes(spec)), self.site.max_gang)
+        return {i: self._with_claims(spec, shape, i).volumes for i in indexes if i not in present}
+
+    def _collective_from(self, roles: Sequence[Role]) -> int:
+        """The fewest chips of a pod that joins a rank table or a collective."""
+        owner = self.blueprint.owner
+        members = owner.adapter.collective if owner else "largest"
+        if self.terms.options.has_rank_table or self.series or members == "all":
+            return 0
+        sizes = {role.shape.count for role in roles if role.replicas}
+        sizes |= set() if owner else {pod.shape.count for pod in self.pods}
+        if members == "none":
+            return max(sizes, default=0) + 1
+        return max(sizes) if len(sizes - {0}) > 1 else 0
 
     def _npu_pods(self, roles: Sequence[Role]) -> int:
         pods = sum(role.replicas for role in roles if role.shape.resource)

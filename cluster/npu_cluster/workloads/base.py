@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from npu_cluster.decode.objects import dig, holds_true, whole_number
 from npu_cluster.kube.api import Json, Resource
 from npu_core.options import NetworkTopology
+from npu_core.volumes import ClaimUse
 from npu_core.workloads import Gang, Pod
 
 # What a workload's author can get wrong in a CRD that has no strict schema.
@@ -31,6 +32,8 @@ class RoleSpec:
     exclusive: tuple[str, str, tuple[str, ...]] = ("", "", ())
     follows: str = ""  # the role to whose topology domain its controller will confine it
     spared: bool = False  # its pods outlast a restart of the others
+    # Claims that its controller adds. The name of one with a template lacks the pod's number.
+    claims: tuple[ClaimUse, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,9 @@ class Adapter:
     kind: str
     resource: Resource
     custom = True  # it needs a CRD
+    # The pods of its main gang that work as one collective, unless a rank table joins them all.
+    # A collective's pods have equally many chips, so among unequal roles it is the largest.
+    collective: Literal["all", "largest", "none"] = "largest"
     wraps = False  # it only passes its spec on, to a child that has an adapter
     stop: ClassVar[Json] = {}  # the part of a spec that stops it for good
     suspension = ""  # the path of `suspend`, if a whole restart is to set it and then clear it

@@ -93,7 +93,7 @@ class Blueprint:
         if options.min_available and by_group <= 1:
             return options.min_available
         # Blocks, levels and switches are planned for the whole job, whatever its minimum.
-        if _spans_pods(options) or (options.ring_controller and not outline.coupled):
+        if options.spans_pods or (options.ring_controller and not outline.coupled):
             return max(replicas, by_group)
         return by_group or outline.minimum or (replicas if outline.coupled else 0)
 
@@ -106,7 +106,7 @@ class Blueprint:
             return True
         if not (self.ref or self.group or options.min_available):
             return False  # bare pods that share a gang's name, and lack its size
-        tied = _spans_pods(options) or options.network_topology or self.topology_rules
+        tied = options.spans_pods or options.network_topology or self.topology_rules
         return not self.outline.coupled and (options.min_available == 1 or not tied)
 
     @property
@@ -128,11 +128,6 @@ def names_its_workload(name: str, owner: Owner | None) -> bool:
     """Whether a PodGroup of this name stands for the whole workload, and so gives it its id."""
     by_groups = bool(owner and "" in owner.outline.series)
     return bool(name) and not is_automatic(name) and not by_groups
-
-
-def _spans_pods(options: Options) -> bool:
-    by_policy = options.schedule_policy.endswith("-sp") or options.schedule_policy == "multilevel"
-    return bool(options.sp_block or options.tor_affinity or by_policy)
 
 
 @lru_cache(maxsize=1024)

@@ -41,7 +41,7 @@ class Job(Adapter):
             indexes = (range(min(width, left)),)
         return Outline(
             [RoleSpec("", width, spec.get("template"))],
-            coupled=indexed,
+            coupled=indexed and not is_sweep(spec),
             repeats=not indexed,
             indexes=indexes,
             suspended=bool(spec.get("suspend")),
@@ -77,6 +77,11 @@ def width_of(spec: Json) -> int:
     """How many pods a batch Job runs at once."""
     parallelism = count(spec.get("parallelism"))
     return min(parallelism, count(spec.get("completions"), parallelism))
+
+
+def is_sweep(spec: Json) -> bool:
+    """Whether a batch Job's pods never all run at once, so that they cannot be one training run."""
+    return count(spec.get("completions"), 0) > count(spec.get("parallelism"))
 
 
 def completion_index(pod: Pod) -> int:

@@ -17,7 +17,13 @@ from npu_cluster.workloads.base import (
     count,
     stages,
 )
-from npu_cluster.workloads.job import back_off_cautions, completion_index, fatal_rule, width_of
+from npu_cluster.workloads.job import (
+    back_off_cautions,
+    completion_index,
+    fatal_rule,
+    is_sweep,
+    width_of,
+)
 from npu_core.workloads import Gang, Pod
 
 _PREFIX = "jobset.sigs.k8s.io/"
@@ -47,12 +53,14 @@ class JobSet(Adapter):
             )
         jobs = [_job_spec(entry) for entry in main.values()]
         deadlines = [count(job.get("activeDeadlineSeconds"), 0) for job in jobs]
+        alone = [count(entry.get("replicas")) for entry in main.values()] == [1]
         return Outline(
             [_role(item, entry, stage[name]) for name, entry in main.items()],
             {
                 name: Series(0, [_role(item, entries[name], 0)])
                 for name in preludes & entries.keys()
             },
+            coupled=not (alone and is_sweep(jobs[0])),
             suspended=bool(spec.get("suspend")),
             finished=holds_true(item, "Completed", "Failed"),
             deadline=max(deadlines, default=0) if all(deadlines) else 0,

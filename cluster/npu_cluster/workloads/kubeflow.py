@@ -21,6 +21,7 @@ class ReplicaSpecs(Adapter):
     """A kind whose spec maps each role to its replicas, beside a `runPolicy`."""
 
     field: str
+    collective = "all"
 
     def outline(self, item: Json) -> Outline:
         spec, roles = item["spec"], []

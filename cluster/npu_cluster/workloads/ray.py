@@ -21,6 +21,7 @@ _HEAD, _SUBMITTER = "HEAD", "SUBMITTER"
 class RayCluster(Adapter):
     kind = "RayCluster"
     resource = Resource("ray.io/v1", "rayclusters")
+    collective = "none"
     stop: ClassVar = {"suspend": True}
 
     def outline(self, item: Json) -> Outline:

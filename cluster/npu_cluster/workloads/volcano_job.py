@@ -22,6 +22,7 @@ from npu_cluster.workloads.base import (
     text,
 )
 from npu_cluster.workloads.pod_group import network_topology, partition_problem
+from npu_core.volumes import ClaimUse
 from npu_core.workloads import Pod
 
 _COMMANDS = Resource("bus.volcano.sh/v1alpha1", "commands")
@@ -42,6 +43,7 @@ class VolcanoJob(Adapter):
         stage = stages({role: dig(task, "dependsOn", "name") or () for role, task in tasks.items()})
         phase = dig(item, "status", "state", "phase")
         partitions = [task.get("partitionPolicy") for task in tasks.values()]
+        claims = [text(volume, "volumeClaimName") for volume in spec.get("volumes") or ()]
         return Outline(
             [
                 RoleSpec(
@@ -51,6 +53,7 @@ class VolcanoJob(Adapter):
                     {"volcano.sh/job-name": name, _TASK: role},
                     minimum=count(task.get("minAvailable"), 0),
                     stage=stage[role],
+                    claims=tuple(ClaimUse(claim) for claim in claims if claim),
                 )
                 for role, task in tasks.items()
             ],

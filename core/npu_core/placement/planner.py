@@ -97,8 +97,8 @@ def stands_alone(request: Request) -> bool:
 def judged_by_signature(request: Request) -> bool:
     """Whether nodes with equal `node_signature` are equally good for the lone member."""
     shape = request.members[0].shape
-    personal = shape.group or request.layout or request.avoid or depends_on_neighbours(request)
-    return not personal and shape.in_chips
+    personal = shape.group or shape.preferred or request.layout or request.avoid
+    return shape.in_chips and not (personal or depends_on_neighbours(request))
 
 
 def depends_on_neighbours(request: Request) -> bool:
@@ -120,7 +120,6 @@ def suitable_nodes(
 ) -> frozenset[str]:
     """The nodes whose hardware and labels suit some NPU member, however full or ill they are."""
     found: set[str] = set()
-    distributed = request.npu_pods > 1
     for shape in {member.shape for member in request.members if member.shape.resource}:
         named = named_kind(request.options, shape, policy.profiles)
         named = None if isinstance(named, Refusal) else named
@@ -134,7 +133,11 @@ def suitable_nodes(
                 suits = node.soft_shared
             elif not (suits := shape.resource == DYNAMIC_VNPU):
                 kind = kind_on(build_of(node), named, policy.profiles)
-                sizes = () if isinstance(kind, NodeRejection) else kind.valid_sizes(distributed)
+                sizes = (
+                    ()
+                    if isinstance(kind, NodeRejection)
+                    else kind.valid_sizes(request.is_distributed(shape.count))
+                )
                 suits = shape.count in sizes
             if suits:
                 found.add(node.name)

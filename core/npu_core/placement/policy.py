@@ -23,6 +23,7 @@ DEFAULT_WEIGHERS = (
     Weigher("pack", 1.0),
     Weigher("fit", 0.1),
     Weigher("group", 2.0),
+    Weigher("affinity", 2.0),
     Weigher("load", 0.5),
     Weigher("pressure", 10.0),
 )

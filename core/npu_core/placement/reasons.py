@@ -32,13 +32,19 @@ class Why(Enum):
     NO_TYPE = "accelerator-type", "the job asks for accelerator-type {!r}, the node has none"
     ROOM = "room", "too little {!r} is left"
     HOST_PORT = "host-port", "host port {} is in use"
+    VOLUME = "volume", "its volume needs a node whose {!r} is {!r}"
+    VOLUME_ELSEWHERE = "volume", "its volume cannot be used on the node"
+    NO_VOLUME = "volume", "no free volume of class {!r} there suits its claim"
     NOT_OFFERED = "not-offered", "kube-scheduler did not offer the node"
 
     ANTI_AFFINITY = "anti-affinity", "pod anti-affinity keeps it from a pod nearby"
     POD_AFFINITY = "pod-affinity", "no pod that its pod affinity asks for is nearby"
     SKEW = "spread", "its topology spread over {!r} would exceed maxSkew {}"
     GROUP_FULL = "group", "group {!r} is at max-per-node {}"
-    ONE_PER_NODE = "one-per-node", "each NPU pod of a distributed job needs its own node"
+    ONE_PER_NODE = (
+        "one-per-node",
+        "each NPU pod of a distributed job needs its own node (npusched.io/one-pod-per-node)",
+    )
 
     UNKNOWN_TYPE = "kind", "no hardware kind is known for accelerator-type {!r}"
     OTHER_KIND = "kind", "node is {}, the job asks for {}"
@@ -181,6 +187,12 @@ class NotNow(Enum):
         "Needs room for {:pod} {:shape} beside the job's other pods; there is room for {}.",
     )
     TOGETHER = "gang", "The pods do not fit together."
+    CLAIM = "volume", "{}."
+    SHARED_CLAIM = (
+        "volume",
+        "Its pods share the claim {!r}, which is ReadWriteOncePod. Give each pod its own claim.",
+    )
+    FEW_VOLUMES = "volume", "Its claims need {:free volume} of class {!r}; there are {}."
     GROUP_CONFLICT = (
         "group-conflict",
         "Members of group {!r} disagree: {:group} against {:group}. "

@@ -1,27 +1,35 @@
 """What is kept for a gang that restarts after a fault, and until when."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from npu_core.nodes import Reservation
 from npu_core.recovery.policy import GIVE_UP_SECONDS, RecoveryPolicy
 from npu_core.recovery.state import GangState, Incident, IncidentPod
+from npu_core.shapes import host_amounts
 from npu_core.workloads import Gang, Pod, chips_for, queue_named
 
 
-def allocation_of(gang: Gang, pods: Iterable[Pod], side_by_side: bool = False) -> float:
-    """The chips that the gang needs once those of these pods that are lost have been replaced.
+def allocation_of(
+    gang: Gang, pods: Iterable[Pod], side_by_side: bool = False
+) -> tuple[float, dict[str, float]]:
+    """The chips, and the CPU and memory, that the gang needs once its lost pods are replaced.
 
     A lost pod whose rank another has taken needs none, unless pods of one rank run `side_by_side`.
     """
     ranks: set[int] = set()
-    total = 0.0
+    shapes = []
     for pod in sorted(pods, key=lambda pod: not pod.live):
         rank = gang.ranks.get(pod.uid, -1)
         if pod.live or side_by_side or rank < 0 or rank not in ranks:
-            total += chips_for(pod.shape, gang.options) if pod.shape.resource else 0
+            shapes.append(pod.shape)
         ranks.add(rank)
-    return total
+    chips = sum(chips_for(shape, gang.options) for shape in shapes if shape.resource)
+    return float(chips), host_amounts(shapes)
+
+
+def larger_of(one: Mapping[str, float], other: Mapping[str, float]) -> dict[str, float]:
+    return {name: max(one.get(name, 0), other.get(name, 0)) for name in {*one, *other}}
 
 
 def for_recovery(
@@ -39,9 +47,10 @@ def for_recovery(
     pods = [pod for pod in gang.pods if pod.uid in uids]
     # A pod that has failed may have done so long ago, while no operator ran.
     since = min((pod.started for pod in pods if pod.finished), default=incident.detected)
-    amount, queue = allocation_of(gang, pods), queue_named(gang, pods)
+    (amount, host), queue = allocation_of(gang, pods), queue_named(gang, pods)
     if earlier:
         since, amount, queue = earlier.since, max(amount, earlier.amount), earlier.queue or queue
+        host = larger_of(host, earlier.host)
     return Reservation(
         gang.id,
         "recovery",
@@ -53,6 +62,7 @@ def for_recovery(
         queue=queue,
         resource=max((member.resource for member in members), default=""),
         amount=amount,
+        host=host,
     )
 
 

@@ -1,9 +1,9 @@
 """Who has how many chips, kept up to date as nodes change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
-from npu_core.nodes import UNITS_PER_SHARED_CHIP, Node, chips_of
+from npu_core.nodes import UNITS_PER_SHARED_CHIP, Node, Tenant, chips_of
 from npu_core.shapes import DYNAMIC_VNPU
 
 
@@ -19,7 +19,9 @@ class Allocations:
     Amounts are in hundredths of a chip, so that shares of chips add up exactly.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, host: Iterable[str] = ()) -> None:
+        """`host` names those of CPU and memory that are counted too."""
+        self.host = set(host)
         self.capacity: dict[str, int] = {}  # by resource
         self.node_size: dict[str, int] = {}  # by resource: the most that one node has had
         self.last_start: dict[tuple[str, str], float] = {}  # by resource and queue
@@ -45,12 +47,12 @@ class Allocations:
         vars(other).update({name: table.copy() for name, table in vars(self).items()})
         return other
 
-    def brought_up_to(self, nodes: Mapping[str, Node]) -> "Allocations":
-        """A copy that counts these nodes."""
-        other = self.copy()
-        for name in [name for name, node in nodes.items() if self._nodes.get(name) is not node]:
+    def brought_up_to(self, nodes: Mapping[str, Node], host: Set[str]) -> "Allocations":
+        """A copy that counts these nodes, and these of CPU and memory."""
+        other = self.copy() if host == self.host else Allocations(host)
+        for name in [name for name, node in nodes.items() if other._nodes.get(name) is not node]:
             other.update(name, nodes[name])
-        for name in self._nodes.keys() - nodes.keys():
+        for name in other._nodes.keys() - nodes.keys():
             other.update(name, None)
         return other
 
@@ -60,15 +62,22 @@ class Allocations:
         self.node_size[node.resource] = max(self.node_size.get(node.resource, 1), capacity)
         for tenant in node.tenants:
             # A node that is down cannot confirm that a pod has ended, however long ago it did.
-            if not (resource := tenant.shape.resource) or (tenant.terminating and not node.ready):
+            if tenant.terminating and not node.ready:
                 continue
-            holding = Holding(resource, tenant.queue, tenant.terminating)
-            units = sign * tenant.shape.count * (1 if node.soft_shared else UNITS_PER_SHARED_CHIP)
-            _add(self._by_gang if tenant.queue else self.unattributed, (tenant.job, holding), units)
-            if tenant.queue:
-                _add(self.by_queue, holding, units)
-                key = resource, tenant.queue
-                self.last_start[key] = max(self.last_start.get(key, 0.0), tenant.started)
+            if resource := tenant.shape.resource:
+                unit = 1 if node.soft_shared else UNITS_PER_SHARED_CHIP
+                self._charge(tenant, resource, sign * tenant.shape.count * unit)
+            for name, amount in tenant.shape.requests if self.host else ():
+                if name in self.host and (resource or tenant.queue):
+                    self._charge(tenant, name, sign * amount * UNITS_PER_SHARED_CHIP)
+
+    def _charge(self, tenant: Tenant, resource: str, units: int) -> None:
+        holding = Holding(resource, tenant.queue, tenant.terminating)
+        _add(self._by_gang if tenant.queue else self.unattributed, (tenant.job, holding), units)
+        if tenant.queue:
+            _add(self.by_queue, holding, units)
+            key = resource, tenant.queue
+            self.last_start[key] = max(self.last_start.get(key, 0.0), tenant.started)
 
 
 def _add(table: dict[Any, int], key: object, units: int) -> None:

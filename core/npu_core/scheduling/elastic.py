@@ -15,6 +15,7 @@ from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.situation import OwnerStatus
 from npu_core.recovery.state import GangState
 from npu_core.scheduling.queues.ceilings import Ceilings
+from npu_core.shapes import host_amounts
 from npu_core.snapshot import MoveRequest, Waiting
 from npu_core.workloads import Gang, chips_for
 
@@ -57,12 +58,16 @@ def admitted_sizes(request: MoveRequest, named: str, ceilings: Ceilings) -> rang
     if request.cause == GROWN and accounts.refusal(named, gang.namespace):
         return range(0)
     queue = accounts.tree.charged(named, gang.namespace)
-    paid, _ = accounts.paid_for(gang.id, shape.resource, queue)
+    each_pod = {shape.resource: chips_for(shape, gang.options), **host_amounts([shape])}
 
     def is_too_large(size: int) -> bool:
-        more = (size - len(request.pods)) * chips_for(shape, gang.options) - paid
-        saved = request.cause == GROWN and ceilings.saved_for_others(shape.resource, queue, more)
-        return bool(saved or accounts[shape.resource].exceeded(queue, more, {}))
+        for resource, amount in accounts.tree.limited(each_pod).items():
+            paid, _ = accounts.paid_for(gang.id, resource, queue)
+            more = (size - len(request.pods)) * amount - paid
+            saved = request.cause == GROWN and ceilings.saved_for_others(resource, queue, more)
+            if saved or accounts[resource].exceeded(queue, more, {}):
+                return True
+        return False
 
     return request.sizes[: bisect_left(request.sizes, True, key=is_too_large)]
 
@@ -74,9 +79,15 @@ def largest_fit(
     seat = gang.seats[0]
     layout = {gang.ranks[pod.uid]: pod.node for pod in gang.bound if pod.uid in gang.ranks}
 
+    # Ranks can have claims of their own, which their pods show.
+    shapes = {gang.ranks.get(pod.uid): pod.shape for pod in gang.pods if pod.live and pod.claims}
+
     @cache
     def attempt(size: int) -> Plan | None:
-        members = (Member(f"{gang.id}#{r}", r, seat.shape, seat.labels) for r in range(size))
+        members = (
+            Member(f"{gang.id}#{rank}", rank, shapes.get(rank, seat.shape), seat.labels)
+            for rank in range(size)
+        )
         request = Request(
             gang.id, tuple(members), (), size, gang.options, gang.priority, gang.created, layout
         )

@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 
 from npu_core.nodes import Reservation
 from npu_core.orders import EvictionOrder
+from npu_core.placement.filters.claims import is_undecided, unusable_claims
 from npu_core.placement.planner import depends_on_neighbours
 from npu_core.plans import Request
 from npu_core.recovery.notices import RETIRED
+from npu_core.recovery.reservations import larger_of
 from npu_core.recovery.state import GangState
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Start
 from npu_core.scheduling.disruption import Budgets, CannotStop, why_not_stoppable
 from npu_core.scheduling.reasons import Reason
 from npu_core.scheduling.requests import due, is_sparse, spec_error
+from npu_core.shapes import host_amounts
 from npu_core.snapshot import Lifetime, Running, Waiting
 from npu_core.workloads import Gang, Pod, SchedulerRefusal, chips_for, queue_named
 
@@ -97,6 +100,12 @@ def _cannot_start(gang: Gang, pods: Sequence[Pod], standing: Standing) -> Reason
     return reasons.Incomplete(len(gang.pods), gang.size) if is_sparse(gang) else None
 
 
+def claims_not_ready(request: Request) -> Reason | None:
+    if not (refusal := unusable_claims(request)):
+        return None
+    return (reasons.Invalid if refusal.permanent else reasons.ClaimNotReady)(refusal.reason)
+
+
 def waiting_of(
     gang: Gang, request: Request, standing: Standing, now: float, asked: Pod | None = None
 ) -> Waiting:
@@ -109,6 +118,7 @@ def waiting_of(
     admitted_to = next((pod.queue for pod in gang.pods if pod.uid in placed and pod.queue), "")
     if reservation and not (reservation.purpose == "replacement" and gang.workload.endless):
         admitted_to = admitted_to or reservation.queue
+    doubted = any(pod.scheduler_refusal for pod in pods) or is_undecided(request)
     return Waiting(
         gang,
         request,
@@ -116,9 +126,11 @@ def waiting_of(
         since=min(max((pod.created for pod in pods), default=now), now),
         cannot_start=_cannot_start(gang, pods, standing)
         or (refused and reasons.RefusedByScheduler(refused.name, refused.unschedulable))
+        or claims_not_ready(request)
         # Planning a gang at its first pod's call spares the other pods a refusal.
         or (None if asked else incomplete(gang)),
-        vetted=all(pod.unschedulable and not pod.scheduler_refusal for pod in pods),
+        vetted=not doubted and all(pod.unschedulable for pod in pods),
+        doubted=doubted,
         may_preempt=all(pod.may_preempt for pod in pods) and not gang.options.soft_share,
         not_before=standing.state.not_before if standing.state else 0.0,
         admitted_to=admitted_to,
@@ -142,6 +154,7 @@ def running_of(gang: Gang, standing: Standing, budgets: Budgets, *, ours: bool) 
         running,
         budgets=Counter(running.budgets) | budgets.cost_of_absent(gang),
         chips=max(running.chips, reservation.amount),
+        host=larger_of(running.host, reservation.host),
         resource=running.resource or reservation.resource,
         queue=reservation.queue or running.queue,
         started=started,
@@ -180,6 +193,7 @@ def _running(
         preemptible=gang.preemptible,
         queue=queue_named(gang, pods),
         ready=not gang.workload.endless or all(pod.ready for pod in pods),
+        host=host_amounts(pod.shape for pod in stopped if pod.shape.resource or pod.queue),
     )
 
 
@@ -199,6 +213,7 @@ def running_from(start: Start, now: float) -> Running:
         ends=now + gang.time_limit if gang.time_limit else math.inf,
         preemptible=gang.preemptible,
         queue=start.queue,
+        host=waiting.host,
     )
 
 

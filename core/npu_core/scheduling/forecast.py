@@ -26,6 +26,7 @@ CLASS_WORK = 10
 class Forecast:
     starts: Mapping[str, float] = field(default_factory=dict)  # by gang id; absent if unknown
     complete: bool = True  # False: it ran out of work, so the absent ones may merely be far back
+    doubted: frozenset[str] = frozenset()  # gangs that free chips alone may not start
 
 
 def forecast(
@@ -40,9 +41,10 @@ def forecast(
     hopeful = {
         each.gang.id: replace(each, request=what_if(each.request), vetted=True)
         for each in reversed(list(snapshot.waiting))
-        if not each.cannot_start and each.gang.id not in memory.refused
+        if not (each.cannot_start or each.doubted) and each.gang.id not in memory.refused
     }
     wanted = set(hopeful)
+    doubted = frozenset(each.gang.id for each in snapshot.waiting if each.doubted)
     wanted &= wanted if until_started is None else set(until_started)
     future = _Future(
         replace(snapshot, waiting=hopeful.values(), tentative=frozenset()), memory, policy, now
@@ -51,9 +53,9 @@ def forecast(
         work -= FIXED_WORK + len(snapshot.nodes) + len(future.cluster.running)
         work -= CLASS_WORK * len(future.cluster.waiting.classes)
         if work < 0:
-            return Forecast(future.starts, complete=False)
+            return Forecast(future.starts, complete=False, doubted=doubted)
         future.step()
-    return Forecast(future.starts)
+    return Forecast(future.starts, doubted=doubted)
 
 
 class _Future:

@@ -20,6 +20,7 @@ from npu_core.scheduling.disruption import CannotStop, exceeded_budgets
 from npu_core.scheduling.reasons import Reason
 from npu_core.scheduling.requests import placement_of, restart_request
 from npu_core.scheduling.state import CycleState
+from npu_core.shapes import host_amounts
 from npu_core.snapshot import MoveRequest
 from npu_core.workloads import Pod, chips_for, queue_named
 
@@ -160,6 +161,7 @@ class _Mover:
             queue=named or queue_named(gang, gang.bound),
             resource=max(shape.resource for shape in shapes),
             amount=sum(chips_for(shape, gang.options) for shape in shapes),
+            host=host_amounts(shapes),
         )
         state.accounts.reserve(reservation)
         if move.destination:

@@ -42,8 +42,8 @@ class Playback:
 
     def decide(self, now: float) -> Decisions:
         """Run a cycle and start what it admits. Stopping pods is left to the caller."""
-        if self.snapshot.queues.defined:
-            allocations = self.snapshot.allocations.brought_up_to(self.nodes)
+        if (tree := self.snapshot.queues).defined:
+            allocations = self.snapshot.allocations.brought_up_to(self.nodes, tree.host_limits)
             self.snapshot = replace(self.snapshot, allocations=allocations)
         decisions = cycle(self.snapshot, self.memory, self._policy, now, explain=False)
         self.memory = decisions.memory

@@ -21,7 +21,9 @@ class Pools:
 
     def of(self, request: Request) -> Pool:
         shapes = {member.shape for member in request.members}
-        needs = frozenset((s.resource, s.count, s.selector, s.affinity) for s in shapes)
+        needs = frozenset(
+            (s.resource, s.count, s.selector, s.affinity, s.volume_rules) for s in shapes
+        )
         key = needs, request.options, request.npu_pods > 1
         if key not in self._by_needs:
             pool = suitable_nodes(request, self._nodes, self._policy)

@@ -50,6 +50,13 @@ class RefusedByScheduler:
 
 
 @dataclass(frozen=True, slots=True)
+class ClaimNotReady:
+    """One of its claims can be used on no node for now."""
+
+    problem: str
+
+
+@dataclass(frozen=True, slots=True)
 class BindingRefused:
     """The API server, or an admission policy, has refused to bind one of its pods."""
 
@@ -94,6 +101,7 @@ Reason = (
     | BackingOff
     | Incomplete
     | RefusedByScheduler
+    | ClaimNotReady
     | BindingRefused
     | WrongQueue
     | AtCeiling

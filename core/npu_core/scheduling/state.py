@@ -94,7 +94,9 @@ class CycleState:
         self.recent = self.memory.recent.advanced(self.now, {}, self.policy.half_life_seconds)
         allocations = Allocations()
         if tree.defined:
-            allocations = snapshot.allocations.brought_up_to(self.transaction.nodes)
+            allocations = snapshot.allocations.brought_up_to(
+                self.transaction.nodes, tree.host_limits
+            )
         reservations = (*self.returning.values(), *map(self.earlier.__getitem__, self.preempting))
         self.accounts = Accounts(allocations, tree, snapshot.charged, reservations, self.recent)
         self.ceilings = Ceilings(self.accounts)

@@ -19,12 +19,15 @@ _CAUSES = {
     OVERRAN: "past the time limit",
     YIELDED: "marked preemptible",
 }
+_UNITS = {"cpu": 1000, "memory": 2**30}
 _SMALL_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
 def describe(reason: reasons.Reason) -> str:
     match reason:
-        case reasons.Invalid(problem) | reasons.WrongQueue(problem):
+        case (
+            reasons.Invalid(problem) | reasons.WrongQueue(problem) | reasons.ClaimNotReady(problem)
+        ):
             return problem
         case reasons.Stopped(suspended):
             return f"Its job is {'suspended' if suspended else 'over'}."
@@ -54,15 +57,27 @@ def _lack_of_room(reason: reasons.AtCeiling | reasons.NoRoom) -> str:
             return reason.refusal.reason
         nodes = counted(len(kept.chips), "node")
         return f"{reason.refusal.reason} NPUs on {nodes} are held for it until {utc(kept.until)}."
-    queue, most, guarantees = reason.ceiling
-    limit = f"Queue {quoted(queue)} has a capability of {counted(most, 'NPU')}"
+    queue, most, guarantees, resource = reason.ceiling
+    limit = f"Queue {quoted(queue)} has a capability of {describe_amount(resource, most)}"
     if guarantees:
         limit = f"Other queues' guarantees leave {counted(most, 'NPU')} to share"
+    needs = _figure(resource, reason.chips)
     if reason.chips > most:
-        return f"{limit}, and it needs {reason.chips:g}. Ask for fewer, or use another queue."
+        return f"{limit}, and it needs {needs}. Ask for fewer, or use another queue."
     if reason.behind:
         return f"{limit}, and what is left of them is kept for a job ahead of it."
-    return f"{limit}, and too many of them are in use for its {reason.chips:g}."
+    return f"{limit}, and too many of them are in use for its {needs}."
+
+
+def describe_amount(resource: str, amount: float) -> str:
+    figure = _figure(resource, amount)
+    if resource == "memory":
+        return f"{figure} GiB of memory"
+    return f"{figure} {'CPU' if resource == 'cpu' else 'NPU'}{'' if figure == '1' else 's'}"
+
+
+def _figure(resource: str, amount: float) -> str:
+    return f"{amount / _UNITS.get(resource, 1):g}"
 
 
 def describe_wait(wait: Wait, private: bool = True) -> str:
@@ -83,6 +98,10 @@ def describe_estimate(forecast: Forecast, gang: str) -> str:
     """For a gang that needs only its turn."""
     if (start := forecast.starts.get(gang)) is not None:
         return f"It should start by {utc(next_minute(start))}, unless more urgent jobs arrive."
+    if gang in forecast.doubted:
+        return (
+            "Its start time is unknown: it also depends on rules that only kube-scheduler checks."
+        )
     if not forecast.complete:
         return "Its start time is unknown: it is too far back in the line to work out."
     return "Its start time is unknown: no time limits say when enough NPUs will be free."

@@ -31,18 +31,17 @@ def binding_annotations(
     }
     if batch:
         annotations[GANG_BIND] = batch
+    request, rank = slot.assumption.request, placement.member.rank
+    annotations |= queue_annotation(pod, request.queue)
     if not resource:
         return annotations
     node, machine = cache.nodes()[placement.node], cache.inventory.machines[placement.node]
-    request, rank = slot.assumption.request, placement.member.rank
     annotations |= chip_annotations(placement, pod, node, machine)
     annotations |= {
         keys.PREDICATE_TIME: str(stamp),
         keys.KIND: placement.kind,
         "distributed-job": "true" if request.npu_pods > 1 else "false",
     }
-    if request.queue or keys.ADMITTED_TO in pod.annotations:  # a pod's own claim must not stand
-        annotations[keys.ADMITTED_TO] = request.queue
     if rank >= 0:
         annotations[keys.RANK] = str(rank)
     if placement.block >= 0:
@@ -51,6 +50,11 @@ def binding_annotations(
     if (state := cache.states.by_gang.get(request.job)) and state.in_place(rank, node.name):
         annotations["reschedule-in-place"] = "true"
     return annotations
+
+
+def queue_annotation(pod: Pod, queue: str) -> dict[str, str]:
+    """What a pod says of its queue itself must not stand."""
+    return {keys.ADMITTED_TO: queue} if queue or keys.ADMITTED_TO in pod.annotations else {}
 
 
 def chip_annotations(

@@ -52,7 +52,7 @@ class Backlog:
         self._unasked.pop(pod.uid, None)
 
     def traits(self, pod: Pod) -> Hashable:
-        """Equal for pods that kube-scheduler would offer the same nodes, volumes aside."""
+        """Equal for pods that kube-scheduler would offer the same nodes, attach limits aside."""
         repelled = self._repelling and (pod.namespace, *map(pod.labels.get, self._repelling))
         return pod.scheduler, pod.priority, pod.shape, repelled or None
 

@@ -62,7 +62,7 @@ class Barrier:
             if assumption.resumed and self._is_abandoned(assumption):
                 self._assumptions.drop(assumption, "the pods of its earlier stage are gone")
                 continue
-            if now < assumption.deadline:
+            if now < assumption.deadline or self._is_provisioning(assumption, now):
                 continue
             if assumption.committed:
                 for slot in [s for s in assumption.slots.values() if s.stage is Stage.ANSWERED]:
@@ -95,6 +95,14 @@ class Barrier:
         for slot in slots:
             if slot.stage is not Stage.ANSWERED:
                 self._binder.bind(slot)
+
+    def _is_provisioning(self, assumption: Assumption, now: float) -> bool:
+        """Whether kube-scheduler waits for a member's volume, which ties it to the planned node."""
+        if assumption.committed or now >= assumption.started + self._limits.max_seconds:
+            return False
+        answered = (s.pod for s in assumption.slots.values() if s.stage is Stage.ANSWERED)
+        pods = filter(None, map(self._cache.gangs.pods.get, answered))
+        return any(pod.shape.volumes and pod.shape.volumes.unbound for pod in pods)
 
     def _is_abandoned(self, rest: Assumption) -> bool:
         """Whether the gang has lost every pod that these later stages were to join."""

@@ -29,11 +29,21 @@ LONGEST_WRITE_SECONDS = 30.0
 BURST = 64  # pods placed before the event loop gets a turn
 
 
-def is_plain(pod: Pod) -> bool:
-    shape = pod.shape
+def is_plain(pod: Pod, cache: ClusterCache) -> bool:
+    """Whether kube-scheduler would do nothing for the pod but check rules that others share."""
+    shape, volumes = pod.shape, pod.shape.volumes
     # An existing scheduler may have plugins of its own, and binds pods that we never hear of.
-    shared = pod.scheduler == "default-scheduler"
-    return not (shape.minds_neighbours or shape.claims or pod.has_volumes or shared)
+    if pod.has_unknown_fields or shape.minds_neighbours or pod.scheduler == "default-scheduler":
+        return False
+    if volumes and (volumes.unbound or volumes.exclusive or volumes.problem):
+        return False
+    from_drivers = cache.inventory.from_drivers
+    return not (from_drivers and any(name in from_drivers for name, _ in shape.requests))
+
+
+def is_attached(pod: Pod) -> bool:
+    """Whether the pod has a volume that counts against a limit which we do not know."""
+    return bool(pod.shape.volumes and pod.shape.volumes.attached)
 
 
 class PendingFilterCall:
@@ -79,7 +89,7 @@ class DirectBinder:
         return 0 < self._from_nodes <= len(self._cache.inventory.machines)
 
     def takes(self, pod: Pod) -> bool:
-        return is_plain(pod) and self.active
+        return is_plain(pod, self._cache) and self.active
 
     def takes_gang(self, assumption: Assumption) -> bool:
         """Whether one member's call would be enough to bind all those that have yet to be asked."""
@@ -87,10 +97,11 @@ class DirectBinder:
         if not (self.active and assumption.planned and slots) or assumption.indirect:
             return False
         pods, first = self._cache.gangs.pods, slots[0].placement.member.shape
-        return all(
-            same_needs(slot.placement.member.shape, first)
-            and (not slot.pod or is_plain(pods[slot.pod]))
-            for slot in slots
+        present = [pods[slot.pod] for slot in slots if slot.pod]
+        return (
+            all(same_needs(slot.placement.member.shape, first) for slot in slots)
+            and all(is_plain(pod, self._cache) for pod in present)
+            and len({(pod.shape.volumes, is_attached(pod) and pod.claims) for pod in present}) < 2
         )
 
     async def serve(self, pod: Pod, offered: Sequence[str]) -> str | None:
@@ -102,7 +113,7 @@ class DirectBinder:
         slot = self._assumptions.by_pod.get(pod.uid)
         if not slot or not self.takes(pod):
             return None
-        call = PendingFilterCall(self._backlog.traits(pod), offered)
+        call = PendingFilterCall(self._traits(pod), offered)
         if slot.assumption.planned:
             await self._gather(slot.assumption, call)
         elif self._queued or self._next_like(call):
@@ -201,9 +212,15 @@ class DirectBinder:
 
     def _next_like(self, call: PendingFilterCall) -> Pod | None:
         pod = self._backlog.head()
-        return pod if pod and is_plain(pod) and self._backlog.traits(pod) == call.traits else None
+        return pod if pod and self._is_like(pod, call) else None
 
     def _is_covered(self, slot: Slot, call: PendingFilterCall) -> bool:
         pod = self._cache.gangs.pods.get(slot.pod)
-        alike = pod is not None and is_plain(pod) and self._backlog.traits(pod) == call.traits
-        return alike and slot.placement.node in call.nodes
+        return pod is not None and self._is_like(pod, call) and slot.placement.node in call.nodes
+
+    def _is_like(self, pod: Pod, call: PendingFilterCall) -> bool:
+        return is_plain(pod, self._cache) and self._traits(pod) == call.traits
+
+    def _traits(self, pod: Pod) -> Hashable:
+        """An offer vouches for a node's attach limit only with the very same volumes."""
+        return self._backlog.traits(pod), is_attached(pod) and (pod.namespace, pod.claims)

@@ -8,7 +8,11 @@ from collections.abc import Sequence
 
 from npu_cluster.cache.cluster import ClusterCache
 from npu_core.nodes import Tenant
+from npu_core.scheduling.reasons import AtCeiling
+from npu_core.scheduling.wording import describe
+from npu_core.shapes import host_amounts
 from npu_core.workloads import Pod
+from npu_extender.delivery.annotations import queue_annotation
 from npu_extender.delivery.binder import Binder
 from npu_extender.http.protocol import Busy
 
@@ -29,6 +33,19 @@ class NonNpuPods:
             self.repelling.add(pod.uid)
         return roomy
 
+    def blocking(self, pod: Pod) -> AtCeiling | None:
+        """The ceiling of CPU or memory that the pod would take its queue over."""
+        if queue := self._queue_of(pod):
+            accounts = self._cache.accounts()
+            for resource, amount in accounts.tree.limited(host_amounts([pod.shape])).items():
+                if ceiling := accounts[resource].exceeded(queue, amount):
+                    return AtCeiling(ceiling, amount)
+        return None
+
+    def _queue_of(self, pod: Pod) -> str:
+        tree, gangs = self._cache.queues.tree, self._cache.gangs
+        return tree.charged(gangs.of(pod).queue, pod.namespace) if tree.host_limits else ""
+
     def _with_room(self, pod: Pod, offered: Sequence[str]) -> list[str]:
         nodes = self._cache.nodes()
         needs = [(name, amount) for name, amount in pod.shape.requests if name in _COUNTED]
@@ -44,11 +61,15 @@ class NonNpuPods:
         self._forget(pod.uid)
         if not self._with_room(pod, [node]):
             raise Busy(f"the room on node {node} has gone to pods that use NPUs")
-        gang = self._cache.gangs.gang_id_of[pod.uid]
-        tenant = Tenant(pod.uid, gang, pod.shape, namespace=pod.namespace, labels=pod.labels)
+        if ceiling := self.blocking(pod):
+            raise Busy(describe(ceiling))
+        gang, queue = self._cache.gangs.gang_id_of[pod.uid], self._queue_of(pod)
+        tenant = Tenant(
+            pod.uid, gang, pod.shape, namespace=pod.namespace, labels=pod.labels, queue=queue
+        )
         self._bound[pod.uid] = node
         self._cache.inventory.set_assumption(node, pod.uid, tenant)
-        await self._binder.write(pod, node, {})
+        await self._binder.write(pod, node, queue_annotation(pod, queue))
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
         # After a write that failed, kube-scheduler's note of the error is the change that ends it.

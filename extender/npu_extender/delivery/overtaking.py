@@ -16,7 +16,7 @@ from npu_core.plans import Member
 from npu_core.workloads import Pod
 from npu_extender.assumptions import Assumption, Assumptions, Slot, Stage
 from npu_extender.delivery.backlog import Backlog
-from npu_extender.delivery.direct import BURST, DirectBinder, is_plain
+from npu_extender.delivery.direct import BURST, DirectBinder, is_attached, is_plain
 from npu_extender.delivery.non_npu_pods import NonNpuPods
 from npu_extender.waiting import WaitingList
 
@@ -63,7 +63,7 @@ class Overtaker:
         found: list[Pod] = []
         highest = -math.inf  # among the pods that only kube-scheduler can place
         for pod in self._backlog.first_few():
-            if not is_plain(pod):
+            if not self._can_check(pod):
                 highest = max(highest, pod.priority)
             elif pod.priority >= highest and not pod.has_preferences and len(found) < BURST:
                 found.append(pod)
@@ -115,9 +115,12 @@ class Overtaker:
     def _is_admissible(self, slot: Slot) -> bool:
         """Whether we may bind the pod unasked."""
         pod = self._cache.gangs.pods.get(slot.pod)
-        if not (pod and is_plain(pod)) or self._assumptions.why_lapsed(slot):
+        if not (pod and self._can_check(pod)) or self._assumptions.why_lapsed(slot):
             return False
         return not pod.scheduler_refusal and pod.scheduler in self._waiting.schedulers
+
+    def _can_check(self, pod: Pod) -> bool:
+        return is_plain(pod, self._cache) and not is_attached(pod)
 
     def _as_created(self, slot: Slot) -> Member:
         """A member that was planned from its template lacks the labels that controllers add."""

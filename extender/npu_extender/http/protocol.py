@@ -8,6 +8,7 @@ from typing import TypeVar
 import orjson
 from pydantic import BaseModel, Field, ValidationError
 
+from npu_cluster.decode.refusals import OURS
 from npu_cluster.kube.api import Json
 
 # kube-scheduler parses and tallies each one for every refused pod.
@@ -88,7 +89,7 @@ def filter_result(offer: Offer, names: list[str], verdict: FilterAnswer) -> Json
     if verdict.reason or verdict.reasons:
         passed = set(verdict.nodes)
         reasons = ((n, verdict.reasons.get(n, verdict.reason)) for n in names if n not in passed)
-        failed = dict(islice(((n, reason) for n, reason in reasons if reason), MAX_NODE_REASONS))
+        failed = dict(islice(((n, OURS + why) for n, why in reasons if why), MAX_NODE_REASONS))
     result: Json = {
         "NodeNames": list(verdict.nodes),
         "FailedNodes": {} if verdict.permanent else failed,

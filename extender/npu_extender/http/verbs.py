@@ -31,6 +31,8 @@ class Verbs:
             service.direct.note_lag()
             return filter_result(offer, names, FilterAnswer([n for n in names if n == pod.node]))
         if self._is_non_npu_pod(pod):
+            if ceiling := service.non_npu_pods.blocking(pod):
+                return filter_result(offer, names, refuse(ceiling))
             roomy = service.non_npu_pods.filter(pod, names)
             return filter_result(offer, names, FilterAnswer(roomy, "its room has been given away"))
         again = service.waiting.is_refused(pod)
@@ -146,6 +148,9 @@ class Verbs:
 
     async def _learn_about(self, pod: Pod) -> None:
         await self._cache.workloads.fetch_relatives(pod)
+        # kube-scheduler asks only about a pod whose claims are ready, so our watch is behind.
+        if pod.shape.volumes and pod.shape.volumes.problem:
+            await self._cache.references.volumes.fetch(pod)
         gang_id = self._cache.gangs.gang_id_of.get(pod.uid)
         if gang_id and not self._assumptions.gang_of(gang_id):
             await self._service.loop.catch_up(gang_id)

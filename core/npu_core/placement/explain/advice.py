@@ -15,8 +15,9 @@ from npu_core.nodes import (
     vacate,
     workload_of,
 )
-from npu_core.options import quoted
+from npu_core.options import ONE_POD_PER_NODE, quoted
 from npu_core.placement.filters.affinity import HOSTNAME
+from npu_core.placement.filters.claims import unusable_claims
 from npu_core.placement.filters.member_classes import barring_reservations
 from npu_core.placement.filters.validity import invalid
 from npu_core.placement.planner import plan
@@ -47,7 +48,7 @@ def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Placeme
     result = (invalid if too_large else plan)(request, nodes, policy)
     if isinstance(result, Plan):
         return "Nothing: the job fits now."
-    if result and (result.permanent or result.code == "group-conflict"):
+    if result and (result.permanent or result.code == "group-conflict" or unusable_claims(request)):
         return f"More free NPUs would not help. {result.reason}"
     if any(member.refused for member in request.members):
         members = tuple(replace(member, refused=frozenset()) for member in request.members)
@@ -58,7 +59,10 @@ def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Placeme
                 "as the pods' Events explain."
             )
     nodes = {name: settled(node) for name, node in nodes.items()}
-    for change in (*(() if too_large else (_releases, _repairs, _departures, _both)), _purchase):
+    for change in (
+        *(() if too_large else (_releases, _sharing, _repairs, _departures, _both)),
+        _purchase,
+    ):
         if advice := change(request, nodes, policy):
             return f"{advice[0].upper()}{advice[1:]}."
     return "Change the job, or add nodes that suit it."
@@ -67,6 +71,15 @@ def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Placeme
 def _releases(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> str | None:
     fits = isinstance(plan(request, nodes, policy), Plan)
     return "wait for pods that are already stopping to release their NPUs" if fits else None
+
+
+def _sharing(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> str | None:
+    if request.npu_pods < 2 or request.options.one_pod_per_node is not None:
+        return None
+    sharing = replace(request, options=replace(request.options, one_pod_per_node=False))
+    if request.options.has_rank_table or not isinstance(plan(sharing, nodes, policy), Plan):
+        return None
+    return f"if its pods can share nodes, set {ONE_POD_PER_NODE} to off"
 
 
 def _end_holds(node: Node, request: Request) -> _Change:

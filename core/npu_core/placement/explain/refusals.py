@@ -11,12 +11,12 @@ from npu_core.placement.search.solver import greedy
 from npu_core.plans import Refusal
 
 SHOWN = 3
-# RecoveryPolicy that a user chose come first, and nodes that were never meant for the job last.
+# Rules that a user chose come first, and nodes that were never meant for the job last.
 _ELSEWHERE = {"no-npus": 4, "selector": 3, "kind": 2, "size": 2, "accelerator-type": 1}
 _TELLING = dict.fromkeys(
     (
         *("group", "anti-affinity", "pod-affinity", "spread", "host-port"),
-        *("held", "reserved", "network", "topology-label"),
+        *("held", "reserved", "network", "topology-label", "volume", "one-per-node"),
     ),
     -1,
 )
@@ -92,9 +92,7 @@ def _fill(seating: Seating, wants: list[MemberCandidates]) -> Shortfall | None:
         blocking = (
             rejection
             for name, rejection in rejections.items()
-            if name not in seating.touched
-            or rejection.code in _TELLING
-            or rejection.why is Why.ONE_PER_NODE
+            if name not in seating.touched or rejection.code in _TELLING
         )
         texts = {name: rejection.text for name, rejection in rejections.items()}
         texts |= dict.fromkeys(seating.touched, Why.GANG_TOO_LARGE.of().text)

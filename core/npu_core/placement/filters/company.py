@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from npu_core.nodes import Node
 from npu_core.placement.filters.affinity import domain
-from npu_core.placement.filters.kubernetes import mismatch, taint_rejection
+from npu_core.placement.filters.kubernetes import not_selected, taint_rejection
 from npu_core.placement.reasons import NodeRejection, Why
 from npu_core.shapes import PodTerm, Shape, Spread
 
@@ -65,7 +65,7 @@ class Balance:
     def _is_counted(self, node: Node, shape: Shape) -> bool:
         return not (
             any(domain(node, each.term.topology_key) is None for each in shape.spread)
-            or (self.spread.honours_affinity and mismatch(shape, node))
+            or (self.spread.honours_affinity and not_selected(shape, node))
             or (self.spread.honours_taints and taint_rejection(shape, node))
         )
 

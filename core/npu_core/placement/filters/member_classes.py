@@ -81,7 +81,11 @@ class MemberClass:
             self.annotations = {SERVICE: options.service} if options.service else {}
         pods, reserved = request.npu_pods, policy.reserved_npus
         leaves_block = pods > max(1, self.block_pods)
-        self._demand = Demand(self.chips, kind, pods > 1, leaves_block, reserved, policy.profiles)
+        distributed = request.is_distributed(shape.count)
+        self._demand = Demand(
+            self.chips, kind, distributed, leaves_block, reserved, policy.profiles
+        )
+        self._apart = distributed and options.one_pod_per_node  # on any hardware
         levels = levels_needed(options, kind, policy)
         self._levels = levels if levels and follows_topology(shape, request) else []
 
@@ -157,7 +161,7 @@ class MemberClass:
             return next((Why.DRAIN.of(reservation.needed) for reservation in drains), HELD)
         if node.undescribed and self.chips == node.chips.bit_count():
             return Why.UNDESCRIBED.of()  # for such a pod, only we can write the rank table's entry
-        return verdict
+        return verdict._replace(alone=True) if self._apart and isinstance(verdict, Fit) else verdict
 
     def _with_faults(self, rejection: NodeRejection, node: Node) -> NodeRejection:
         """A node that looks idle and is refused needs a better reason than too few free chips."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from npu_core.nodes import Node
 from npu_core.options import SOFT_SHARE, Options
+from npu_core.placement.filters.claims import unusable_claims
 from npu_core.placement.filters.kubernetes import mismatch
 from npu_core.placement.hardware import sharing, vnpu
 from npu_core.placement.hardware.profiles import HardwareProfile
@@ -21,7 +22,7 @@ def invalid(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy
     for shape in dict.fromkeys(member.shape for member in request.members):
         if shape.resource and (refusal := _invalid_shape(request, shape, nodes, policy)):
             return refusal
-    return None
+    return unusable_claims(request)
 
 
 def _invalid_shape(
@@ -63,7 +64,7 @@ def _kinds_present(
 def _invalid_size(
     request: Request, count: int, kinds: Iterable[HardwareProfile], reserved: int
 ) -> Refusal | None:
-    distributed = request.npu_pods > 1
+    distributed = request.is_distributed(count)
     tried: dict[str, HardwareProfile] = {}
     for kind in kinds:
         if count in kind.valid_sizes(distributed) and count <= kind.chips - reserved:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from npu_core.nodes import Node
 from npu_core.options import quoted
+from npu_core.placement.filters.kubernetes import preference
 from npu_core.placement.hardware.fit import Fit
 from npu_core.placement.policy import PlacementPolicy, WeighFunction
 from npu_core.plans import Request
+from npu_core.shapes import Shape
 
 
 class ScoredNode(NamedTuple):
@@ -17,6 +19,7 @@ class ScoredNode(NamedTuple):
     fit: Fit
     group_value: float  # 1 where the pod's group policy is best served
     usual_load: float
+    shape: Shape
 
 
 def pack(candidate: ScoredNode) -> float:
@@ -33,6 +36,10 @@ def group(candidate: ScoredNode) -> float:
     return candidate.group_value
 
 
+def affinity(candidate: ScoredNode) -> float:
+    return preference(candidate.shape, candidate.node)
+
+
 def load(candidate: ScoredNode) -> float:
     """The scale is fixed: stretching it over the candidates would magnify noise."""
     measured = candidate.node.load
@@ -45,7 +52,7 @@ def pressure(candidate: ScoredNode) -> float:
 
 
 BUILT_IN: dict[str, Callable[[ScoredNode], float]] = {
-    weigher.__name__: weigher for weigher in (pack, fit, group, load, pressure)
+    weigher.__name__: weigher for weigher in (pack, fit, group, affinity, load, pressure)
 }
 
 

@@ -22,7 +22,7 @@ def classes_in(wants: Iterable[MemberCandidates]) -> list[MemberClass]:
 def all_alone(seating: Seating, classes: Iterable[MemberClass]) -> bool:
     """Whether each of their members needs a node to itself."""
     return all(
-        each.shape.resource and (seating.apart or all(fit.alone for fit in each.fits.values()))
+        each.shape.resource and all(seating.needs_own_node(each, fit) for fit in each.fits.values())
         for each in classes
     )
 
@@ -33,7 +33,7 @@ def seats(seating: Seating, classes: Iterable[MemberClass], name: str) -> int:
     for each in classes:
         if (fit := each.fits.get(name)) is None:
             continue
-        if fit.chips and (fit.alone or seating.apart):
+        if seating.needs_own_node(each, fit):
             alone = name not in seating.hosts
             continue
         node = seating.nodes[name]

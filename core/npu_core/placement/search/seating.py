@@ -56,7 +56,11 @@ class Seating:
         self.gave_up = False  # some arrangement was dropped before its search had ended
         self.apart = False  # set by topology rules that give every NPU pod its own node
         self.touched: dict[str, Node] = {}
-        self.hosts = {placed.node for placed in request.placed if placed.member.shape.resource}
+        self.hosts = {
+            placed.node
+            for placed in request.placed
+            if (shape := placed.member.shape).resource and request.in_collective(shape.count)
+        }
         self.marks: Counter[Hashable] = Counter(("npu", name) for name in self.hosts)
         self._seats: list[_Seat] = []
         among = list(nodes.values()) if offered is None else offered
@@ -117,6 +121,11 @@ class Seating:
             return True
         return node.pressured and self.policy.multiplier("pressure") > 0
 
+    def needs_own_node(self, member_class: MemberClass, fit: Fit) -> bool:
+        """Whether the member shares its node with none of the job's other such members."""
+        ruled = self.apart and self.request.in_collective(member_class.shape.count)
+        return bool(fit.chips) and (fit.alone or ruled)
+
     def node(self, name: str) -> Node:
         return self.touched.get(name) or self.nodes[name]
 
@@ -137,7 +146,7 @@ class Seating:
         if fit is None:
             return member_class.rejections[name]
         node = self.node(name)
-        if fit.chips and (fit.alone or self.apart) and marks.get(("npu", name)):
+        if marks.get(("npu", name)) and self.needs_own_node(member_class, fit):
             return ONE_PER_NODE
         for rival, key in member_class.rivals:
             if marks.get((rival, key, domain(node, key))):
@@ -173,7 +182,9 @@ class Seating:
             return False
         for rule in member_class.counted_by:
             rule.add(node, 1)
-        marks: list[Hashable] = [("npu", name)] if fit.chips else []
+        marks: list[Hashable] = (
+            [("npu", name)] if self.needs_own_node(want.member_class, fit) else []
+        )
         for key in {key for _, key in member_class.rivals}:
             if (value := domain(node, key)) is not None:
                 marks.append((member_class, key, value))
@@ -209,4 +220,4 @@ class Seating:
         if group and (most := self.crowds[group.name]):
             share = group_count(group, node, self.request.job) / most
             value = share if group.policy == "soft-affinity" else 1 - share
-        return ScoredNode(node, fit, value, self.scorer.usual_load)
+        return ScoredNode(node, fit, value, self.scorer.usual_load, member_class.shape)

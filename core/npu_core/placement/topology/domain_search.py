@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from npu_core.placement.filters.kubernetes import preference
 from npu_core.placement.reasons import NodeRejection, NotNow
 from npu_core.placement.search.counting import NODES_PER_STEP, all_alone, classes_in, seats
 from npu_core.placement.search.matching import extend
@@ -192,10 +193,14 @@ class Nesting:
         depths = reversed(range(len(self._rules)))
         per_run = [weigh([run for run in self._runs if run.depth == at]) for at in depths][::-1]
         homes, common = {want.home for want in self._wants}, self._sorts[0][0]
+        shape = classes[0].shape
+        heeded = shape.preferred and seating.policy.multiplier("affinity") > 0
         for leaf, names in self._leaves.items():
             usable = counted = clean = 0
+            preferred = 0.0
             for name in names:
                 usable += (pods := seats(seating, classes, name))
+                preferred += pods * preference(shape, seating.nodes[name]) if heeded else 0
                 if not odd or name in common:
                     counted += pods
                     clean += 0 if seating.shunned(name) and name not in homes else pods
@@ -203,6 +208,7 @@ class Nesting:
             leaf.supply = [clean - spare, clean - spare // 2, clean, counted]
             for domain, weight in zip(leaf.path, per_run, strict=True):
                 domain.usable += usable
+                domain.preferred += preferred
                 domain.per_run = weight
             leaf.owe(0)
         self._top.domain = self._root
@@ -331,7 +337,10 @@ class Nesting:
             if self._dead_ends:
                 self._seating.steps -= len(parent.children) // NODES_PER_STEP // len(GRADES)
             roomy = [domain for domain in parent.children.values() if holds(domain, grade)]
-            roomy.sort(key=lambda each: (each is not run.former, prefer.key(each, grade), each.key))
+            roomy.sort(key=lambda each: (prefer.key(each, grade), each.key))
+            roomy.sort(
+                key=lambda each: (each is not run.former, -min(each.preferred, len(run.wants)))
+            )
             for domain in roomy:
                 parent.latest = domain, grade
                 yield domain

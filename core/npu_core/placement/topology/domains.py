@@ -22,6 +22,7 @@ class Domain:
     owed: int = 0
     room: list[int] = field(default_factory=lambda: [0] * len(GRADES))  # in whole runs
     usable: int = 0  # pods that its nodes could take
+    preferred: float = 0.0  # of those, how many its members' preferred node affinity favours
     taken: int = 0  # pods of this plan
     related: int = 0  # nodes that run related jobs
     latest: "tuple[Domain, int] | None" = None  # the child that was chosen last, and its grade

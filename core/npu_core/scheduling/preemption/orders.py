@@ -56,9 +56,13 @@ class Preemptor:
         if not isinstance(found := enough or self._evict_for(queued, under_way), Reservation):
             return replace(blocked, budgets=found) if found else blocked
         queue = self._accounts.queue_of(waiting)
-        holding = Holding(waiting.resource, queue, leaving=False)
-        amount = waiting.chips + self._accounts.allocations.of(queued.gang, holding)
-        found = replace(found, queue=queue, resource=waiting.resource, amount=amount)
+        host = {
+            resource: amount
+            + self._accounts.allocations.of(queued.gang, Holding(resource, queue, False))
+            for resource, amount in self._accounts.asked(waiting).items()
+        }
+        amount = host.pop(waiting.resource)
+        found = replace(found, queue=queue, resource=waiting.resource, amount=amount, host=host)
         state.reservations[queued.gang] = found
         state.transaction.reserve(found)
         self._accounts.reserve(found)
@@ -197,13 +201,14 @@ class Preemptor:
         accounts, waiting = self._accounts, queued.waiting
         if not accounts.tree.defined:
             return True
-        freed, queue = (
-            self._policy.chips_by_queue(waiting.resource, victims),
-            accounts.queue_of(waiting),
-        )
-        extra, returning = accounts.extra(waiting), queued.gang in self._state.returning
-        ceiling = accounts[waiting.resource].exceeded(queue, extra, freed)
-        return not ceiling or (returning and not extra and ceiling.guarantees)
+        queue, returning = accounts.queue_of(waiting), queued.gang in self._state.returning
+        for resource, amount in accounts.asked(waiting).items():
+            extra = max(amount - accounts.paid_for(queued.gang, resource, queue)[0], 0)
+            freed = self._policy.chips_by_queue(resource, victims)
+            ceiling = accounts[resource].exceeded(queue, extra, freed)
+            if ceiling and not (returning and not extra and ceiling.guarantees):
+                return False
+        return True
 
     def _order(self, victim: Running, cause: EvictionCause, beneficiary: str) -> None:
         state, gang = self._state, victim.gang
@@ -213,12 +218,14 @@ class Preemptor:
         state.allowed = state.allowed - Counter(victim.budgets)
         self._evicted.add(victim.id)
         queue = self._accounts.queue_of_running(victim)
-        unfilled, _ = self._accounts.paid_for(victim.id, victim.resource, queue)
-        if reservation := state.returning.pop(victim.id, None):
+        reservation = state.returning.pop(victim.id, None)
+        for resource in (victim.resource, *self._accounts.tree.host_limits):
+            unfilled, _ = self._accounts.paid_for(victim.id, resource, queue)
+            leaving = max(victim.amount_of(resource) - (unfilled if reservation else 0), 0)
+            self._accounts.charge(resource, queue, -leaving, leaving)
+        if reservation:
             state.transaction.revoke(reservation)
             self._accounts.release(victim.id)
-        leaving = max(victim.chips - (unfilled if reservation else 0), 0)
-        self._accounts.charge(victim.resource, queue, -leaving, leaving)
         if cause.name in (YIELDED, OVERRAN) and cause is not BORROWED:
             self._end_turn(victim.id, Turn(self._policy.served(victim), state.now))
 

@@ -57,8 +57,8 @@ class VictimPolicy:
     def chips_by_queue(self, resource: str, victims: Iterable[str]) -> dict[str, float]:
         chips: dict[str, float] = defaultdict(float)
         for running in map(self._running.__getitem__, victims):
-            if running.resource == resource:
-                chips[self._accounts.queue_of_running(running)] += running.chips
+            if amount := running.amount_of(resource):
+                chips[self._accounts.queue_of_running(running)] += amount
         return chips
 
     def may_reclaim(self, waiting: Waiting, victims: Collection[str]) -> bool:

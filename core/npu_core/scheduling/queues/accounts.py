@@ -10,6 +10,7 @@ from npu_core.plans import Refusal
 from npu_core.scheduling.allocations import Allocations, Holding
 from npu_core.scheduling.queues.shares import Counts, RecentUse, Shares, Use
 from npu_core.scheduling.queues.tree import DEFAULT, QueueTree
+from npu_core.shapes import HOST_RESOURCES
 from npu_core.snapshot import Running, Snapshot, Waiting
 
 ByKind = dict[str, dict[str, float]]  # resource -> queue -> chips
@@ -23,6 +24,7 @@ class _Unfilled(NamedTuple):
     """The part of a gang's allocation that only its reservation holds."""
 
     reservation: Reservation
+    resource: str
     queue: str
     chips: float
     leaving: float  # of those, the chips that its own leaving pods still have
@@ -47,7 +49,7 @@ class Accounts:
         self._recent = recent or RecentUse()
         self._shares: dict[str, Shares] = {}
         self._refusals: dict[tuple[str, str], Refusal | None] = {}
-        self._unfilled: dict[str, dict[str, _Unfilled]] = {}  # by workload, then holder
+        self._unfilled: dict[str, dict[tuple[str, str], _Unfilled]] = {}  # by workload
         self.used, self._leaving, self._wanted = _by_kind(), _by_kind(), _by_kind()
         unattributed = (
             (holding._replace(queue=charged.get(gang, DEFAULT)), units)
@@ -78,7 +80,8 @@ class Accounts:
         return {
             resource: {queue: round(chips, 6) for queue, chips in queues.items() if chips > 1e-6}
             for resource, queues in self.used.items()
-            if self.tree.defined and any(chips > 1e-6 for chips in queues.values())
+            if self.tree.defined and resource not in HOST_RESOURCES
+            if any(chips > 1e-6 for chips in queues.values())
         }
 
     def queue_of(self, waiting: Waiting) -> str:
@@ -109,6 +112,11 @@ class Accounts:
         found = self._serving(gang_id, (resource, queue))
         return sum(each.chips for each in found), sum(each.leaving for each in found)
 
+    def asked(self, waiting: Waiting) -> dict[str, float]:
+        """The gang's chips, and its CPU and memory if some queue has a ceiling for those."""
+        host = self.tree.limited(waiting.host) if self.tree.host_limits else {}
+        return {waiting.resource: waiting.chips, **host}
+
     def extra(self, waiting: Waiting) -> float:
         """How many more chips its queue would use if the gang started."""
         paid, _ = self.paid_for(waiting.gang.id, waiting.resource, self.queue_of(waiting))
@@ -124,28 +132,32 @@ class Accounts:
         """Charge for a gang that starts. It fills its reservations first."""
         if not self.tree.defined:
             return
-        left, queue = waiting.chips, self.queue_of(waiting)
-        self.charge(waiting.resource, queue, left)
-        for each in self._serving(waiting.gang.id, (waiting.resource, queue)):
-            chips, left = max(each.chips - left, 0), max(left - each.chips, 0)
-            self._set(each._replace(chips=chips, leaving=min(each.leaving, chips)))
+        queue = self.queue_of(waiting)
+        for resource, left in self.asked(waiting).items():
+            self.charge(resource, queue, left)
+            for each in self._serving(waiting.gang.id, (resource, queue)):
+                chips, left = max(each.chips - left, 0), max(left - each.chips, 0)
+                self._set(each._replace(chips=chips, leaving=min(each.leaving, chips)))
 
     def reserve(self, reservation: Reservation) -> None:
-        """Charge for what the reservation's amount adds to its holder's pods."""
-        holder, resource = reservation.holder, reservation.resource
+        """Charge for what the reservation's amounts add to its holder's pods."""
+        holder = reservation.holder
         queue = self.tree.charged(reservation.queue, holder.partition("/")[0])
-        staying, leaving = (
-            self.allocations.of(holder, Holding(resource, queue, each)) for each in (False, True)
-        )
-        chips = max(reservation.amount - staying, 0)
-        known = self._unfilled.get(workload_of(holder), {}).get(holder)
-        if known and known.reservation.is_allocation and not reservation.is_allocation:
-            reservation, chips = known.reservation, max(chips, known.chips)
-        self._set(_Unfilled(reservation, queue, chips, min(leaving, chips)))
+        known = {each.resource: each for each in self._held_by(holder)}
+        self.release(holder)
+        for resource, amount in self.tree.limited(reservation.amounts).items():
+            staying, leaving = (
+                self.allocations.of(holder, Holding(resource, queue, each))
+                for each in (False, True)
+            )
+            kept, chips, earlier = reservation, max(amount - staying, 0), known.get(resource)
+            if earlier and earlier.reservation.is_allocation and not reservation.is_allocation:
+                kept, chips = earlier.reservation, max(chips, earlier.chips)
+            self._set(_Unfilled(kept, resource, queue, chips, min(leaving, chips)))
 
     def release(self, holder: str) -> None:
-        if known := self._unfilled.get(workload_of(holder), {}).pop(holder, None):
-            self.charge(known.reservation.resource, known.queue, -known.chips, known.leaving)
+        for each in self._held_by(holder):
+            self._drop(holder, each.resource)
 
     def charge(self, resource: str, queue: str, chips: float, leaving: float = 0) -> None:
         if chips or leaving:
@@ -155,23 +167,31 @@ class Accounts:
                 shares.charge(queue, chips, leaving)
 
     def _set(self, unfilled: _Unfilled) -> None:
-        reservation = unfilled.reservation
-        self.release(holder := reservation.holder)
-        self._unfilled.setdefault(workload_of(holder), {})[holder] = unfilled
-        self.charge(reservation.resource, unfilled.queue, unfilled.chips, -unfilled.leaving)
+        holder, resource = unfilled.reservation.holder, unfilled.resource
+        self._drop(holder, resource)
+        self._unfilled.setdefault(workload_of(holder), {})[holder, resource] = unfilled
+        self.charge(resource, unfilled.queue, unfilled.chips, -unfilled.leaving)
+
+    def _drop(self, holder: str, resource: str) -> None:
+        if known := self._unfilled.get(workload_of(holder), {}).pop((holder, resource), None):
+            self.charge(resource, known.queue, -known.chips, known.leaving)
+
+    def _held_by(self, holder: str) -> list[_Unfilled]:
+        table = self._unfilled.get(workload_of(holder), {})
+        return [each for (gang, _), each in table.items() if gang == holder]
 
     def _serving(self, gang_id: str, account: tuple[str, str] | None = None) -> list[_Unfilled]:
         return [
             each
             for each in self._unfilled.get(workload_of(gang_id), {}).values()
             if each.reservation.serves(gang_id)
-            if account in (None, (each.reservation.resource, each.queue))
+            if account in (None, (each.resource, each.queue))
         ]
 
 
 def accounts_of(snapshot: Snapshot, recent: RecentUse | None = None) -> Accounts:
     """For showing, so they are counted even if no queue is defined."""
-    allocations = snapshot.allocations.brought_up_to(snapshot.nodes)
+    allocations = snapshot.allocations.brought_up_to(snapshot.nodes, snapshot.queues.host_limits)
     returning = snapshot.returning.values()
     accounts = Accounts(allocations, snapshot.queues, snapshot.charged, returning, recent)
     for waiting in snapshot.waiting:

@@ -16,18 +16,22 @@ class Ceilings:
         self.accounts, self.saved = accounts, dict(saved or {})
 
     def blocking(self, waiting: Waiting) -> AtCeiling | Releasing | None:
+        asked = self.accounts.asked(waiting).items() if self.accounts.tree.defined else ()
+        return next(filter(None, (self._blocking(waiting, *each) for each in asked)), None)
+
+    def _blocking(
+        self, waiting: Waiting, resource: str, chips: float
+    ) -> AtCeiling | Releasing | None:
         accounts = self.accounts
-        if not accounts.tree.defined:
-            return None
-        gang, resource, queue = waiting.gang.id, waiting.resource, accounts.queue_of(waiting)
+        gang, queue = waiting.gang.id, accounts.queue_of(waiting)
         paid, leaving = accounts.paid_for(gang, resource, queue)
-        ceiling = accounts[resource].exceeded(queue, waiting.chips - paid + leaving)
+        ceiling = accounts[resource].exceeded(queue, chips - paid + leaving)
         reservation = accounts.reservation_for(gang)
-        if not (reservation and reservation.is_allocation and waiting.chips <= paid):
+        if not (reservation and reservation.is_allocation and chips <= paid):
             if ceiling:
-                return AtCeiling(ceiling, waiting.chips)
-            saved = self.saved_for_others(resource, queue, waiting.chips)
-            return AtCeiling(saved, waiting.chips, behind=True) if saved else None
+                return AtCeiling(ceiling, chips)
+            saved = self.saved_for_others(resource, queue, chips)
+            return AtCeiling(saved, chips, behind=True) if saved else None
         if not ceiling or ceiling.guarantees:
             return None
         if leaving:
@@ -41,7 +45,7 @@ class Ceilings:
             if kind == resource
         )
         renewed = overtaken or reservation.purpose == "replacement"
-        return AtCeiling(ceiling, waiting.chips) if renewed else None
+        return AtCeiling(ceiling, chips) if renewed else None
 
     def saved_for_others(self, resource: str, queue: str, chips: float) -> Ceiling | None:
         shares = self.accounts[resource]
@@ -52,14 +56,14 @@ class Ceilings:
                 break
         return None
 
-    def save(self, waiting: Waiting, ceiling: Ceiling, running: Iterable[Running]) -> None:
+    def save(self, blocked: AtCeiling, running: Iterable[Running]) -> None:
         """Keep the room under the ceiling from later gangs, unless services fill it for good."""
-        accounts = self.accounts
+        accounts, ceiling = self.accounts, blocked.ceiling
         lasting = sum(
-            each.chips
+            each.amount_of(ceiling.resource)
             for each in running
-            if each.lifetime is Lifetime.ENDLESS and each.resource == waiting.resource
+            if each.lifetime is Lifetime.ENDLESS
             if ceiling.queue in accounts.tree.lineage[accounts.queue_of_running(each)]
         )
-        if waiting.chips <= ceiling.chips - lasting:
-            self.saved[waiting.resource, ceiling.queue] = ceiling
+        if blocked.chips <= ceiling.chips - lasting:
+            self.saved[ceiling.resource, ceiling.queue] = ceiling

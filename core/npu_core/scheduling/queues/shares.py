@@ -39,6 +39,7 @@ class Ceiling(NamedTuple):
     queue: str
     chips: int
     guarantees: bool  # it is what the others' guarantees leave, not the queue's own capability
+    resource: str
 
 
 class Counts(NamedTuple):
@@ -97,14 +98,16 @@ class Shares:
             used = self.used[name] + change[name]
             leaving = self._leaving[name] if freed is None else 0
             if round(used + leaving, 6) > self._capability(name):
-                return Ceiling(name, int(self._capability(name)), False)
+                return Ceiling(name, int(self._capability(name)), False, self.resource)
             if self.tree.children[name] and self.guarantee[name]:
                 # A gang within its queue's guarantee uses chips that were set aside for it.
                 mine = self.tree.lineage[queue][self.tree.lineage[queue].index(name) - 1]
                 within = self.used[mine] + change[mine] <= self.guarantee[mine]
                 idle = self._idle_guarantee(name, change, inside=True)
                 if idle and not within and used + idle > self.ceiling[name]:
-                    return Ceiling(name, max(0, int(self.ceiling[name] - idle)), True)
+                    return Ceiling(
+                        name, max(0, int(self.ceiling[name] - idle)), True, self.resource
+                    )
         return None
 
     def has_claim(self, queue: str, chips: float) -> bool:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 from npu_core.options import quoted
 from npu_core.plans import Refusal
+from npu_core.shapes import HOST_RESOURCES
 
 ROOT, DEFAULT = "root", "default"
 EACH_KIND = ""  # the key of an amount that was given as a bare number
 MOST_SUGGESTED = 5
 
-Amount = Mapping[str, int]  # resource -> chips
+Amount = Mapping[str, int]  # resource -> chips; in a capability also CPU in thousandths, and bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,7 @@ class Queue:
 
 
 def chips_in(amount: Amount, resource: str) -> int | None:
-    return amount.get(resource, amount.get(EACH_KIND))
+    return amount.get(resource, None if resource in HOST_RESOURCES else amount.get(EACH_KIND))
 
 
 def _restricts(queue: Queue) -> bool:
@@ -56,10 +57,20 @@ class QueueTree:
             for name in self.children[parent]:
                 self.lineage[name] = (name, *self.lineage[parent])
                 reached.append(name)
+        capped = {name for queue in given.values() for name in queue.capability if self.defined}
+        self.host_limits = frozenset(capped.intersection(HOST_RESOURCES))
         self._homes: dict[str, str] = {}
         for name in filter(self.is_leaf, given):
             for namespace in given[name].namespaces:
                 self._homes.setdefault(namespace, name)
+
+    def limited(self, amounts: Mapping[str, float]) -> dict[str, float]:
+        """These amounts, without the CPU or memory if no queue has a ceiling for it."""
+        return {
+            resource: amount
+            for resource, amount in amounts.items()
+            if resource in self.host_limits or resource not in HOST_RESOURCES
+        }
 
     def is_leaf(self, name: str) -> bool:
         return name in self.lineage and not self.children[name]

@@ -10,7 +10,7 @@ from dataclasses import replace
 from npu_core.nodes import Node, Reservation
 from npu_core.orders import EVICTIONS
 from npu_core.recovery.judging import is_rejected
-from npu_core.recovery.reservations import allocation_of
+from npu_core.recovery.reservations import allocation_of, larger_of
 from npu_core.recovery.state import INCOMPLETE, ROLLED_BACK, GangState
 from npu_core.scheduling.eligibility import Standing
 from npu_core.workloads import Gang, Pod
@@ -37,9 +37,10 @@ def with_lost_pods(
             chips[pod.node] = chips.get(pod.node, 0) | pod.chips
         if (node := nodes.get(pod.node)) and node.cordoned:
             avoid.add(pod.node)
-    amount = max(kept.amount, allocation_of(gang, (*gang.bound, *lost), gang.workload.updating))
+    amount, host = allocation_of(gang, (*gang.bound, *lost), gang.workload.updating)
+    amount, host = max(kept.amount, amount), larger_of(kept.host, host)
     resource, shunned = lost[0].shape.resource, tuple(sorted(avoid))
-    return replace(kept, chips=chips, avoid=shunned, resource=resource, amount=amount)
+    return replace(kept, chips=chips, avoid=shunned, resource=resource, amount=amount, host=host)
 
 
 def is_given_up(reservation: Reservation, gang: Gang, standing: Standing) -> bool:
@@ -69,4 +70,6 @@ def without_reused_chips(reservation: Reservation, bound: Iterable[Pod]) -> Rese
         return reservation
     reused = sum((mask ^ left[name]).bit_count() for name, mask in reservation.chips.items())
     chips = {name: mask for name, mask in left.items() if mask}
-    return replace(reservation, chips=chips, amount=reservation.amount - reused) if chips else None
+    amount = reservation.amount - reused
+    host = {name: n * amount / (reservation.amount or 1) for name, n in reservation.host.items()}
+    return replace(reservation, chips=chips, amount=amount, host=host) if chips else None

@@ -7,7 +7,6 @@ from npu_core.nodes import Reservation
 from npu_core.scheduling import reasons
 from npu_core.scheduling.classes import QueuedGang
 from npu_core.scheduling.pools import Pool
-from npu_core.scheduling.queues.shares import Ceiling
 from npu_core.scheduling.requests import what_if
 from npu_core.scheduling.reservations import gathering
 from npu_core.scheduling.reservations.lending import as_occupied
@@ -27,7 +26,7 @@ class Reserver:
         if waiting.chips <= 1 or not waiting.vetted or state.policy.hold_after_seconds == math.inf:
             return blocked
         if isinstance(blocked, reasons.AtCeiling):
-            self._save_room(waiting, blocked.ceiling)
+            self._save_room(waiting, blocked)
             return blocked
         if blocked.refusal.permanent or waiting.signature in self._hopeless:
             return blocked
@@ -82,14 +81,15 @@ class Reserver:
             state.now,
         )
 
-    def _save_room(self, waiting: Waiting, ceiling: Ceiling) -> None:
+    def _save_room(self, waiting: Waiting, blocked: reasons.AtCeiling) -> None:
         """Once a gang has waited long under a ceiling, those behind it stop taking the room."""
         state, start = self._state, waiting.since + self._state.policy.hold_seconds
-        known = (waiting.resource, ceiling.queue) in state.ceilings.saved
-        if known or waiting.chips > ceiling.chips or not state.has_come(start):
+        ceiling = blocked.ceiling
+        known = (ceiling.resource, ceiling.queue) in state.ceilings.saved
+        if known or blocked.chips > ceiling.chips or not state.has_come(start):
             return
         if not state.has_come(start + state.policy.longest_hold_seconds):
-            state.ceilings.save(waiting, ceiling, state.snapshot.running.values())
+            state.ceilings.save(blocked, state.snapshot.running.values())
 
     def _contest(self, pool: Pool) -> None:
         self._contested = self._contested | pool if self._contested else pool

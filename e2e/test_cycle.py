@@ -64,24 +64,7 @@ def test_nothing_is_evicted_or_kept_for_a_gang_until_its_volume_exists(cluster, 
     reason(cluster, "urgent", 'persistentvolumeclaim "dta" not found')
     fill(cluster, "small")
     assert cluster.layout("resident") == before
-    volume = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
-    cluster.api.create(
-        {
-            "apiVersion": "v1",
-            "kind": "PersistentVolume",
-            "metadata": {"name": cluster.prefix},
-            "spec": volume | {"capacity": {"storage": 1}, "hostPath": {"path": "/data"}},
-        }
-    )
-    cluster.create(
-        {
-            "apiVersion": "v1",
-            "kind": "PersistentVolumeClaim",
-            "metadata": {"name": "dta", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
-            "spec": volume
-            | {"resources": {"requests": {"storage": 1}}, "volumeName": cluster.prefix},
-        }
-    )
+    cluster.shared_volume("dta")
     cluster.running("urgent", 2)
 
 
@@ -105,7 +88,7 @@ def test_a_volume_that_no_node_can_reach_shows_on_a_full_cluster(cluster, urgent
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": meta, "spec": spec}
     )
     cluster.job("urgent", spec=urgent() | MISSPELT)
-    reason(cluster, "urgent", "node affinity")
+    reason(cluster, "urgent", "its volume needs a node whose 'zone' is 'far'")
     assert not cluster.events("urgent", "Preempting")
 
 

@@ -49,9 +49,10 @@ def test_a_gang_that_waited_needs_only_one_pod_woken(cluster):
     assert sum("npusched.io/woken" in each for each in notes) <= 1
 
 
-def test_small_pods_are_packed_and_ranked_as_ever(cluster):
+def test_small_pods_with_a_shared_volume_are_packed_and_ranked_as_ever(cluster):
     cluster.add_nodes(12)
-    assert queue_up(cluster, 80, lambda: cluster.deployment("serve", 80, chips=1)) < 80
+    spec = cluster.shared_volume()
+    assert queue_up(cluster, 80, lambda: cluster.deployment("serve", 80, 1, spec=spec)) < 80
     layout = cluster.running("serve", 80)
     assert sorted(layout) == list(range(80))
     assert len({seat.node for seat in layout.values()}) == 10

@@ -104,9 +104,18 @@ def test_a_volcano_queue_limits_its_jobs_and_shows_their_use(cluster, volcano_qu
 
     cluster.api.patch(f"{path}/status", {"status": {"state": "Closed"}})
     reason(cluster, "second", "is closed")
-    cluster.api.patch(path, {"spec": {"capability": {NPU: "24"}}})
+    cluster.api.patch(path, {"spec": {"capability": {NPU: "24", "memory": "3Gi"}}})
     cluster.api.patch(f"{path}/status", {"status": {"state": "Open"}})
     cluster.running("second")
+
+    hungry = {
+        "containers": [{"name": "c", "image": "c", "resources": {"limits": {"memory": "2Gi"}}}]
+    }
+    cluster.pod("without-npus", 0, annotations=named, spec=hungry)
+    cluster.wait(lambda: cluster.bound("without-npus"))
+    cluster.pod("another", 0, annotations=named, spec=hungry)
+    cluster.wait(lambda: "capability of 3 GiB of memory" in cluster.refusals("another"))
+    assert "uses 2 GiB of memory, and may use 3 GiB" in cluster.cli("queue").stdout
 
 
 def test_reserved_nodes_are_lent_and_taken_back(cluster):

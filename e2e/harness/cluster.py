@@ -149,6 +149,12 @@ class Cluster:
             for rank in (range(size) if ranks is None else ranks)
         ]
 
+    def shared_volume(self, claim="data"):
+        """Make a bound claim that any node can use. Returns the part of a pod's spec that does."""
+        for each in manifests.shared_volume(claim, f"{self.prefix}-{claim}"):
+            self.create(each)
+        return manifests.claiming(claim)
+
     def apply(self, source):
         """Create the objects of a YAML text or Path, moved into the test's namespace."""
         text = source.read_text() if isinstance(source, Path) else source

@@ -1,5 +1,7 @@
 """Workloads for the demo, the tests and the benchmarks."""
 
+from typing import Any
+
 from npu_sandbox.client import Json
 
 
@@ -43,3 +45,22 @@ def replicated(kind: str, meta: Json, size: int, pod: Json) -> Json:
 def bare_pod(meta: Json, pod: Json) -> Json:
     marks = {key: pod["metadata"][key] | meta.get(key, {}) for key in ("labels", "annotations")}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta | marks, "spec": pod["spec"]}
+
+
+def shared_volume(claim: str, volume: str, **fields: Any) -> tuple[Json, Json]:
+    """A volume of a CSI driver, with these further fields, and a claim that is bound to it."""
+    both = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+    offer = {"capacity": {"storage": "1Ti"}, "csi": {"driver": "nfs", "volumeHandle": volume}}
+    request = {"resources": {"requests": {"storage": "1Ti"}}, "volumeName": volume}
+    bound = {"pv.kubernetes.io/bind-completed": "yes"}
+    return (
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": volume}}
+        | {"spec": both | offer | fields},
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
+        | {"metadata": {"name": claim, "annotations": bound}, "spec": both | request},
+    )
+
+
+def claiming(claim: str) -> Json:
+    """The part of a pod's spec that uses the claim."""
+    return {"volumes": [{"name": claim, "persistentVolumeClaim": {"claimName": claim}}]}

@@ -9,7 +9,7 @@ from npu_cluster.decode.machines import read_machine
 from npu_cluster.decode.shapes import read_shape, resized
 from npu_cluster.settings import Settings
 from npu_core.placement.policy import Topology
-from npu_core.shapes import HostPort
+from npu_core.shapes import HostPort, Taint
 
 NPU = "huawei.com/npu"
 
@@ -57,6 +57,28 @@ POD_LEVEL = {
 def test_pod_level_resources(resources, containers, want):
     shape = shape_of(resources=resources, containers=containers, overhead={"cpu": "1"})
     assert dict(shape.requests)["cpu"] == want * 1000
+
+
+@pytest.mark.parametrize(
+    ("asked", "pending", "want"), [(2, None, 64), (99, "Infeasible", 64), (99, "Deferred", 99)]
+)
+def test_a_pod_that_is_resized_as_a_whole(asked, pending, want):
+    spec = {"containers": [{"name": "main"}], "resources": {"requests": {"cpu": asked}}}
+    status = {"resources": {"requests": {"cpu": "64"}}, "allocatedResources": {"cpu": "2"}}
+    status["conditions"] = [{"type": "PodResizePending", "reason": pending}]
+    pod = {"metadata": {"generation": 2}, "spec": spec, "status": status}
+    assert dict(resized(shape_of(**spec), pod).requests)["cpu"] == want * 1000
+
+
+@pytest.mark.parametrize(
+    ("operator", "tolerated"),
+    [("Gt", {"950"}), ("Lt", {"85"}), ("Equal", {"900"}), ("Later", set())],
+)
+def test_tolerations_compare_numbers(operator, tolerated):
+    (one,) = shape_of(
+        tolerations=[{"key": "sla", "operator": operator, "value": "900"}]
+    ).tolerations
+    assert {v for v in ("85", "900", "950", "high") if one.tolerates(Taint("sla", v))} == tolerated
 
 
 def test_host_ports():

@@ -175,6 +175,23 @@ def test_cordoned_nodes_add_nothing_to_the_shares():
     assert len(site.victims) == 1
 
 
+def test_a_ceiling_of_cpu_holds_at_a_start_through_a_restart_and_by_preemption():
+    capped = replace(queue("a"), capability={"cpu": 10_000})
+    site, heavy = Teams([capped], "", idle=3), shape(8, cpu=6000)
+    for each in site.nodes.values():
+        each.room["cpu"] = 64_000
+    assert site.decide(asks("a-1", heavy), asks("a-2", heavy)) == ["a-1"]
+    assert wording.describe_wait(site.decisions.waits[0]) == (
+        "Queue 'a' has a capability of 10 CPUs, and too many of them are in use for its 6."
+    )
+    site.run("a0", {"n0": WHOLE}, tenant={"shape": heavy}, host={"cpu": 6000})
+    assert (site.decide(asks("a-1", heavy, priority=9)), site.victims) == ([], ["a0"])
+    site.memory = Memory()
+    site.restart("a0", host={"cpu": 6000})
+    assert site.decide(asks("a-1", heavy, age=999)) == []
+    assert site.decide(asks("a-1", heavy, age=999), asks("a0", heavy)) == ["a0"]
+
+
 def test_a_guarantee_stays_idle():
     site = Teams([*WEIGHTS, queue("c", guarantee=8)], "a", idle=2)
     assert len(site.decide(asks("a-1"), asks("b-1"))) == 1

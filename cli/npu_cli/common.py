@@ -99,14 +99,14 @@ def look(kubeconfig: str | None, settings: "Settings", view: Callable[["ClusterC
     """Read the cluster once, and return what `view` makes of it."""
     from npu_cluster.cache.cluster import ClusterCache
     from npu_cluster.kube.api import connect
-    from npu_cluster.prometheus import fetch_readings, loads_of
+    from npu_cluster.prometheus import Prometheus, loads_of
 
     async def work() -> T:
         async with connect(kubeconfig) as api:
             cache = ClusterCache(api, settings)
             await cache.load()
         if settings.metrics.prometheus_url:
-            cache.inventory.set_loads(loads_of(await fetch_readings(settings.metrics) or {}))
+            cache.inventory.set_loads(loads_of(await Prometheus(settings.metrics).readings() or {}))
         return view(cache)
 
     return run(work())

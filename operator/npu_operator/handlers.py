@@ -12,6 +12,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
+import aiohttp
 import kopf
 
 from npu_cluster.kube.api import Api
@@ -40,22 +41,28 @@ def kopf_settings(watch_timeout: int) -> kopf.OperatorSettings:
     return settings
 
 
-@kopf.on.login(registry=registry)
-async def login(memo: Any, **_: Any) -> kopf.ConnectionInfo:
-    """Reuse our client's credentials, so that both honour --kubeconfig."""
-    configuration = memo.api.configuration
-    values = [auth["value"] for auth in (await configuration.auth_settings()).values()]
-    scheme, _space, token = (values[0] if values else "").rpartition(" ")
-    return kopf.ConnectionInfo(
-        server=memo.api.host,
-        ca_path=configuration.ssl_ca_cert,
-        insecure=not configuration.verify_ssl,
-        scheme=scheme or None,
-        token=token or None,
-        certificate_path=configuration.cert_file,
-        private_key_path=configuration.key_file,
-        proxy_url=configuration.proxy,
+@kopf.on.login(registry=registry, backoff=2)
+async def login(memo: Any, **_: Any) -> kopf.AiohttpSession:
+    """Share our client's login. kopf closes the session after a 401, and calls this again."""
+    credentials = memo.api.credentials
+    current = await credentials.current()
+
+    async def send(
+        request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        request.server_hostname = current.server_name
+        response = await handler(request)
+        if response.status == 401:
+            credentials.note_refusal(current)
+        return response
+
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=current.tls),
+        headers=current.headers,
+        proxy=current.proxy,
+        middlewares=(send,),
     )
+    return kopf.AiohttpSession(server=current.host, aiohttp_session=session)
 
 
 @kopf.on.startup(registry=registry)

@@ -1,13 +1,14 @@
 """Runs the real extender and operator as their `main` modules do, less sockets and kopf."""
 
 import asyncio
-from types import SimpleNamespace
 
 import orjson
 from prometheus_client import CollectorRegistry
 
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api, ApiError
+from npu_cluster.kube.credentials import Credentials
+from npu_cluster.kube.kubeconfig import Login
 from npu_cluster.settings import check_settings
 from npu_extender.http.protocol import Bind, Busy, Offer, parse
 from npu_extender.http.verbs import Verbs
@@ -18,13 +19,8 @@ from tests.system.models.connection import Host, Session
 from tests.system.virtual_time import Process
 
 
-async def _no_credentials():
-    return {}
-
-
-_CONFIGURATION = SimpleNamespace(
-    host="", proxy=None, tls_server_name=None, auth_settings=_no_credentials
-)
+async def _no_login():
+    return Login("")
 
 
 class Daemon:
@@ -52,7 +48,7 @@ class Daemon:
 
     async def _guarded(self, process):
         try:
-            await self._run(Api(self._session, _CONFIGURATION))
+            await self._run(Api(self._session, Credentials(await _no_login(), _no_login)))
         except Exception as error:
             if process.alive:
                 self._died(error)

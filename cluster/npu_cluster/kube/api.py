@@ -1,6 +1,7 @@
-"""Raw JSON requests to the API server, with credentials loaded by the official client."""
+"""Raw JSON requests to the API server."""
 
 import asyncio
+import itertools
 import math
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -13,15 +14,18 @@ from urllib.parse import quote
 
 import aiohttp
 import orjson
+from multidict import CIMultiDict
 
 from npu_cluster.clock import Clock
-from npu_cluster.kube import credentials
+from npu_cluster.kube.credentials import Credentials
 from npu_cluster.kube.deep_json import decode
+from npu_cluster.kube.kubeconfig import CredentialsError, Kubeconfig
 from npu_cluster.kube.retry import retry
 
 Json = dict[str, Any]
 
 ATTEMPTS = 5
+LONGEST_RETRY_AFTER = 30
 PAGE = 500
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
@@ -31,9 +35,9 @@ NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 class ApiError(Exception):
     """Status 0 means that no answer came, so a write may or may not have been stored."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,9 @@ POD_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "podgroups")
 
 
 class Api:
-    def __init__(self, session: aiohttp.ClientSession, configuration: Any) -> None:
+    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials) -> None:
         self._session = session
-        self.configuration, self.clock = configuration, Clock()
-        self.host: str = configuration.host.rstrip("/")
+        self.credentials, self.host, self.clock = credentials, credentials.host, Clock()
         self._served: set[str] = set()
         self._discovered = -math.inf
         self._discovering = asyncio.Lock()
@@ -81,25 +84,32 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One attempt. Every failure, also while the body is read, becomes an ApiError."""
         headers = {"Content-Type": content_type, "Accept": "application/json"}
-        for auth in (await self.configuration.auth_settings()).values():
-            headers[auth["key"]] = auth["value"]
         try:
+            login = await self.credentials.current()
             async with self._session.request(
                 method,
                 self.host + path,
                 params=params,
                 data=None if body is None else orjson.dumps(body),
-                headers=headers,
+                headers=CIMultiDict((*headers.items(), *login.headers)),
                 timeout=timeout,
-                proxy=self.configuration.proxy,
-                server_hostname=self.configuration.tls_server_name,
+                ssl=login.tls,
+                proxy=login.proxy,
+                server_hostname=login.server_name,
             ) as response:
                 if date := response.headers.get("Date"):
                     self.clock.follow(_seconds(date))
+                if response.status == 401:
+                    self.credentials.note_refusal(login)
                 if response.status >= 300:
-                    cause = _message(await response.read())
-                    raise ApiError(response.status, f"{method} {path}: {response.status} {cause}")
+                    cause = f"{method} {path}: {response.status} {_message(await response.read())}"
+                    raise ApiError(response.status, cause, _retry_after(response.headers))
                 yield response
+        except CredentialsError as error:
+            raise ApiError(401, f"{method} {path}: {error}") from error
+        except aiohttp.ClientHttpProxyError as error:  # its own text has the proxy's password
+            cause = f"the proxy to {self.host} answers {error.status} {error.message}"
+            raise ApiError(0, f"{method} {path}: {cause}") from None
         except (*NETWORK_ERRORS, orjson.JSONDecodeError) as error:
             cause = str(error) or type(error).__name__
             raise ApiError(0, f"{method} {path}: no answer from {self.host}: {cause}") from error
@@ -107,7 +117,11 @@ class Api:
     async def request(
         self, method: str, path: str, *, timeout: float = 15, attempts: int = ATTEMPTS, **how: Any
     ) -> Json:
-        """Retry throttled requests, and failed reads. A failed write is the caller's to judge."""
+        """Retry throttled requests and failed reads, and once with renewed credentials.
+
+        A failed write is the caller's to judge.
+        """
+        refusals = itertools.count()
 
         async def once() -> Json:
             async with self.open(method, path, aiohttp.ClientTimeout(timeout), **how) as response:
@@ -115,6 +129,8 @@ class Api:
                 return answer
 
         def is_passing(error: ApiError) -> bool:
+            if error.status == 401:
+                return not next(refusals)
             unanswered = error.status == 0 or error.status >= 500
             return error.status == 429 or (method == "GET" and unanswered)
 
@@ -188,6 +204,13 @@ def _seconds(date: str) -> float:
     return parsedate_to_datetime(date).timestamp()
 
 
+def _retry_after(headers: Mapping[str, str]) -> float:
+    """The API server gives whole seconds, never a date."""
+    with suppress(KeyError, ValueError):
+        return min(int(headers["Retry-After"]), LONGEST_RETRY_AFTER)
+    return 0.0
+
+
 def _message(body: bytes) -> str:
     with suppress(orjson.JSONDecodeError, KeyError, TypeError):
         return str(orjson.loads(body)["message"])
@@ -197,13 +220,14 @@ def _message(body: bytes) -> str:
 @asynccontextmanager
 async def connect(kubeconfig: str | None) -> AsyncIterator[Api]:
     """Use `kubeconfig`, else KUBECONFIG, in-cluster credentials or ~/.kube/config."""
+    source = Kubeconfig(kubeconfig)
     try:
-        configuration, context = await credentials.load(kubeconfig)
-    except credentials.CredentialsError as error:
+        credentials = Credentials(await source.login(), source.login)
+    except CredentialsError as error:
         raise ApiError(0, str(error)) from error
     # A handshake costs more than many requests, and the API server keeps idle connections 90 s.
-    connector = aiohttp.TCPConnector(ssl=context, limit=256, keepalive_timeout=75)
+    connector = aiohttp.TCPConnector(limit=256, keepalive_timeout=75)
     async with aiohttp.ClientSession(
         connector=connector, read_bufsize=2**20, cookie_jar=aiohttp.DummyCookieJar()
     ) as session:
-        yield Api(session, configuration)
+        yield Api(session, credentials)

@@ -25,6 +25,7 @@ async def retry(
 ) -> T:
     """Return the call's first result, pausing `first` seconds and then twice as long each time.
 
+    A pause is never shorter than the error's `retry_after`, if it has one.
     An error is raised if `when` rejects it or the attempts are used up; there is no limit by
     default. Any other goes to `failed`, and is logged as "cannot <doing>" unless it is a repeat.
     """
@@ -38,5 +39,6 @@ async def retry(
             failed(error)
             if doing and str(error) != logged:
                 log.warning("cannot %s, retrying: %s", doing, logged := str(error))
-        await asyncio.sleep(pause)
+            asked = getattr(error, "retry_after", 0.0)
+        await asyncio.sleep(max(pause, asked))
         pause = min(2 * pause, longest)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from npu_cluster.kube.api import Api, ApiError, Json, Resource
+from npu_cluster.kube.api import ATTEMPTS, Api, ApiError, Json, Resource
 from npu_cluster.kube.bursts import BurstMeter
 from npu_cluster.kube.deep_json import TOO_DEEP, bounded, decode, is_too_deep
 from npu_cluster.kube.retry import retry
@@ -24,6 +24,11 @@ Handler = Callable[[Json], str | None]
 ABSENT_RETRY_SECONDS = 5.0
 DISCOVERY_SECONDS = 1.0
 SILENCE_MARGIN_SECONDS = 3
+
+_FIXES = {
+    403: "grant it get, list and watch",
+    429: "check the API server's load, and any conversion webhook of that kind, if this lasts",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +83,7 @@ class Watch:
         self._known: dict[tuple[str, str], tuple[str, str]] = {}
         self._version = ""
         self._listing = False
+        self._throttled = 0  # answers of 429 since it was last heard
         self._look_again = asyncio.Event()
 
     async def run(self) -> None:
@@ -103,7 +109,10 @@ class Watch:
     def _failed(self, error: ApiError) -> None:
         if error.status in (404, 410, 504):  # CRD removed; history expired; server behind
             self._version = ""
-        if not self._confine(error):
+        self._throttled += error.status == 429
+        # A list gets as many attempts. A 429 that lasts is how a broken CRD webhook can show.
+        passing = self._optional and error.status == 429 and self._throttled < ATTEMPTS
+        if not passing and not self._confine(error):
             self.problem = str(error)
 
     def _confine(self, error: ApiError) -> bool:
@@ -111,7 +120,7 @@ class Watch:
         if not self._optional or error.status in (0, 401, 404, 410):
             return False
         group = self._resource.api_version.partition("/")[0]
-        fix = "grant it get, list and watch" if error.status == 403 else "repair that API"
+        fix = _FIXES.get(error.status, "repair that API")
         self.problem = None
         self._set_unreadable(
             f"npusched cannot read {self._resource.plural}.{group} (HTTP {error.status}): "
@@ -126,7 +135,7 @@ class Watch:
             self._access_changed()
 
     def _heard(self) -> None:
-        self.problem, self.heard = None, time.monotonic()
+        self.problem, self.heard, self._throttled = None, time.monotonic(), 0
         self._set_unreadable(None)
 
     def offer(self, item: Json) -> None:

@@ -60,6 +60,12 @@ class Metrics(Section):
     prometheus_url: str = Field("", pattern=r"^(https?://\S+)?$")
     """The Prometheus that scrapes npu-exporter, as `http://host:port`. Empty turns load off."""
 
+    token_file: str = ""
+    """A file with a bearer token for it, which is read for every poll."""
+
+    ca_file: str = ""
+    """A PEM file with the authorities to trust for an `https` URL, in place of the system's."""
+
     interval_seconds: float = Field(30, gt=0)
     """How often it is polled."""
 

@@ -102,3 +102,40 @@ OPTIONS = {
 @pytest.mark.parametrize(("values", "want"), OPTIONS.values(), ids=list(OPTIONS))
 def test_options(values, want):
     assert read_options(values) == want
+
+
+def rule(operator, *values, action="Restart"):
+    codes = {"operator": operator, "values": values}
+    return {"restartPolicyRules": [{"action": action, "exitCodes": codes}]}
+
+
+SIDECAR = {"restartPolicy": "Always"}
+# Name: the list that the container is in, its spec, how it last ended, and the crash's code.
+EXITS = {
+    "no rule": ("container", {}, {"exitCode": 42}, 42),
+    "handled": ("container", rule("In", 42), {"exitCode": 42}, 0),
+    "another code": ("container", rule("In", 42), {"exitCode": 1}, 1),
+    "handled, as not listed": ("container", rule("NotIn", 0, 1), {"exitCode": 42}, 0),
+    "listed": ("container", rule("NotIn", 0, 1), {"exitCode": 1}, 1),
+    "taken along": ("container", {}, {"exitCode": 137, "reason": "RestartingAllContainers"}, 0),
+    "a sidecar": ("initContainer", SIDECAR, {"exitCode": 3}, 3),
+    "a sidecar that restarts all": (
+        "initContainer",
+        SIDECAR | rule("In", 3, action="RestartAllContainers"),
+        {"exitCode": 3},
+        0,
+    ),
+    "an init container that was retried": ("initContainer", {}, {"exitCode": 3}, 0),
+}
+
+
+@pytest.mark.parametrize(("kind", "container", "ending", "code"), EXITS.values(), ids=list(EXITS))
+def test_which_restarts_in_place_are_crashes(kind, container, ending, code):
+    item = pod("p", phase="Running", spec=BOUND, annotations={"npusched.io/format": "1"})
+    item["spec"].setdefault(f"{kind}s", []).append({"name": "c"} | container)
+    before = read_pod(item, RESOURCES)
+    state = {"name": "c", "restartCount": 1, "lastState": {"terminated": ending}}
+    item["status"][f"{kind}Statuses"] = [state]
+    after = read_pod(item, RESOURCES, before)
+    assert (bool(after.crashed), after.exit_code) == (bool(code), code)
+    assert bool(read_pod(item, RESOURCES).crashed) == (bool(code) and kind == "container")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence, Set
 from functools import lru_cache
 
 from npu_cluster.decode import annotations as keys
+from npu_cluster.decode.crashes import read_crashes
 from npu_cluster.decode.known_fields import has_unknown_fields
 from npu_cluster.decode.objects import (
     conditions,
@@ -84,9 +85,11 @@ def read_pod(
     known, owner = conditions(item), controller_of(item)
     scheduled = known.get("PodScheduled") or {}
     containers = status.get("containerStatuses") or ()
-    restarts, exit_code, crashed = _crashes(containers)
-    # Under another scheduler, a crash from before we watched has been dealt with or lived with.
+    restarts, exit_code, crashed, sidecar_crashed = read_crashes(spec, status)
+    # A sidecar's crash from before we watched has been lived with, as has any under another
+    # scheduler.
     witnessed = before and (before.crashed or before.restarts < restarts)
+    crashed = (crashed or sidecar_crashed) if witnessed else crashed and keys.FORMAT in annotations
     bound_at = seconds(scheduled.get("lastTransitionTime")) if node else 0.0
     started = (before.started or now) if node and before else min(bound_at, now or bound_at)
     grace = spec.get("terminationGracePeriodSeconds", 30)
@@ -132,7 +135,7 @@ def read_pod(
         exit_code=exit_code,
         message=(status.get("message") or "")[:MAX_MESSAGE],
         ready=dig(known, "Ready", "status") == "True",
-        crashed=restarts + 1 if crashed and (witnessed or keys.FORMAT in annotations) else 0,
+        crashed=restarts + 1 if crashed else 0,
         ended=_ended(containers) if phase in ("Succeeded", "Failed") else 0.0,
         group=group,
         options=_pairs(labels, annotations),
@@ -177,17 +180,6 @@ def _bounded(ref: Ref | None) -> Ref | None:
     if not ref or len(ref.api_version) + len(ref.kind) + len(ref.name) + len(ref.uid) <= 400:
         return ref
     return Ref(ref.api_version[:253], ref.kind[:63], ref.name[:253], ref.uid[:64])
-
-
-def _crashes(containers: Sequence[Json]) -> tuple[int, int, bool]:
-    """The restarts so far, an exit code other than 0, and whether a crash led to a restart."""
-    restarts, code, crashed = 0, 0, False
-    for container in containers:
-        restarts += container.get("restartCount") or 0
-        earlier = dig(container, "lastState", "terminated")
-        code = code or dig(dig(container, "state", "terminated") or earlier, "exitCode") or 0
-        crashed |= bool(dig(earlier, "exitCode"))
-    return restarts, code, crashed
 
 
 def _ended(containers: Sequence[Json]) -> float:

@@ -21,6 +21,14 @@ class ChipFault:
 
 
 @dataclass(frozen=True, slots=True)
+class NodeFault:
+    """A fault that NodeD or the switch reports. It is only shown: their verdict decides."""
+
+    level: str
+    codes: str  # joined by commas
+
+
+@dataclass(frozen=True, slots=True)
 class Devices:
     """The device plugin's report. Chip sets are masks."""
 
@@ -59,6 +67,7 @@ class Health:
     noded_enabled: bool = False  # the label nodeDEnable, which is only published
     noded: str = "Healthy"  # or PreSeparate, UnHealthy
     switch: str = "Healthy"  # or SubHealthy, PreSeparate, UnHealthy
+    node_faults: tuple[NodeFault, ...] = ()  # the switch's, then NodeD's
     problem: str | None = None  # its data is absent, unreadable or stale: withhold, never restart
     condemned: bool = False  # by the annotation NodeHealthyStatus, after a failed stress test
 

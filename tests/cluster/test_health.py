@@ -9,7 +9,11 @@ from npu_cluster.cache.clusterd import ECHO_SECONDS, RESHUFFLE_SECONDS
 from npu_cluster.cache.health import HealthIndex
 from npu_cluster.decode.objects import timestamp
 from npu_cluster.settings import HealthSettings
-from tests.cluster.objects import NPU
+from npu_core.huawei.nodes import fault_reasons
+from npu_core.recovery.judging import judge
+from npu_core.recovery.policy import RecoveryPolicy
+from npu_core.recovery.situation import NodeView
+from tests.cluster.objects import NPU, new_cache, pod
 
 NOW = 1_800_000_000
 
@@ -53,7 +57,7 @@ def test_a_full_report():
     devices = health.devices("n1")
     assert (devices.free, devices.unhealthy, devices.sub_healthy) == (0b10000000010, 0b1000, 0b10)
     assert (devices.super_pod, devices.network_unhealthy) == (0, 0)
-    assert (health.status("switch", "n1"), health.problem("n1")) == ("UnHealthy", None)
+    assert (health.status("switch", "n1").verdict, health.problem("n1")) == ("UnHealthy", None)
 
 
 def test_chips_coming_into_use_are_no_news_about_health():
@@ -175,9 +179,9 @@ def test_noded_is_heard_when_clusterd_has_stopped():
     health.apply(shard("cluster-info-node-0", {key: {"NodeStatus": "Healthy"}}), NOW)
     text = signed({"NodeStatus": "UnHealthy"}, "NodeInfo")
     health.apply(config_map(key, "mindx-dl", NodeInfo=text), NOW + 100)
-    assert health.status("node", "n1") == "Healthy"
+    assert health.status("node", "n1").verdict == "Healthy"
     health.tick(NOW + LATER)
-    assert health.status("node", "n1") == "UnHealthy"
+    assert health.status("node", "n1").verdict == "UnHealthy"
 
 
 def test_a_node_stays_known_while_clusterd_moves_it_between_shards():
@@ -197,10 +201,10 @@ def test_noded_data_that_disappears_means_healthy():
     health.apply(
         shard("cluster-info-node-cm", {"mindx-dl-nodeinfo-n1": {"NodeStatus": "UnHealthy"}}), NOW
     )
-    assert health.status("node", "n1") == "UnHealthy"
+    assert health.status("node", "n1").verdict == "UnHealthy"
     health.apply(shard("cluster-info-node-cm", {}), NOW)
     health.tick(NOW + RESHUFFLE_SECONDS + 1)
-    assert health.status("node", "n1") == "Healthy"
+    assert health.status("node", "n1").verdict == "Healthy"
 
 
 KEYS = st.sampled_from(
@@ -218,3 +222,35 @@ def test_any_report_is_either_read_or_refused_with_a_reason(value):
     health = index()
     health.apply(report(json.dumps({"DeviceInfo": value})), NOW)
     assert health.devices("n1") or health.problem("n1")
+
+
+def reasons_for(*config_maps):
+    """The record's detail, and each published level and code, for a pod on chip 0 of n1."""
+    cache = new_cache()
+    cache.inventory.learn_node({"metadata": {"name": "n1"}, "status": {"allocatable": {NPU: "8"}}})
+    cache.learn_pod(pod("p", 1, "Running", {"nodeName": "n1"}, annotations={NPU: "Ascend910-0"}))
+    for each in config_maps:
+        cache.reports.apply(each, NOW)
+    (gang,), view = cache.gangs.values(), NodeView(cache.health("n1"))
+    member = judge(gang.pods[0], gang, view, NOW, RecoveryPolicy())
+    return member.detail, [(r["fault_level"], r["fault_code"]) for r in fault_reasons(member, view)]
+
+
+def test_the_codes_of_noded_and_the_switch_are_in_a_restarts_reasons():
+    switch = {"FaultCode": ["0x1", "0x2"], "FaultLevel": "NotHandle", "NodeStatus": "Healthy"}
+    faults = [{"FaultCode": ["2C000031"], "FaultLevel": "SeparateFault"}, 7, {"FaultCode": 3}]
+    noded = signed({"FaultDevList": faults, "NodeStatus": "UnHealthy"}, "NodeInfo")
+    detail, published = reasons_for(
+        report(signed(info()), SwitchInfoCfg=json.dumps(switch)),
+        config_map("mindx-dl-nodeinfo-n1", "mindx-dl", NodeInfo=noded),
+    )
+    assert detail == "NodeD reports UnHealthy (0x1,0x2,2C000031)"
+    assert published[1:] == [("NotHandle", "0x1,0x2"), ("SeparateFault", "2C000031")]
+
+
+@pytest.mark.parametrize("code", ["020001003", "020001004", "120001002", "120001003"])
+def test_a_chip_that_clusterd_isolates_is_faulty_whatever_the_code(code):
+    fault = {"npu_name": "Ascend910-0", "fault_level": "SeparateNPU", "fault_code": code}
+    entry = info("", Unhealthy="Ascend910-0", Fault=json.dumps([fault]))
+    found = reasons_for(shard("cluster-info-device-0", {"mindx-dl-deviceinfo-n1": entry}))
+    assert found == (f"Ascend910-0 ({code})", [("SeparateNPU", code)])

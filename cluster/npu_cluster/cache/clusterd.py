@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from npu_cluster.decode.reports import Report, Unreadable, read_object
+from npu_cluster.decode.reports import Report, Status, Unreadable, read_object
 from npu_core.health import Devices
 
 log = logging.getLogger(__name__)
@@ -125,8 +125,10 @@ def _is_older(report: Report | None, known: Report | None) -> bool:
 def _lags(entry: Report | None, awaited: _Awaited) -> bool:
     """ClusterD may edit a report, but it keeps the device plugin's time stamp."""
     own = awaited.report
+    if isinstance(entry, Status) and isinstance(own, Status):
+        return entry.verdict != own.verdict and not awaited.first
     if not (isinstance(entry, Devices) and isinstance(own, Devices)):
-        return isinstance(entry, str) and entry != own and not awaited.first
+        return False
     if entry.updated >= own.updated or entry == own:
         return False
     # ClusterD ignores refreshes, and keeps an old copy to which it has added faults of its own.

@@ -10,7 +10,7 @@ from npu_cluster.cache.clusterd import SHARD, ClusterD, Key
 from npu_cluster.clock import Clock
 from npu_cluster.decode import reports
 from npu_cluster.decode.objects import last_written
-from npu_cluster.decode.reports import Report, Unreadable
+from npu_cluster.decode.reports import Report, Status, Unreadable
 from npu_cluster.kube.api import CONFIG_MAPS, Json
 from npu_cluster.kube.watch import NewWatch, Watch
 from npu_cluster.settings import HealthSettings
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 MAX_SKEW_SECONDS = 86_400
 
 _PER_NODE = re.compile(r"mindx-dl-(device|node)info-(.+)")
+_HEALTHY = Status()
 _HOME = {"device": "kube-system", "node": "mindx-dl"}
 _DATA_KEYS = {
     "device": {"device": "DeviceInfoCfg", "switch": "SwitchInfoCfg"},
@@ -81,9 +82,9 @@ class HealthIndex:
         report = self._reports.get(("device", node))
         return report if isinstance(report, Devices) else None
 
-    def status(self, source: str, node: str) -> str:
+    def status(self, source: str, node: str) -> Status:
         report = self._reports.get((source, node))
-        return report if isinstance(report, str) else "Healthy"
+        return report if isinstance(report, Status) else _HEALTHY
 
     def problem(self, node: str) -> str | None:
         """Why the node's health is unknown."""
@@ -154,7 +155,7 @@ class HealthIndex:
         if report != before and not isinstance(report, Unreadable):
             # NodeD deletes its report when the node is healthy again.
             first = before is None and key[0] == "device"
-            self.clusterd.expect(key, report or "Healthy", now, first=first)
+            self.clusterd.expect(key, report or _HEALTHY, now, first=first)
         self._choose(key, now)
 
     def _choose(self, key: Key, now: float) -> None:

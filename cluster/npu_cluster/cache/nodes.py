@@ -176,13 +176,15 @@ class NodeIndex:
         if not (machine := self.machines.get(name)):
             return Health(exists=False, ready=False, has_capacity=False)
         devices = self._health.devices(name)
+        noded, switch = self._health.status("node", name), self._health.status("switch", name)
         return Health(
             ready=machine.ready,
             has_capacity=machine.advertises,
             devices=devices,
             noded_enabled=machine.labels.get("nodeDEnable", "").lower() in ("on", "true"),
-            noded=self._health.status("node", name),
-            switch=self._health.status("switch", name),
+            noded=noded.verdict,
+            switch=switch.verdict,
+            node_faults=switch.faults + noded.faults,
             problem=self._health.problem(name) if machine.resource or devices else None,
             condemned=machine.condemned,
         )

@@ -9,11 +9,14 @@ import orjson
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from npu_cluster.decode.annotations import read_chips
-from npu_core.health import ChipFault, Devices
+from npu_core.health import ChipFault, Devices, NodeFault
 from npu_core.nodes import Switch
 from npu_core.shapes import DYNAMIC_VNPU
 
 T = TypeVar("T")
+
+MAX_NODE_FAULTS = 8
+MAX_CODES = 200  # characters
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +24,15 @@ class Unreadable:
     reason: str
 
 
-Report = Devices | str | Unreadable  # a string is NodeD's or a switch's status
+@dataclass(frozen=True, slots=True)
+class Status:
+    """NodeD's or a switch's report."""
+
+    verdict: str = "Healthy"
+    faults: tuple[NodeFault, ...] = ()
+
+
+Report = Devices | Status | Unreadable
 
 
 class _Fault(BaseModel):
@@ -45,6 +56,9 @@ class _Status(BaseModel):
         "", alias="NodeStatus"
     )
     level: str = Field("", alias="FaultLevel")
+    # These two are only shown, so no shape of theirs may make the report unreadable.
+    codes: Any = Field(None, alias="FaultCode")
+    devices: Any = Field(None, alias="FaultDevList")
 
 
 class _Server(BaseModel):
@@ -145,10 +159,23 @@ def _chip_of(fault: _Fault) -> int:
         return 0
 
 
-def read_status(report: object) -> str:
-    """NodeD's or the switch's verdict."""
+def read_status(report: object) -> Status:
+    """A switch reports one level with its codes, and NodeD as many as it has faulty devices."""
     parsed: _Status = _valid(_STATUS, report)
-    return parsed.status or _SWITCH_LEVELS.get(parsed.level, "Healthy")
+    devices = (each for each in _listed(parsed.devices) if isinstance(each, dict))
+    found = [(parsed.level, parsed.codes)]
+    found += ((each.get("FaultLevel"), each.get("FaultCode")) for each in devices)
+    faults = [
+        NodeFault(str(level)[:MAX_CODES], ",".join(map(str, _listed(codes)))[:MAX_CODES])
+        for level, codes in found
+        if level
+    ]
+    verdict = parsed.status or _SWITCH_LEVELS.get(parsed.level, "Healthy")
+    return Status(verdict, tuple(faults[:MAX_NODE_FAULTS]))
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
 
 
 def read_switches(data: Mapping[str, str]) -> dict[str, Switch]:

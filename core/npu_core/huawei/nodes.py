@@ -44,6 +44,8 @@ def fault_reasons(member: IncidentPod, view: NodeView | None) -> list[dict[str, 
     faults = [f for f in devices.faults if member.reason and member.chips >> f.chip & 1]
     if member.reason == NODE_UNHEALTHY:
         faults.append(_NODE_FAULT)
+    of_node = view.health.node_faults if view and member.reason else ()
+    faults += (ChipFault(-1, fault_level=each.level, fault_code=each.codes) for each in of_node)
     count = member.chips.bit_count() if member.rank >= 0 else 0
     ranks = [str(member.rank * count + position) for position in range(count)]
     pod = {"node_name": member.node, "task_name": member.name, "FaultRankList": ranks}

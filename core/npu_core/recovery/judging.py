@@ -108,7 +108,8 @@ def _judge_hardware(
     outage = next(
         (symptom for symptom, since in outages(view, policy).items() if since <= now), None
     )
-    if detail := view.health.reported_down or (outage and outage.value):
+    reported = view.health.reported_down
+    if detail := _with_codes(reported, view) if reported else outage and outage.value:
         return replace(member, reason=NODE_UNHEALTHY, detail=detail, stranded=bool(outage))
     if bad := member.chips & unhealthy_chips(view):
         return replace(
@@ -130,10 +131,16 @@ def _judge_sub_health(member: IncidentPod, pod: Pod, strategy: str, view: NodeVi
     if health.problem:
         return member
     if health.switch == "SubHealthy":
-        return replace(member, reason=SUB_HEALTH, detail="its switch reports SubHealthy")
+        detail = _with_codes("its switch reports SubHealthy", view)
+        return replace(member, reason=SUB_HEALTH, detail=detail)
     if health.devices and (bad := member.chips & health.devices.sub_healthy):
         return replace(member, reason=SUB_HEALTH, detail=describe_chips(view, bad), bad_chips=bad)
     return member
+
+
+def _with_codes(text: str, view: NodeView) -> str:
+    codes = ",".join(each.codes for each in view.health.node_faults if each.codes)
+    return f"{text} ({codes})"[:200] if codes else text
 
 
 def describe_chips(view: NodeView, chips: int) -> str:

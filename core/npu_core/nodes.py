@@ -15,6 +15,7 @@ Purpose = Literal[
     "drain",  # the node must be empty by `needed`
 ]
 CORDON = "node.kubernetes.io/unschedulable"
+SCALING_DOWN = "ToBeDeletedByClusterAutoscaler"  # a taint that no toleration makes harmless
 DRAIN_LABEL = "npusched.io/drain"  # its value is when the node must be empty, in Unix seconds
 SOFT_SHARE_LABEL = "huawei.com/scheduler.chip1softsharedev.enable"
 UNITS_PER_SHARED_CHIP = 100

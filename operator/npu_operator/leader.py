@@ -27,6 +27,7 @@ from npu_operator.nodes.fleet import Fleet
 from npu_operator.nodes.lingering import lingering_map
 from npu_operator.nodes.pressure import PressureLabels
 from npu_operator.nodes.quarantines import Quarantines
+from npu_operator.nodes.scale_down import ScaleDownGuard
 from npu_operator.orders.maintenance import Maintenance
 from npu_operator.publishing.pod_groups import PodGroups
 from npu_operator.publishing.publisher import Publisher, read_published
@@ -145,6 +146,7 @@ class Operator:
                         Maintenance(context),
                         NodeEvents(context, fleet),
                         PressureLabels(context),
+                        ScaleDownGuard(context),
                         SwitchMap(context),
                     ):
                         tasks.create_task(part.run())

@@ -103,6 +103,10 @@ class GangIndex(Mapping[str, Gang]):
             index = whole_number(pod.annotations.get(keys.RANK))
         return f"{role}/{index}" if index >= 0 else ""
 
+    def is_endless(self, pod: Pod) -> bool:
+        """Whether the pod's workload is endless, without the cost of building its gang."""
+        return self._home[pod.uid][0].blueprint.outline.endless
+
     def pods_on(self, node: str) -> list[Pod]:
         return [self.pods[uid] for uid in self._on_node[node]]
 

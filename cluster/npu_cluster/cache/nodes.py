@@ -24,6 +24,7 @@ from npu_core.health import Barred, Devices, Health
 from npu_core.masks import mask_of
 from npu_core.nodes import (
     DRAIN_LABEL,
+    SCALING_DOWN,
     SOFT_SHARE_LABEL,
     UNITS_PER_SHARED_CHIP,
     Node,
@@ -314,6 +315,8 @@ class NodeIndex:
         """Every namespace is shown this, so it names no pod."""
         if barred.node_until > now:
             return "quarantined after repeated crashes"
+        if any(taint.key == SCALING_DOWN for taint in machine.taints):
+            return "Cluster Autoscaler is removing it"
         if machine.too_deep:
             return TOO_DEEP
         if machine.lacks_logical_ids:

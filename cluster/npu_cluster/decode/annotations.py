@@ -8,6 +8,9 @@ from npu_core.options import quoted
 from npu_core.shapes import DYNAMIC_VNPU
 
 REAL = "huawei.com/AscendReal"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+GUARDED = "npusched.io/guarded"  # on a node whose SCALE_DOWN_DISABLED is ours to remove
 RANK = "hccl/rankIndex"
 PREDICATE_TIME = "predicate-time"
 CONSUMED = "18446744073709551615"

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
+from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.device_infos import DEVICE_INFOS, read_device_infos
 from npu_cluster.decode.objects import amount, conditions, dig
 from npu_cluster.kube.api import Json
@@ -35,6 +36,8 @@ class Machine:
     logical_ids: Mapping[int, int] | None  # by physical id; None where the two are the same
     server_index: str
     condemned: bool  # by ClusterD, after a failed stress test
+    scale_down_disabled: str | None  # Cluster Autoscaler's annotation
+    guarded: bool  # we have set that annotation
     too_deep: bool  # part of the Node was too deeply nested to be read
     silent: bool  # its kubelet has stopped reporting
     boot_id: str
@@ -95,6 +98,8 @@ def read_machine(item: Json, npu_resources: Set[str]) -> Machine:
         logical_ids=logical_ids if two_ids else None,
         server_index=annotations.get("serverIndex", ""),
         condemned=annotations.get("NodeHealthyStatus") == "UnHealthy",
+        scale_down_disabled=annotations.get(keys.SCALE_DOWN_DISABLED),
+        guarded=keys.GUARDED in annotations,
         too_deep=is_too_deep(item),
         silent=dig(condition, "status") == "Unknown",
         boot_id=dig(status, "nodeInfo", "bootID") or "",

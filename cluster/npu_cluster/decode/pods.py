@@ -33,6 +33,7 @@ _KEPT = OPTION_KEYS | {
     keys.PREDICATE_TIME,
     keys.POD_GROUP,
     keys.GROUP_SIZE,
+    keys.SAFE_TO_EVICT,
     "batch.kubernetes.io/job-completion-index",
     "volcano.sh/task-spec",
     "volcano.sh/task-index",

@@ -25,6 +25,7 @@ class Why(Enum):
     SUB_HEALTHY = "sub-health", "node is sub-healthy, and subHealthyStrategy is not ignore"
     UNDESCRIBED = "withheld", "annotation baseDeviceInfos is unreadable, or leaves out an NPU"
     CORDONED = "cordoned", "node is cordoned"
+    SCALING_DOWN = "scaling-down", "Cluster Autoscaler is removing the node"
     TAINT = "taint", "taint {!r} is not tolerated"
     SELECTOR = "selector", "node lacks label {!r}"
     NODE_AFFINITY = "selector", "node affinity does not match"

@@ -33,6 +33,8 @@ def binding_annotations(
         annotations[GANG_BIND] = batch
     request, rank = slot.assumption.request, placement.member.rank
     annotations |= queue_annotation(pod, request.queue)
+    if keys.SAFE_TO_EVICT not in pod.annotations and _loses_work_if_evicted(slot, pod, cache):
+        annotations[keys.SAFE_TO_EVICT] = "false"
     if not resource:
         return annotations
     node, machine = cache.nodes()[placement.node], cache.inventory.machines[placement.node]
@@ -55,6 +57,13 @@ def binding_annotations(
 def queue_annotation(pod: Pod, queue: str) -> dict[str, str]:
     """What a pod says of its queue itself must not stand."""
     return {keys.ADMITTED_TO: queue} if queue or keys.ADMITTED_TO in pod.annotations else {}
+
+
+def _loses_work_if_evicted(slot: Slot, pod: Pod, cache: ClusterCache) -> bool:
+    """A service's single pods are left to Cluster Autoscaler and their disruption budget."""
+    if slot.assumption.planned:
+        return True
+    return bool(pod.shape.resource) and not cache.gangs.is_endless(pod)
 
 
 def chip_annotations(

@@ -1,6 +1,6 @@
 """Our estimate of kube-scheduler's own filters, for nodes that it has not offered."""
 
-from npu_core.nodes import CORDON, Node
+from npu_core.nodes import CORDON, SCALING_DOWN, Node
 from npu_core.placement.hardware.selection import ACCELERATOR_TYPE
 from npu_core.placement.reasons import NodeRejection, Why
 from npu_core.shapes import NodeTerms, Requirement, Shape, term_matches
@@ -65,6 +65,8 @@ def taint_rejection(shape: Shape, node: Node) -> NodeRejection | None:
     for taint in node.taints:
         if taint.effect == "PreferNoSchedule":
             continue
+        if taint.key == SCALING_DOWN:
+            return Why.SCALING_DOWN.of()
         if not any(toleration.tolerates(taint) for toleration in shape.tolerations):
             return Why.CORDONED.of() if taint.key == CORDON else Why.TAINT.of(taint.key)
     return None

@@ -10,7 +10,7 @@ from npu_cluster.decode.objects import dig, key_of, strings, timestamp
 from npu_cluster.decode.shapes import read_shape
 from npu_cluster.files import FileError
 from npu_cluster.kube.api import Json
-from npu_cluster.workloads import ADAPTERS, adapter_for
+from npu_cluster.workloads import ADAPTERS, adapter_for, native_group
 from npu_cluster.workloads.base import MALFORMED
 from npu_cluster.workloads.owner import roles_in
 from npu_cluster.workloads.pod_group import read_pod_group
@@ -100,6 +100,8 @@ def _add(cache: ClusterCache, item: Json) -> str:
     """Returns what is wrong with the pods that it would make, if anything."""
     if item["kind"] in _SUPPORTING:
         _add_supporting(cache, item)
+    elif item["kind"] == "PodGroup" and item["apiVersion"] in native_group.RESOURCES:
+        cache.gangs.set_native_group(key_of(item), native_group.read_native_group(item))
     elif item["kind"] == "PodGroup":
         cache.gangs.set_group(key_of(item), read_pod_group(item))
     elif item["kind"] == "Pod":

@@ -62,6 +62,7 @@ class Options:
     service: str = ""  # inferserviceid
     soft_share: SoftShare | None = None
     network_topology: NetworkTopology | None = None
+    domain_label: str = ""  # a native PodGroup's topology key: all its pods share one value
     pod_only: bool = False  # only faulty pods ever restart, even rank 0
     recover_strategies: frozenset[str] = frozenset()  # ClusterD's, such as elastic-training
     platform_recovers: bool = False  # ProcessRecoverStrategy: an outside platform is in charge

@@ -77,7 +77,8 @@ class Pod:
     ready: bool = False
     crashed: int = 0  # not 0 once a container has failed and was restarted in place; it only grows
     ended: float = 0.0  # when the last container of a finished pod stopped
-    group: str = ""  # the PodGroup that it names
+    group: str = ""  # the PodGroup of Volcano or scheduler-plugins that it names
+    native_group: str = ""  # the one of Kubernetes itself
     deadline: int = 0  # activeDeadlineSeconds
     options: OptionPairs = frozenset()  # those that its labels and annotations set
     grace: int = 30  # terminationGracePeriodSeconds

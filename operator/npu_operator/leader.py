@@ -29,6 +29,7 @@ from npu_operator.nodes.pressure import PressureLabels
 from npu_operator.nodes.quarantines import Quarantines
 from npu_operator.nodes.scale_down import ScaleDownGuard
 from npu_operator.orders.maintenance import Maintenance
+from npu_operator.publishing.native_groups import NativeConditions
 from npu_operator.publishing.pod_groups import PodGroups
 from npu_operator.publishing.publisher import Publisher, read_published
 from npu_operator.publishing.queue_status import QueueStatus
@@ -142,6 +143,7 @@ class Operator:
                         *self.config_maps,
                         LedgerWriter(context),
                         PodGroups(context),
+                        NativeConditions(context),
                         QueueStatus(context),
                         Maintenance(context),
                         NodeEvents(context, fleet),
@@ -162,6 +164,7 @@ class Operator:
             cache.node_listeners,
             cache.health_listeners,
             cache.pod_listeners,
+            cache.workloads.group_listeners,
             cache.schedule.listeners,
             cache.inventory.rebuilt,
             cache.inventory.lingering.listeners,

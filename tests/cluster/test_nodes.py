@@ -6,9 +6,14 @@ import pytest
 
 from npu_cluster.clock import Clock
 from npu_cluster.decode.annotations import write_chips
+from npu_cluster.settings import Settings
 from npu_core.placement.hardware.profiles import BUILT_IN
 from npu_core.placement.hardware.selection import build_of, is_guessed, own_kind
+from npu_core.placement.planner import plan
+from npu_core.placement.policy import PlacementPolicy
+from npu_core.scheduling.requests import request_for
 from tests.cluster.objects import NPU, new_cache, pod
+from tests.extender.driver import Extender
 
 SCHEDULED = [{"type": "PodScheduled", "status": "True"}]
 
@@ -194,3 +199,15 @@ def test_the_plugins_labels_tell_the_kind(monkeypatch, server, chip, chips, supe
     one.report(None, super_pod=super_pod)
     build = build_of(one.node)
     assert (own_kind(build, BUILT_IN).name, is_guessed(build, BUILT_IN)) == (kind, guess)
+
+
+def test_a_node_that_the_autoscaler_is_removing_takes_no_plan():
+    site, tolerant = Extender(Settings(), {"n": {}}), {"tolerations": [{"operator": "Exists"}]}
+    taint = {"key": "ToBeDeletedByClusterAutoscaler", "value": "1", "effect": "NoSchedule"}
+    item = {"metadata": {"name": "n"}, "status": {"allocatable": {NPU: "8", "pods": "9"}}}
+    site.cache.inventory.learn_node(item | {"spec": {"taints": [taint]}})
+    assert "Cluster Autoscaler" in site.cache.nodes()["n"].withheld
+    for chips in (0, 8):
+        site.cache.learn_pod(pod(f"p{chips}", chips, spec=tolerant))
+        request = request_for(site.cache.gangs[f"ml/p{chips}"])
+        assert "Cluster Autoscaler" in plan(request, site.cache.nodes(), PlacementPolicy()).reason

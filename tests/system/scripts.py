@@ -94,7 +94,12 @@ class _Draw:
             options["retries"] = 1
         self.jobs.append(name)
         chips = 8 if pods > 1 else rng.choice([1, 2, 4, 8])
-        return [Step("job", name, pods, chips, **{k: v for k, v in options.items() if v})]
+        given = {key: value for key, value in options.items() if value}
+        if len(self.jobs) % 3:
+            return [Step("job", name, pods, chips, **given)]
+        minimum = 0 if given.get("elastic") or len(self.jobs) % 2 else pods
+        group = Step("pod_group", name, minimum, queue=given.get("queue"))
+        return [Step("job", name, pods, chips, group=name, **given), group]
 
     def service(self, name, options):
         rng, replicas = self.rng, self.rng.randint(1, 3)

@@ -91,7 +91,21 @@ class Steps:
     def job(self, name, pods=1, chips=8, **options):
         meta = {"name": name, "labels": _labels(**options)}
         job = manifests.indexed_job(meta, pods, _template(chips, **options))
+        if group := options.get("group"):
+            job["spec"]["template"]["spec"]["schedulingGroup"] = {"podGroupName": group}
         self.workloads[name] = self._site.create(job, options.get("queue"))
+
+    def pod_group(self, name, minimum=0, key=None, queue=None):
+        """Kubernetes' own, which only the simulation serves. The job of this name controls it."""
+        spec = {"schedulingPolicy": {"gang": {"minCount": minimum}} if minimum else {"basic": {}}}
+        if key:
+            spec["schedulingConstraints"] = {"topology": [{"key": key}]}
+        meta = {"name": name}
+        if job := self.workloads.get(name):
+            ref = {"apiVersion": "batch/v1", "kind": "Job", "controller": True}
+            meta["ownerReferences"] = [ref | {"name": name, "uid": job["metadata"]["uid"]}]
+        head = {"apiVersion": "scheduling.k8s.io/v1beta1", "kind": "PodGroup"}
+        self._site.create(head | {"metadata": meta, "spec": spec}, queue)
 
     def service(self, name, replicas=1, chips=8, kind="Deployment", surge=1, **options):
         """Without a `surge`, a Deployment's rollout first stops an old pod."""

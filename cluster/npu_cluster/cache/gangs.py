@@ -11,9 +11,11 @@ from npu_cluster.cache.roster import Roster
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import whole_number
 from npu_cluster.kube.api import POD_GROUPS, Json, Resource
+from npu_cluster.workloads import native_group
 from npu_cluster.workloads.assemble import Members, Site, assemble
 from npu_cluster.workloads.base import Part, Place
 from npu_cluster.workloads.blueprint import Blueprint, names_its_workload
+from npu_cluster.workloads.native_group import NativeGroup
 from npu_cluster.workloads.owner import Owner, read_owner
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS, PodGroup
 from npu_core.nodes import workload_of
@@ -41,7 +43,7 @@ class GangIndex(Mapping[str, Gang]):
         self.gang_id_of: dict[str, str] = {}  # pod UID -> gang id
         self.waiting = Buckets()  # gang id -> pods that are not bound yet
         self.lineage = lineage = Lineage()
-        self.owners, self.groups = lineage.owners, lineage.groups
+        self.owners, self.groups, self.native = lineage.owners, lineage.groups, lineage.native
         self.grouped = Buckets()  # a PodGroup's namespace/name -> the pods that name it
         self._priorities: dict[str, int] = {}
         self.references = References()
@@ -187,6 +189,22 @@ class GangIndex(Mapping[str, Gang]):
         for gang_id in {self.gang_id_of[uid] for uid in self.grouped[key]}:
             self._invalidate(gang_id)
 
+    def set_native_group(self, key: str, group: NativeGroup | None) -> None:
+        before = self.native.put(key, group)
+        if group == before:
+            return
+        if group and not before:
+            self._identify_again(self.native.pods[key])
+            for uid in self.owners.naming[key]:
+                self._anchor(self.owners.by_uid[uid])
+        if roster := self._rosters.get(key):
+            self._redraw(roster)
+        for each in (before, group):
+            if each and each.controller:
+                self.owner_changed(each.controller.uid)
+        for gang_id in {self.gang_id_of[uid] for uid in self.native.pods[key]}:
+            self._invalidate(gang_id)
+
     def set_awaited(self, gang_id: str, awaited: bool) -> None:
         """A replica that is restarting gets the next pod that has no number of its own."""
         workload_id = workload_of(gang_id)
@@ -290,6 +308,8 @@ class GangIndex(Mapping[str, Gang]):
             yield self._owned, f"{pod.namespace}/{pod.owner.uid}"
         if pod.group:
             yield self.grouped, f"{pod.namespace}/{pod.group}"
+        if pod.native_group:
+            yield self.native.pods, f"{pod.namespace}/{pod.native_group}"
 
     def _roster(self, workload_id: str) -> Roster:
         if workload_id not in self._rosters:
@@ -312,7 +332,9 @@ class GangIndex(Mapping[str, Gang]):
         joined = [name for name in self._led[ref.uid] if name.startswith(f"{namespace}/")]
         for workload_id in joined:
             self._anchor_to(workload_id, owner)
-        if not joined and ref.uid not in self._anchored:
+        if not joined and self.lineage.native_names(namespace, owner.native_group, ref):
+            self._anchor_to(f"{namespace}/{owner.native_group}", owner)
+        elif not joined and ref.uid not in self._anchored:
             grouped = names_its_workload(owner.pod_group, owner)
             name = owner.pod_group if grouped else f"{ref.name}-{ref.uid}"
             self._anchor_to(f"{namespace}/{name}", owner)
@@ -377,12 +399,18 @@ class GangIndex(Mapping[str, Gang]):
     def _build(self, gang_id: str, roster: Roster, part: Part | None) -> Gang:
         roster.gangs.add(gang_id)
         pods, group = [self.pods[uid] for uid in self._members[gang_id]], roster.blueprint.group
+        native = self.native.named_by(pods)
+        if isinstance(group, NativeGroup):
+            native, group = native or [group], self.groups.get(roster.blueprint.id)
         if not group and (named := next((pod for pod in reversed(pods) if pod.group), None)):
             group = self.groups.get(f"{named.namespace}/{named.group}")
         members = Members(
-            gang_id, part, pods, roster.places, group, bool(part) and roster.is_full()
+            gang_id, part, pods, roster.places, group, bool(part) and roster.is_full(), native
         )
         gang = assemble(roster.blueprint, members, self._site)
+        refused = filter(None, map(self.lineage.unreadable.get, native_group.RESOURCES.values()))
+        if problem := self.native.problem(pods, next(refused, "")):
+            return replace(gang, problem=problem)
         if self.lineage.unreadable and not group and gang.workload.id in self.grouped:
             # Its size may be in a PodGroup that we may not read, so it must not start as it is.
             causes = filter(None, map(self.lineage.unreadable.get, (POD_GROUPS, PLUGIN_POD_GROUPS)))

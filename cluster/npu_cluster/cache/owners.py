@@ -16,6 +16,7 @@ class Owners:
         self.by_uid: dict[str, Owner] = {}
         self._sets: dict[str, Owner] = {}  # LeaderWorkerSets by namespace/name
         self._children = Buckets()  # by namespace/UID, or by a LeaderWorkerSet's namespace/name
+        self.naming = Buckets()  # by the namespace/name of the native PodGroup in their template
 
     def __contains__(self, uid: object) -> bool:
         return uid in self.by_uid
@@ -28,12 +29,15 @@ class Owners:
         self.remove(owner.ref.uid)
         self.by_uid[owner.ref.uid] = owner
         self._children.add(_parent_key(owner), owner.ref.uid)
+        if owner.native_group:
+            self.naming.add(f"{owner.namespace}/{owner.native_group}", owner.ref.uid)
         if owner.ref.kind == "LeaderWorkerSet":
             self._sets[f"{owner.namespace}/{owner.ref.name}"] = owner
 
     def remove(self, uid: str) -> None:
         if owner := self.by_uid.pop(uid, None):
             self._children.discard(_parent_key(owner), uid)
+            self.naming.discard(f"{owner.namespace}/{owner.native_group}", uid)
             if self._sets.get(key := f"{owner.namespace}/{owner.ref.name}") is owner:
                 del self._sets[key]
 

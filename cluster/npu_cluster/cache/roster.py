@@ -136,7 +136,8 @@ class Roster:
 
     def _stands_alone(self, pod: Pod) -> bool:
         blueprint = self.blueprint
-        if not uses_npus(pod.shape) or not (pod.owner or pod.group or keys.GANG in pod.labels):
+        grouped = pod.group or pod.native_group or keys.GANG in pod.labels
+        if not uses_npus(pod.shape) or not (pod.owner or grouped):
             return False
         return blueprint.is_independent(blueprint.terms([pod], None).options)
 

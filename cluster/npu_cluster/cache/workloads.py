@@ -11,7 +11,7 @@ from npu_cluster.decode.shapes import uses_npus
 from npu_cluster.kube.api import POD_GROUPS, Api, Json, Resource
 from npu_cluster.kube.watch import Handler, NewWatch, Watch
 from npu_cluster.settings import Settings
-from npu_cluster.workloads import ADAPTERS, PRIORITY_CLASSES, adapter_for, kueue
+from npu_cluster.workloads import ADAPTERS, PRIORITY_CLASSES, adapter_for, kueue, native_group
 from npu_cluster.workloads.base import Adapter
 from npu_cluster.workloads.control import Control
 from npu_cluster.workloads.job import can_resume
@@ -44,6 +44,8 @@ class Workloads:
             follow(adapter.resource, on_owner, self._on_owner_gone, custom=adapter.custom)
         for resource in (POD_GROUPS, PLUGIN_POD_GROUPS):
             follow(resource, partial(self.learn_group, resource), custom=True)
+        for resource in native_group.RESOURCES.values():
+            follow(resource, partial(self.learn_native_group, resource), custom=True)
         for resource in kueue.RESOURCES:
             follow(resource, partial(self._on_admission, resource), custom=True)
         # Built in, but treated as optional, since little depends on it.
@@ -64,6 +66,18 @@ class Workloads:
             self._gangs.set_group(key, read_pod_group(typed))
         elif known and known.ref.uid == item["metadata"]["uid"]:
             self._gangs.set_group(key, None)
+        for listener in self.group_listeners:
+            listener(key)
+
+    def learn_native_group(self, resource: Resource, item: Json) -> None:
+        """During an upgrade of Kubernetes, two versions can report the same group."""
+        key, known = key_of(item), self._gangs.native.by_key.get(key_of(item))
+        if "resourceVersion" not in item["metadata"]:
+            if known and (known.resource, known.ref.uid) == (resource, item["metadata"]["uid"]):
+                self._gangs.set_native_group(key, None)
+        elif not known or resource in (known.resource, native_group.BETA):
+            typed = item | {"apiVersion": resource.api_version, "kind": "PodGroup"}
+            self._gangs.set_native_group(key, native_group.read_native_group(typed))
         for listener in self.group_listeners:
             listener(key)
 
@@ -116,6 +130,9 @@ class Workloads:
         if self._gangs.lacks_group(pod):
             resource = POD_GROUPS if keys.POD_GROUP_LABEL not in pod.labels else PLUGIN_POD_GROUPS
             await self._watches[resource].fetch(pod.namespace, pod.group)
+        for resource in reversed(native_group.RESOURCES.values()):
+            if self._gangs.native.is_missing(pod):
+                await self._watches[resource].fetch(pod.namespace, pod.native_group)
 
     def _names_us(self, pods: Iterable[Pod], owner: Owner | None) -> bool:
         """Whether the pods, or without any their owner, name a scheduler in the settings."""

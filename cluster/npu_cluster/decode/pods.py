@@ -139,6 +139,7 @@ def read_pod(
         crashed=restarts + 1 if crashed else 0,
         ended=_ended(containers) if phase in ("Succeeded", "Failed") else 0.0,
         group=group,
+        native_group=dig(spec, "schedulingGroup", "podGroupName") or "",
         options=_pairs(labels, annotations),
         deadline=spec.get("activeDeadlineSeconds") or 0,
         grace=grace,

@@ -1,7 +1,7 @@
 """One small adapter for each kind of workload."""
 
 from npu_cluster.kube.api import PODS, Resource
-from npu_cluster.workloads import kubeflow, kueue, pod_group
+from npu_cluster.workloads import kubeflow, kueue, native_group, pod_group
 from npu_cluster.workloads.apps import Deployment, ReplicaSet, StatefulSet
 from npu_cluster.workloads.ascend_job import AscendJob
 from npu_cluster.workloads.base import Adapter, Right, may_read, may_write
@@ -32,6 +32,7 @@ def adapter_for(api_version: str, kind: str) -> Adapter | None:
 def rights() -> list[Right]:
     """All that following and restarting workloads takes."""
     needed = [right for adapter in ADAPTERS for right in adapter.rights()]
-    needed += (*pod_group.rights(), *kueue.rights(), may_read(PRIORITY_CLASSES))
+    needed += (*pod_group.rights(), *native_group.rights())
+    needed += (*kueue.rights(), may_read(PRIORITY_CLASSES))
     needed += (may_write(PODS, subresource="status"), may_write(PODS, "delete"))
     return list(dict.fromkeys(needed))

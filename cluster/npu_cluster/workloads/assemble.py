@@ -12,6 +12,7 @@ from npu_cluster.decode.shapes import read_shape
 from npu_cluster.decode.volumes import read_claim_uses
 from npu_cluster.workloads.base import MALFORMED, Part, Place, RoleSpec, count, text
 from npu_cluster.workloads.blueprint import Blueprint, Terms
+from npu_cluster.workloads.native_group import NativeGroup
 from npu_cluster.workloads.owner import malformed
 from npu_cluster.workloads.pod_group import PodGroup, is_automatic
 from npu_core.options import Options, quoted
@@ -46,6 +47,7 @@ class Members:
     places: Mapping[str, Place]  # by UID
     group: PodGroup | None  # the one that they name, even if it gives the workload no id
     superfluous: bool = False  # it is an unnumbered replica, and the others are enough
+    native: Sequence[NativeGroup] = ()  # the PodGroups of Kubernetes' own that they are in
 
 
 def assemble(blueprint: Blueprint, members: Members, site: Site) -> Gang:
@@ -171,7 +173,7 @@ class _Assembly:
         return max(self.blueprint.size(options, replicas), 1)
 
     def _options(self) -> Options:
-        options, outline = self.terms.options, self.outline
+        options, outline = self._under_native_groups(self.terms.options), self.outline
         if topology := (self.group.topology if self.group else None) or outline.topology:
             options = replace(options, network_topology=topology)
         # In a rollout, a replica's old pod and its new one share its number but not their fate.
@@ -188,6 +190,28 @@ class _Assembly:
                 warnings=(*options.warnings, warning),
             )
         return options
+
+    def _under_native_groups(self, options: Options) -> Options:
+        owner = self.blueprint.owner
+        for group in self.members.native:
+            if group.domain_label:
+                options = replace(options, domain_label=group.domain_label)
+            if options.elastic and owner and group.fixes_size_of(owner.item):
+                warning = f"it is never made smaller, as PodGroup {group.ref.name} fixes its size"
+                options = replace(options, elastic=False, warnings=(*options.warnings, warning))
+        return options
+
+    def _native_problem(self) -> str:
+        """A topology key is kept gang by gang, so its group must be exactly one gang."""
+        groups = self.members.native
+        for group in groups:
+            shared = self.independent or (self.part and not group.controller)
+            if group.domain_label and (shared or len(groups) > 1):
+                return (
+                    f"the topology of PodGroup {group.ref.name} is not honoured, since its pods "
+                    "are not one whole gang: give each gang one PodGroup, or use pod affinity"
+                )
+        return next((group.problem for group in groups if group.problem), "")
 
     def _roles(self, specs: Sequence[RoleSpec], all_needed: bool) -> tuple[Role, ...]:
         """Number the seats, role by role, and find each pod's."""
@@ -301,6 +325,7 @@ class _Assembly:
         """An AscendJob's class reaches only its PodGroup, not its pods."""
         classes = self.site.priorities
         named = (self.group.priority_class if self.group else "") or self.outline.priority_class
+        named = next((g.priority_class for g in self.members.native if g.priority_class), named)
         if named in classes:
             return classes[named]
         if self.pods:
@@ -347,7 +372,7 @@ class _Assembly:
 
     def _problem(self, size: int, replicas: int) -> str:
         blueprint, options, limit = self.blueprint, self.terms.options, self.site.max_gang
-        group_problem = self.group.problem if self.group else ""
+        group_problem = (self.group.problem if self.group else "") or self._native_problem()
         if problem := blueprint.problem or self.outline.problem or group_problem:
             return problem
         if options.errors:

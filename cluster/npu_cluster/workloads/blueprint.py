@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from npu_cluster.workloads.base import Outline, Place
+from npu_cluster.workloads.native_group import NativeGroup
 from npu_cluster.workloads.owner import Owner
 from npu_cluster.workloads.pod_group import PodGroup, is_automatic
 from npu_core.options import (
@@ -41,7 +42,7 @@ class Blueprint:
     ref: Ref | None = None  # what re-creates its pods
     owner: Owner | None = None  # None also for a kind that has no adapter
     wrapper: Owner | None = None  # the TrainJob above a JobSet
-    group: PodGroup | None = None  # the one that gives it its id
+    group: PodGroup | None = None  # the one that gives it its id, or a native one that it has made
     shared: OptionPairs = frozenset()  # of the workloads that share the group, if several do
     admitted: bool = False  # Kueue has a Workload for it
     gone: bool = False  # its owner no longer exists
@@ -111,7 +112,9 @@ class Blueprint:
 
     @property
     def topology_rules(self) -> bool:
-        return bool(self.outline.topology or (self.group and self.group.topology))
+        group = self.group
+        labelled = isinstance(group, NativeGroup) and group.domain_label
+        return bool(self.outline.topology or (group and group.topology) or labelled)
 
     def place(self, pod: Pod) -> Place:
         return self.owner.adapter.place(self.owner.outline, pod) if self.owner else Place()

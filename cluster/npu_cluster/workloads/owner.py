@@ -34,6 +34,7 @@ class Owner:
     outline: Outline
     options: OptionPairs  # its own, and its templates'
     pod_group: str  # the one that its template names
+    native_group: str  # likewise, of Kubernetes' own
     item: Json = field(compare=False)  # for its adapter, which builds patches from it
 
     @property
@@ -91,6 +92,7 @@ def read_owner(item: Json, npu_resources: Set[str]) -> Owner:
         options=options,
         pod_group=text(item, "spec", "template", "metadata", "annotations", keys.POD_GROUP)
         or text(item, "spec", "template", "metadata", "labels", keys.POD_GROUP_LABEL),
+        native_group=text(item, "spec", "template", "spec", "schedulingGroup", "podGroupName"),
         item=item,
     )
 

@@ -90,7 +90,7 @@ def rank_nodes(
 def stands_alone(request: Request) -> bool:
     """Whether the request has one member, and no topology rule chooses its node."""
     options = request.options
-    ruled = options.tor_affinity or seeks_company(options)
+    ruled = options.tor_affinity or options.domain_label or seeks_company(options)
     return len(request.members) == 1 == request.npu_pods and not ruled
 
 

@@ -20,6 +20,8 @@ from npu_extender.waiting import WaitingList
 TOP_SCORE = 10
 # kube-scheduler may have made its offer before it heard that a pod has left a node.
 STALE_OFFER_SECONDS = 0.5
+# With its gate GenericWorkload on, kube-scheduler tries all of a PodGroup's domains in this time.
+TRIALS_SECONDS = 2.0
 
 
 class Filter:
@@ -89,7 +91,9 @@ class Filter:
             return FilterAnswer([slot.answer()])
         if self._is_stale(gang_id, slot, offered, now):
             return refuse(reasons.Releasing())
-        if gang and not whole_offer:
+        if gang and (
+            not whole_offer or (slot and self._is_other_domains_trial(slot, offered, now))
+        ):
             return FilterAnswer(reason="another node is planned for it")
         if gang:
             return self._replan(gang, pod, offered, now)
@@ -104,6 +108,24 @@ class Filter:
         wanted = [slot.placement.node] if slot else layout.values()
         lately = {node for node in wanted if now - freed_at.get(node, 0.0) < STALE_OFFER_SECONDS}
         return bool(lately) and not lately.issubset(offered)
+
+    def _is_other_domains_trial(self, slot: Slot, offered: list[str], now: float) -> bool:
+        """Whether the planned domain may get an offer of its own, so that the plan should stand."""
+        domain = self._trial_domain(slot.assumption.request, offered)
+        if not domain or slot.placement.node in domain or self._assumptions.why_lapsed(slot):
+            return False
+        slot.passed_over = slot.passed_over or now
+        return slot.stage is not Stage.PLANNED or now < slot.passed_over + TRIALS_SECONDS
+
+    def _trial_domain(self, request: Request, offered: list[str]) -> frozenset[str]:
+        """The nodes of the one domain of a PodGroup's topology key that the offer keeps to."""
+        if not (label := request.options.domain_label):
+            return frozenset()
+        nodes = self._cache.nodes()
+        values = {nodes[name].labels.get(label) for name in offered if name in nodes}
+        if len(values) != 1 or None in values:
+            return frozenset()
+        return frozenset(name for name, node in nodes.items() if node.labels.get(label) in values)
 
     def _place(self, pod: Pod, offered: list[str], now: float) -> FilterAnswer:
         """A gang's pod gets its one planned node. A lone pod gets every node that would do."""
@@ -134,7 +156,9 @@ class Filter:
     ) -> Plan | Refusal:
         unoffered = self._unoffered(offered)
         if isinstance(answer := self._newcomers.plan_within(request, pod, unoffered), Refusal):
-            self._waiting.note_offer(pod, unoffered, now)
+            # A trial in one domain says nothing of the others.
+            domain = self._trial_domain(request, offered)
+            self._waiting.note_offer(pod, unoffered & domain if domain else unoffered, now)
         return answer
 
     def _replan(self, gang: Assumption, pod: Pod, offered: list[str], now: float) -> FilterAnswer:

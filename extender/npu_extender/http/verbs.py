@@ -114,7 +114,8 @@ class Verbs:
         if cache.gangs.gang_id_of[pod.uid] in self._assumptions:
             return False
         gang = cache.gangs.of(pod)
-        return not (cache.workloads.ours(gang) or gang.options.gang_size > 1)
+        ruled = pod.native_group and (gang.size > 1 or gang.options.domain_label or gang.problem)
+        return not (cache.workloads.ours(gang) or gang.options.gang_size > 1 or ruled)
 
     def _check(self) -> None:
         if problem := self._service.not_ready_reason():

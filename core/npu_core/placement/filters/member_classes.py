@@ -1,6 +1,6 @@
 """Members that are alike are judged once against each node."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -20,7 +20,7 @@ from npu_core.placement.hardware.selection import Build, build_of, named_kind
 from npu_core.placement.hardware.whole_chips import HELD, SUB_HEALTHY, Demand, fit_chips
 from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import NodeRejection, PodSize, Why
-from npu_core.placement.topology.levels import levels_needed
+from npu_core.placement.topology.levels import label_level, levels_needed
 from npu_core.placement.topology.rules import SERVICE
 from npu_core.placement.topology.runs import block_pods
 from npu_core.plans import Member, Request
@@ -92,6 +92,13 @@ class MemberClass:
     @property
     def size(self) -> PodSize:
         return PodSize(self.shape, bool(self._share))
+
+    def keep_to_domain(self, nodes: Mapping[str, Node]) -> None:
+        """Under a PodGroup's topology key, the members that are placed decide for all others."""
+        if label := self._request.options.domain_label:
+            hosts = (nodes[each.node] for each in self._request.placed if each.node in nodes)
+            value = next((host.labels[label] for host in hosts if label in host.labels), None)
+            self._levels = [*self._levels, label_level(label, value)]
 
     def screen(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

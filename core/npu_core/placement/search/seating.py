@@ -73,6 +73,7 @@ class Seating:
         self._former = frozenset(request.layout.values())
         self.crowds: dict[str, int] = {}  # group -> the most members on any candidate
         for member_class in self.classes:
+            member_class.keep_to_domain(nodes)
             member_class.screen(among)
             if group := member_class.shape.group:
                 counts = [

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from npu_core.nodes import Node
-from npu_core.options import NetworkTopology, Options
+from npu_core.options import NetworkTopology, Options, quoted
 from npu_core.placement.hardware.profiles import HardwareProfile
 from npu_core.placement.policy import PlacementPolicy, Topology
 from npu_core.placement.reasons import NodeRejection, Why
@@ -83,6 +83,19 @@ def tree_level(policy: PlacementPolicy, number: int) -> Level:
     return Level(f"level-{number} domain", locate)
 
 
+def label_level(label: str, only: str | None = None) -> Level:
+    """The values of a node label. With `only`, nodes that have another value have no place."""
+    name = f"{quoted(label)} domain"
+    absent, outside = Why.NO_LABEL.of(label), Why.RULE_UNMET.of(name)
+
+    def locate(node: Node) -> Key | NodeRejection:
+        if (value := node.labels.get(label)) is None:
+            return absent
+        return value if only in (None, value) else outside
+
+    return Level(name, locate)
+
+
 def tier_level(tier: int) -> Level:
     """A node's widest HyperNode of at most this tier."""
     none = Why.NO_TIER.of(tier)
@@ -112,6 +125,8 @@ def levels_needed(
 ) -> list[Level]:
     """Where a node must have a place to serve the job. Choosing the kind checks the super-pod."""
     levels = [level] if (level := highest_tier(options.network_topology)) else []
+    if options.domain_label:
+        levels.append(label_level(options.domain_label))
     if kind and kind.rack_nodes:
         levels.append(RACK)
     if kind and kind.multilevel:

@@ -32,11 +32,12 @@ def _ruling_kind(seating: Seating) -> HardwareProfile | None:
 def has_nested_rules(seating: Seating) -> bool:
     """A pod that works alone needs only a node that has a place in each level."""
     request = seating.request
-    if not (request.options.network_topology or _ruling_kind(seating)):
+    options = request.options
+    if not (options.network_topology or options.domain_label or _ruling_kind(seating)):
         return False
     pods = sum(len(each.members) for each in _ruled(seating))
     together = pods > 1 or request.npu_pods > 1 or request.placed
-    return pods > 0 and bool(together or seeks_company(request.options))
+    return pods > 0 and bool(together or seeks_company(options) or options.domain_label)
 
 
 class NestedRules:
@@ -75,7 +76,24 @@ class NestedRules:
         ruled = [want for want in wants if want.member_class in self._classes]
         others = [want for want in wants if want.member_class not in self._classes]
         for confined in self._arrangements(ruled):
-            yield [*confined, *others]
+            yield [*confined, *self._in_domain_of(confined[0], others)]
+
+    def _in_domain_of(
+        self, first: MemberCandidates, others: list[MemberCandidates]
+    ) -> list[MemberCandidates]:
+        """A PodGroup's topology key is the one rule that also binds members without NPUs."""
+        nodes, label = self._seating.nodes, self._seating.request.options.domain_label
+        if not (label and others and first.nodes):
+            return others
+        value = nodes[first.nodes[0]].labels[label]
+        inside = {name for name, node in nodes.items() if node.labels.get(label) == value}
+        return [
+            want._replace(
+                nodes=[name for name in want.nodes if name in inside],
+                home=want.home if want.home in inside else "",
+            )
+            for want in others
+        ]
 
     def shortage(self) -> Refusal | None:
         if not self._required.rules:

@@ -49,7 +49,9 @@ def rule_sets(
     request: Request, kind: HardwareProfile | None, nodes: Iterable[Node], policy: PlacementPolicy
 ) -> list[RuleSet]:
     """Most preferred first. A set without rules leaves the job free."""
-    outer = list(_tiers(request, nodes))
+    label = request.options.domain_label
+    domain = (Rule(levels.label_level(label)),) if label else ()
+    outer = [(*domain, *tiers) for tiers in _tiers(request, nodes)]
     found = []
     for own in _own_rules(request, kind, policy):
         found += [own._replace(rules=(*tiers, *own.rules)) for tiers in outer]

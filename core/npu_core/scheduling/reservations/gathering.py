@@ -51,6 +51,8 @@ def for_waiting(
         # Move the reservation only to nodes that come free no later than its present ones.
         cost = ahead.cost(max(each.ends for each in ahead.in_the_way(chips)) if chips else math.inf)
         likely = _nearest(request, nodes, pool, ahead.kept, cost)
+        if request.options.domain_label:  # without their nodes, placed members would fix no domain
+            likely |= {p.node: nodes[p.node] for p in request.placed if p.node in nodes}
         if not chips or likely.keys() != chips.keys():
             placement = quick(policy.placement)
             chips = (

@@ -163,7 +163,7 @@ def read_status(report: object) -> Status:
     """A switch reports one level with its codes, and NodeD as many as it has faulty devices."""
     parsed: _Status = _valid(_STATUS, report)
     devices = (each for each in _listed(parsed.devices) if isinstance(each, dict))
-    found = [(parsed.level, parsed.codes)]
+    found: list[tuple[object, object]] = [(parsed.level, parsed.codes)]
     found += ((each.get("FaultLevel"), each.get("FaultCode")) for each in devices)
     faults = [
         NodeFault(str(level)[:MAX_CODES], ",".join(map(str, _listed(codes)))[:MAX_CODES])

@@ -15,7 +15,11 @@ SNIPPET_HEADER = "# Merge this into an existing KubeSchedulerConfiguration: see 
 
 
 def template(*options: str) -> str:
-    release = ["npusched", CHART, "--namespace=npusched", f"--kube-version={KUBERNETES}"]
+    return helm_template(f"--kube-version={KUBERNETES}", "--set=createNamespaces=false", *options)
+
+
+def helm_template(*options: str) -> str:
+    release = ["npusched", CHART, "--namespace=npusched"]
     return _output(Binaries().path("helm"), "template", *release, *options)
 
 
@@ -28,7 +32,7 @@ def generated() -> dict[str, str]:
     policy = template(POLICY_API, *(f"--show-only=templates/{name}.yaml" for name in policies))
     snippet = npusched("scheduler-config", "--snippet", "--extender-url=http://127.0.0.1:8888")
     return {
-        "npusched.yaml": HEADER + _tidy(template("--set=createNamespaces=false")),
+        "npusched.yaml": HEADER + _tidy(template()),
         "admission-policy.yaml": HEADER + _tidy(policy),
         "extender-snippet.yaml": HEADER + SNIPPET_HEADER + snippet,
     }

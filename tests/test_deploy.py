@@ -15,6 +15,11 @@ from npu_cluster.settings import Settings
 from npu_cluster.workloads import ADAPTERS, rights
 
 ROOT = render.FOLDER.parent
+# Argo CD runs `helm template` with the cluster's version and kinds.
+ARGO = (
+    "--api-versions=apps/v1/Deployment,scheduling.volcano.sh/v1beta1/Queue",
+    "--set=createNamespaces=true",
+)
 MONITORING = {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "dashboard")}
 
 
@@ -164,9 +169,28 @@ def test_the_policy_needs_its_api_and_can_be_turned_off(chart):
 
 
 def test_queues_are_created_only_where_their_kind_exists(chart):
-    api = "--api-versions=scheduling.volcano.sh/v1beta1/Queue"
-    assert {("Queue", "default"), ("Queue", "root")} <= set(chart({}, api))
-    assert ("Queue", "default") not in chart() | chart({"createQueues": False}, api)
+    assert {("Queue", "default"), ("Queue", "root")} <= set(chart({}, *ARGO))
+    without = chart({}, "--api-versions=apps/v1/Deployment") | chart({"createQueues": False}, *ARGO)
+    assert ("Queue", "default") not in without
+
+
+def test_nothing_that_may_be_anothers_is_pruned_or_overwritten(chart):
+    shared = [o for (_, name), o in chart({}, *ARGO).items() if not name.startswith("npusched-")]
+    shared += yaml.safe_load_all((render.FOLDER / "namespaces.yaml").read_text())
+    assert len(shared) == 7
+    for each in shared:
+        notes = each["metadata"]["annotations"]
+        assert notes["helm.sh/resource-policy"] == "keep"
+        assert notes["argocd.argoproj.io/sync-options"] == "Prune=false,Delete=false"
+        assert notes["kustomize.toolkit.fluxcd.io/prune"] == "disabled"
+        assert "spec" not in each
+
+
+def test_what_kubectl_may_delete_holds_nothing_of_anothers(chart):
+    with pytest.raises(RuntimeError, match=r"apply -f deploy/namespaces\.yaml"):
+        render.helm_template("--kube-version=1.34.3")
+    objects = chart({}, "--api-versions=scheduling.volcano.sh/v1beta1/Queue")
+    assert all(name.startswith("npusched-") for _, name in objects)
 
 
 def test_the_network_policy_opens_only_the_ports_of_probes_and_metrics(chart):
@@ -180,7 +204,7 @@ def test_the_network_policy_opens_only_the_ports_of_probes_and_metrics(chart):
 
 
 def test_a_release_may_live_in_huaweis_namespace():
-    objects = [o for o in yaml.safe_load_all(render.template("--namespace=mindx-dl")) if o]
+    objects = [o for o in yaml.safe_load_all(render.template("--namespace=mindx-dl", *ARGO)) if o]
     keys = [(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]) for o in objects]
     assert len(keys) == len(set(keys))
     assert ("Namespace", None, "mindx-dl") not in keys

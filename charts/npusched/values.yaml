@@ -19,6 +19,7 @@ customWeighers:
 logLevel: info
 
 # Create volcano-system and mindx-dl if they are missing. They are never deleted.
+# Under Argo CD, read docs/install.md before you turn this or createQueues off.
 createNamespaces: true
 
 # Create Volcano's Queues `default` and `root` if their CRD is installed and they are missing.

@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from npu_sandbox.standins.objects import holds
+
 SETTINGS = {
     "graceOverTime": 3,
     "faults": {"notReadySeconds": 2, "heartbeatSeconds": 4},
@@ -152,7 +154,7 @@ def test_a_lapsed_lease_and_a_deleted_node(cluster):
     cluster.wait(lambda: not cluster.fault_nodes())
 
 
-def test_only_a_crash_spends_the_budget_and_a_spent_job_stays_suspended(cluster):
+def test_only_a_crash_spends_the_budget_and_a_spent_job_fails(cluster):
     cluster.add_nodes(3)
     job = cluster.job("train", 2, labels=FORCE | {"fault-retry-times": "1"})
     layout = cluster.running("train", 2)
@@ -172,8 +174,7 @@ def test_only_a_crash_spends_the_budget_and_a_spent_job_stays_suspended(cluster)
     cluster.operator.restart()
     layout = cluster.running("train", 2, replacing=layout)
     cluster.finish(layout[0].pod)
-    cluster.wait(lambda: [p["status"]["phase"] for p in cluster.pods("train")] == ["Failed"])
-    cluster.stays(lambda: cluster.get(job)["spec"]["suspend"], 0.5)
+    cluster.wait(lambda: holds(cluster.get(job), "Failed"), "the Job to fail")
     state = cluster.state("train")
     causes = [record["cause"] for record in reversed(state["records"])]
     assert causes == ["Preempted", "NodeUnhealthy", "pod-failed", "pod-failed"]

@@ -6,6 +6,12 @@ from pathlib import Path
 import pytest
 import yaml
 
+from e2e.conformance.kinds import KINDS, SCHEDULER, holds, outcome
+from e2e.conformance.steps import npu_pods, seated, uids
+from npu_sandbox import manifests
+from npu_sandbox.client import path_of
+from npu_sandbox.layout import is_running
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SPENT = {"fault-retry-times": "-1"}
 
@@ -36,14 +42,56 @@ def test_it_comes_back(cluster, kind):
     assert cluster.running("", 2, replacing=before)[0].node == before[0].node
 
 
-# The pods of the other kinds restart their containers in place, and never end as Failed.
-@pytest.mark.parametrize("kind", ["pytorch-job", "jobset"])
-def test_a_spent_budget_frees_its_chips(cluster, kind):
-    _, before = start(cluster, kind, 2, **SPENT)
-    cluster.finish(before[1].pod)
-    cluster.wait(lambda: cluster.events(reason="RetriesExhausted"), "the Event")
-    cluster.job("next", 2)
-    cluster.running("next", 2)
+def test_a_spent_job_of_any_kind_fails_frees_its_chips_and_keeps_its_pods(cluster):
+    """All at once, each with a container that the kubelet has restarted in place."""
+    cluster.configure(scheduler_names=(SCHEDULER,))
+    kinds = [name for name, kind in KINDS.items() if not kind.serves] + ["RayJob"]
+    cluster.add_nodes(2 * len(kinds))
+    labels, jobs = {"fault-scheduling": "force"}, {}
+    for name in kinds:
+        *others, job = KINDS[name].manifests(restart="OnFailure", labels=labels)
+        job["metadata"] |= {"name": f"{name.lower()}-work", "annotations": SPENT}
+        if name == "JobSet":
+            job["spec"]["failurePolicy"] = {"maxRestarts": 5}
+        jobs[name] = [cluster.create(each) for each in (*others, job)][-1]
+    before = seated(cluster, 2 * len(kinds))
+    for pod in before[::2]:
+        cluster.crash(pod["metadata"]["name"])
+    for name, job in jobs.items():
+        cluster.wait(lambda job=job: outcome(cluster.get(job)) == "failed", f"{name} to fail")
+    cluster.wait(lambda: not any(map(is_running, npu_pods(cluster))), "every pod to end")
+    left = uids(cluster.pods())
+    lost = {pod["metadata"]["name"] for pod in before if pod["metadata"]["uid"] not in left}
+    assert {name.partition("-")[0] for name in lost} <= {"rayjob"}
+    cluster.job("next", 2 * len(kinds), scheduler=SCHEDULER)
+    cluster.running("next", 2 * len(kinds))
+
+
+def test_a_cron_jobs_next_run_starts_once_one_has_spent_its_retries(cluster):
+    """The controller makes up for the latest run that it missed, so no minute need pass."""
+    cluster.add_nodes(2)
+    meta = {"labels": {"fault-scheduling": "force"}, "annotations": SPENT}
+    job = manifests.indexed_job(meta | {"name": "run"}, 2, manifests.template(8))
+    spec = {"schedule": "0 0 1 1 *", "concurrencyPolicy": "Forbid", "suspend": True}
+    spec["jobTemplate"] = {"metadata": meta, "spec": job["spec"]}
+    head = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}}
+    cron = cluster.create(head | {"spec": spec})
+
+    def miss_a_run(schedule):
+        missed = {"status": {"lastScheduleTime": "2020-06-01T00:00:00Z"}}
+        cluster.api.patch(cluster.path(cron) + "/status", missed)
+        cluster.patch(cron, {"spec": {"schedule": schedule, "suspend": False}})
+
+    miss_a_run("0 0 1 1 *")
+    first = cluster.running("", 2)
+    [run] = cluster.api.items(path_of("batch/v1", "Job", cluster.namespace))
+    cluster.wait(lambda: cluster.get(cron)["status"].get("active"), "the run to be noted")
+    miss_a_run("0 0 1 2 *")
+    cluster.wait(lambda: cluster.events(reason="JobAlreadyActive"), "the next run to be held back")
+    cluster.finish(first[1].pod)
+    cluster.running("", 2, replacing=first)
+    assert holds(cluster.get(job | run), "Failed")
+    assert {seat.uid for seat in first.values()} <= uids(cluster.pods())
 
 
 @pytest.mark.parametrize(
@@ -61,13 +109,6 @@ def test_a_crash_counts_though_the_controller_replaced_the_pod_first(
         cluster.operator.send(signal.SIGCONT)
     cluster.wait(lambda: cluster.events(reason=reason), "the Event")
     assert cluster.state("pytorch-job")["charged"] == charged
-
-
-def test_a_spent_volcano_job_is_aborted(cluster):
-    job, before = start(cluster, "volcano-job", 2, **SPENT)
-    cluster.finish(before[1].pod)
-    cluster.wait(lambda: cluster.get(job)["status"]["state"]["phase"] == "Aborted", "the abort")
-    cluster.wait(lambda: not cluster.state("volcano-job")["halting"], "the halt to be seen")
 
 
 @pytest.mark.parametrize("kind", ["statefulset", "volcano-job"])

@@ -30,7 +30,7 @@ class Site:
     def __init__(self, cluster, nodes):
         self._cluster, self.node_names = cluster, cluster.add_nodes(nodes)
         self.pods, self.patch, self.delete = cluster.pods, cluster.patch, cluster.delete
-        self.fault, self.heal = cluster.nodes.fault, cluster.nodes.heal
+        self.get, self.fault, self.heal = cluster.get, cluster.nodes.fault, cluster.nodes.heal
         for name, value in PRIORITIES.items():
             head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
             cluster.api.create(head | {"metadata": {"name": name}, "value": value})

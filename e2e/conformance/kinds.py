@@ -40,7 +40,7 @@ def outcome(item):
     state = status.get("state") if isinstance(status.get("state"), dict) else {}
     if holds(item, "Succeeded", "Complete", "Completed") or state.get("phase") == "Completed":
         return "succeeded"
-    failed = "Failed" in (state.get("phase"), status.get("jobDeploymentStatus"))
+    failed = {state.get("phase"), status.get("jobDeploymentStatus")} & {"Failed", "Terminated"}
     return "failed" if failed or holds(item, "Failed") else None
 
 

@@ -5,6 +5,7 @@ import pytest
 from e2e.conformance.kinds import KINDS, SCHEDULER, holds, outcome, resource
 from e2e.conformance.steps import break_a_chip, npu_pods, preempt, seated
 from npu_sandbox.client import path_of
+from npu_sandbox.layout import is_running
 from npu_sandbox.standins.crds import KUEUE_WORKLOAD
 
 KUEUE = KUEUE_WORKLOAD[0]
@@ -49,12 +50,11 @@ def test_it_keeps_its_admission_through_faults_and_preemption(cluster, submit):
     assert cluster.wait(lambda: outcome(cluster.get(job)), "it to end") == "succeeded"
 
 
-def test_a_stop_frees_its_quota_and_stays_in_force(cluster, submit):
-    submit(retries="1")
+def test_a_spent_job_fails_and_frees_its_quota(cluster, submit):
+    job = submit(retries="1")
     pods = seated(cluster)
     cluster.crash(pods[0]["metadata"]["name"])
     cluster.crash(seated(cluster, replacing=pods)[0]["metadata"]["name"])
-    cluster.wait(lambda: not workload(cluster)["spec"]["active"], "the Workload to be deactivated")
-    cluster.wait(lambda: not holds(workload(cluster), "QuotaReserved"), "its quota to be freed")
-    cluster.wait(lambda: not npu_pods(cluster), "its pods to go")
-    cluster.stays(lambda: not npu_pods(cluster))
+    assert cluster.wait(lambda: outcome(cluster.get(job)), "it to end") == "failed"
+    cluster.wait(lambda: holds(workload(cluster), "Finished"), "its quota to be freed")
+    cluster.wait(lambda: not any(map(is_running, npu_pods(cluster))), "its pods to end")

@@ -13,8 +13,8 @@ from npu_sandbox.processes import Processes, free_port
 
 # Node lifecycle is left out: it would need a Lease write per node every few seconds.
 _CONTROLLERS = (
-    "job,deployment,replicaset,statefulset,garbagecollector,namespace,disruption,"
-    "serviceaccount,podgc,clusterrole-aggregation"
+    "job,cronjob,deployment,replicaset,statefulset,garbagecollector,namespace,disruption,"
+    "serviceaccount,serviceaccount-token,podgc,clusterrole-aggregation"
 )
 _CONTROLLERS_FOR_KUBELETS = (
     "daemonset,nodelifecycle,taint-eviction-controller,root-ca-certificate-publisher-controller"
@@ -123,6 +123,7 @@ class ControlPlane:
                 binaries.path("kube-controller-manager"),
                 f"--kubeconfig={self.kubeconfig}",
                 *controller_flags,
+                f"--service-account-private-key-file={self.key}",
                 "--leader-elect=false",
                 "--secure-port=0",
                 "--kube-api-qps=5000",

@@ -114,6 +114,9 @@ class SimulatedCluster:
     def pods(self):
         return self._server.all("pods")
 
+    def get(self, item):
+        return self._server.get(_plural(item), key_of(item))
+
     def create(self, manifest, namespace):
         placed = merged(manifest, {"metadata": {"namespace": namespace or "ml"}})
         return self._server.create(_plural(manifest), placed)

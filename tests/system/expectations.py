@@ -39,6 +39,13 @@ class Expectations:
         before, after = self._marked[name], self._steps.running(name)
         return self.replaced(name) and _chips(before) == _chips(after)
 
+    def failed(self, name):
+        """The Job has failed, and its marked pods are all still there, for their logs."""
+        job, left = self._steps.current(name), self._steps.all_pods(name)
+        ended = _uids(pod for pod in left if pod["status"]["phase"] == "Failed")
+        conditions = {(c["type"], c["status"]) for c in job["status"].get("conditions", ())}
+        return ("Failed", "True") in conditions and _uids(self._marked[name]) <= ended
+
     def ranks(self, name, *numbers):
         return tuple(map(rank_of, self._steps.running(name))) == numbers
 

@@ -60,7 +60,29 @@ def _outage(*before):
     return Script(6, [*steps, now("kept", "j0", "j1", "j2", "j3")])
 
 
+def _spent(*disturbance):
+    steps = [
+        Step("job", "train", 3, faults="grace", retries=1, terminate=20),
+        running(train=3),
+        Step("job", "next", 3),
+        MARK,
+        Step("crash", "train"),
+        Step("expect", "replaced", "train"),
+        MARK,
+        Step("crash", "train", 1),
+        *disturbance,
+        Step("expect", "failed", "train"),
+        running(next=3, train=0),
+    ]
+    return Script(3, steps)
+
+
 SCENARIOS = {
+    "a-spent-job-fails-and-keeps-its-pods": _spent(),
+    "a-spent-job-fails-through-a-crash-of-the-operator": _spent(
+        wait(1), Step("restart", "operator", 5)
+    ),
+    "a-spent-job-fails-through-lost-replies": _spent(Step("trouble", "operator", "losing", 5)),
     "ceiling-through-a-fault": _ceiling(Step("fault", "first")),
     "ceiling-through-a-crash": _ceiling(Step("crash", "first")),
     "ceiling-through-a-drain": _ceiling(Step("drain", "first")),

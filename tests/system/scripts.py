@@ -90,8 +90,8 @@ class _Draw:
             "elastic": pods > 1 and self.sometimes("elastic", 0.6),
             "partial": pods > 1 and options["faults"] and rng.random() < 0.2,
         }
-        if options["retries"] and rng.random() < 0.1:
-            options["retries"] = 1
+        if options["retries"] and (draw := rng.random()) < 0.2:
+            options["retries"] = 1 if draw < 0.1 else -1  # spent from the start
         self.jobs.append(name)
         chips = 8 if pods > 1 else rng.choice([1, 2, 4, 8])
         return [Step("job", name, pods, chips, **{k: v for k, v in options.items() if v})]

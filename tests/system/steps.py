@@ -72,9 +72,15 @@ class Steps:
     def __init__(self, site):
         self._site, self.workloads, self._versions = site, {}, 0
 
+    def current(self, name):
+        return self._site.get(self.workloads[name])
+
+    def all_pods(self, name):
+        return [pod for pod in self._site.pods() if workload_of(key_of(pod)[1]) == name]
+
     def pods(self, name):
         """The workload's live pods that have a node, by rank."""
-        pods = (pod for pod in self._site.pods() if workload_of(key_of(pod)[1]) == name)
+        pods = self.all_pods(name)
         return sorted((pod for pod in pods if node_of(pod) and is_live(pod)), key=rank_of)
 
     def running(self, name):

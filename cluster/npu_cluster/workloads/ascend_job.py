@@ -1,4 +1,4 @@
-"""The AscendJob. It has no way to be stopped, and fails by itself once its retries are spent.
+"""The AscendJob.
 
 Ascend Operator counts a restart when a pod is deleted whose label `version` equals its counter.
 The label must stay a number, or the deletion wakes nothing and the pod is not replaced.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import ClassVar, Literal, NamedTuple
 
-from npu_cluster.decode.objects import dig, holds_true, whole_number
+from npu_cluster.decode.objects import conditions, dig, holds_true, timestamp, whole_number
 from npu_cluster.kube.api import Json, Resource
 from npu_core.options import NetworkTopology
 from npu_core.volumes import ClaimUse
@@ -95,6 +95,14 @@ class Caution(NamedTuple):
     message: str
 
 
+class Write(NamedTuple):
+    """A merge patch of a workload or of its `subresource`, or an object to `create` beside it."""
+
+    body: Json
+    subresource: str = ""
+    create: Resource | None = None
+
+
 class Right(NamedTuple):
     group: str
     resource: str
@@ -125,7 +133,9 @@ class Adapter:
     # A collective's pods have equally many chips, so among unequal roles it is the largest.
     collective: Literal["all", "largest", "none"] = "largest"
     wraps = False  # it only passes its spec on, to a child that has an adapter
-    stop: ClassVar[Json] = {}  # the part of a spec that stops it for good
+    stop: ClassVar[Json] = {}  # for a service, which cannot fail: the part of a spec that stops it
+    fails = False  # it can be made to fail, by the writes of `failure`
+    fails_first = False  # its controller deletes a pod that ends while the workload has not failed
     suspension = ""  # the path of `suspend`, if a whole restart is to set it and then clear it
     needs_suspension = False  # no mark on its pods makes their deletion free
     free_marks: ClassVar[Json] = {}  # pod metadata by which a deletion costs it nothing
@@ -156,8 +166,8 @@ class Adapter:
         """Whether its controller has acted on a suspension."""
         return holds_true(item, "Suspended")
 
-    def stop_command(self, item: Json) -> tuple[Resource, Json] | None:
-        """An object to create, for a kind that no change of its spec stops."""
+    def failure(self, item: Json, now: float) -> Write | None:
+        """What fails it, besides the deadline that each batch Job with pods of its gang gets."""
         return None
 
     def sized(self, item: Json, size: int) -> dict[str, int]:
@@ -174,8 +184,25 @@ class Adapter:
 
     def rights(self) -> Iterator[Right]:
         yield may_read(self.resource)
-        if self.stop:
+        if self.stop or self.suspension:
             yield may_write(self.resource)
+
+
+def failed_status(item: Json, now: float, **fields: object) -> Write:
+    """Adds the condition Failed, unless the workload has changed since `item` was read."""
+    time = timestamp(now)
+    ended = {"status": "False", "lastTransitionTime": time}
+    others = [
+        each | ended if kind in ("Running", "Restarting") else each
+        for kind, each in conditions(item).items()
+        if kind != "Failed"
+    ]
+    failed = {"type": "Failed", "status": "True", "lastTransitionTime": time}
+    failed |= {"reason": "RetriesExhausted", "message": "fault-retry-times is spent"}
+    meta = {"resourceVersion": item["metadata"]["resourceVersion"]}
+    return Write(
+        {"metadata": meta, "status": {"conditions": [*others, failed], **fields}}, "status"
+    )
 
 
 def count(value: object, default: int = 1) -> int:

@@ -1,12 +1,12 @@
-"""Stops, restarts and resizes one gang, in the way that its kind's adapter prescribes."""
+"""Stops, fails, restarts and resizes one gang, in the way that its kind's adapter prescribes."""
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from npu_cluster.decode.objects import dig, whole_number
-from npu_cluster.kube.api import PODS, Api, ApiError, Json
+from npu_cluster.decode.objects import dig, holds_true, whole_number
+from npu_cluster.kube.api import PODS, Api, ApiError, Json, Resource
 from npu_cluster.workloads import adapter_for
 from npu_cluster.workloads.base import Caution
 from npu_cluster.workloads.blueprint import Blueprint
@@ -44,18 +44,33 @@ class Control:
         return (dig(top.item, "metadata", "generation") or 0) if top else 0
 
     @property
+    def version(self) -> str:
+        """Changes with the status too, of the workload that `fail` writes to."""
+        owner = self.blueprint.owner
+        return str(dig(owner.item, "metadata", "resourceVersion")) if owner else ""
+
+    @property
     def counts_losses(self) -> bool:
         """Whether its controller may hold a lost pod against it. Those of `apps/v1` never do."""
         return not (self.gang.owner and self.gang.owner.api_version == "apps/v1")
 
     def status(self) -> OwnerStatus:
-        # What is done to a workload happens to all its gangs, so one of several may do nothing.
-        if not (top := self.blueprint.top) or not self.gang.alone:
+        if not (top := self.blueprint.top):
             return OwnerStatus()
+        owner = self.blueprint.owner or top
+        ending = OwnerStatus(
+            fails=self._fails(),
+            fails_first=owner.adapter.fails_first,
+            failed=holds_true(owner.item, "Failed"),
+        )
+        # What is done to a workload happens to all its gangs, so one of several may only fail it.
+        if not self.gang.alone:
+            return ending
         gang, adapter = self.gang, top.adapter
         marked = bool(adapter.suspension and _annotation(top, SUSPENDED))
         size, _, full = _annotation(top, SHRUNK).partition("/")
-        return OwnerStatus(
+        return replace(
+            ending,
             suspends=self._suspends(top),
             needs_suspension=adapter.needs_suspension,
             marked=marked,
@@ -110,8 +125,26 @@ class Control:
             meta = {"uid": top.ref.uid, "annotations": {SUSPENDED: None}}
             patch = {"metadata": meta, "spec": spec}
             await api.patch(top.adapter.resource, top.namespace, top.ref.name, patch)
-        elif command := top.adapter.stop_command(top.item):
-            await api.create(command[0], top.namespace, command[1])
+
+    async def fail(self, api: Api) -> None:
+        """Neither Kueue nor a parent undoes these writes, and both take a failure as final."""
+        owner = self.blueprint.owner
+        assert owner
+        if write := owner.adapter.failure(owner.item, api.clock.now()):
+            if write.create:
+                await api.create(write.create, owner.namespace, write.body)
+            else:
+                meta = {"uid": owner.ref.uid, **write.body.get("metadata", {})}
+                where = owner.adapter.resource, owner.namespace, owner.ref.name
+                await api.patch(*where, write.body | {"metadata": meta}, write.subresource)
+        # A Job that is past its deadline fails, and deletes only the pods that have not ended.
+        for ref in dict.fromkeys((owner.ref, *(pod.owner for pod in self.gang.pods))):
+            if ref and adapter_for(ref.api_version, ref.kind) is JOB:
+                await _expire(api, JOB.resource, owner.namespace, ref.name, ref.uid)
+
+    async def end(self, api: Api, pod: Pod) -> None:
+        """Have the kubelet stop the pod and mark it Failed. Its object and its logs stay."""
+        await _expire(api, PODS, pod.namespace, pod.name, pod.uid)
 
     def needs_marks(self, pod: Pod) -> bool:
         """Whether the pod's own controller would count its deletion, even after a suspension."""
@@ -164,16 +197,17 @@ class Control:
         return bool(top.adapter.suspension) and sound and not self.blueprint.managed
 
     def _stop(self, top: Owner) -> Json:
-        if not self.blueprint.managed:
-            return top.adapter.stop
-        # Nobody undoes a deadline. Other kinds are left to whoever manages them.
-        return {"activeDeadlineSeconds": 1} if top.adapter is JOB else {}
+        return {} if self.blueprint.managed else top.adapter.stop
+
+    def _fails(self) -> bool:
+        """Pods that labels make restart one by one are a service's instances, in any kind."""
+        gang, owner = self.gang, self.blueprint.owner
+        serves = gang.options.pod_only and not self.blueprint.outline.pod_only and gang.size > 1
+        return bool(owner and owner.adapter.fails and not serves)
 
     def _is_halted(self, top: Owner, marked: bool) -> bool:
         if self.admission:
             return not self.admission.active
-        if top.adapter.stop_command(top.item):
-            return self.gang.suspended
         return not marked and _contains(top.item.get("spec"), self._stop(top))
 
     def _is_resizable(self, top: Owner) -> bool:
@@ -211,6 +245,16 @@ async def _edit(api: Api, owner: Owner, steps: list[Json]) -> None:
     meta = owner.item["metadata"]
     tests = [_test(f"/metadata/{key}", meta[key]) for key in ("uid", "generation") if key in meta]
     await api.patch(owner.adapter.resource, owner.namespace, owner.ref.name, [*tests, *steps])
+
+
+async def _expire(api: Api, resource: Resource, namespace: str, name: str, uid: str) -> None:
+    patch = {"metadata": {"uid": uid}, "spec": {"activeDeadlineSeconds": 1}}
+    try:
+        await api.patch(resource, namespace, name, patch)
+    except ApiError as error:
+        # An admission policy's refusal can be a 422 too, and must not pass for a new namesake.
+        if error.status != 404 and not (error.status in _GONE and "uid" in str(error).lower()):
+            raise
 
 
 def _add(path: str, value: object) -> Json:

@@ -25,7 +25,7 @@ class Job(Adapter):
     resource = Resource("batch/v1", "jobs")
     custom = False
     suspension = "/spec/suspend"
-    stop: ClassVar = {"suspend": True}
+    fails = True
     free_marks: ClassVar = {
         "$deleteFromPrimitiveList/finalizers": ["batch.kubernetes.io/job-tracking"]
     }

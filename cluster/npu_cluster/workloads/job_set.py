@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from hashlib import sha1
-from typing import ClassVar
 
 from npu_cluster.decode.objects import dig, holds_true, whole_number
 from npu_cluster.kube.api import Json, Resource
@@ -12,10 +11,15 @@ from npu_cluster.workloads.base import (
     Outline,
     Part,
     Place,
+    Right,
     RoleSpec,
     Series,
+    Write,
     count,
+    failed_status,
+    may_write,
     stages,
+    text,
 )
 from npu_cluster.workloads.job import (
     back_off_cautions,
@@ -33,7 +37,7 @@ _MOST_EXCLUSIVE = 1000  # Jobs whose domains are planned before their first pods
 class JobSet(Adapter):
     kind = "JobSet"
     resource = Resource("jobset.x-k8s.io/v1alpha2", "jobsets")
-    stop: ClassVar = {"suspend": True}
+    fails = True
 
     def outline(self, item: Json) -> Outline:
         spec, entries = item["spec"], _entries(item)
@@ -77,6 +81,19 @@ class JobSet(Adapter):
                 return Place(name, job * role.width + index, part)
         return Place(name, -1, part)
 
+    def failure(self, item: Json, now: float) -> Write | None:
+        """A failed Job fails the JobSet and keeps its pods, once no restart is left."""
+        policy = dig(item, "spec", "failurePolicy") or {}
+        if any("IgnoreMaxRestarts" in text(rule, "action") for rule in policy.get("rules") or ()):
+            return failed_status(item, now, terminalState="Failed")
+        most, counter = count(policy.get("maxRestarts"), 0), "restartsCountTowardsMax"
+        left = most > count(dig(item, "status", counter), 0)
+        return Write({"status": {counter: most}}, "status") if left else None
+
+    def rights(self) -> Iterator[Right]:
+        yield from super().rights()
+        yield may_write(self.resource, subresource="status")
+
     def cautions(self, item: Json, gang: Gang) -> Iterator[Caution]:
         """Unless its `failurePolicy` allows restarts, one failed Job ends a JobSet."""
         if count(dig(item, "spec", "failurePolicy", "maxRestarts"), 0) >= gang.options.retry_times:
@@ -88,12 +105,11 @@ class JobSet(Adapter):
 
 
 class TrainJob(Adapter):
-    """Its pods are described by its JobSet. It would undo a suspension of that, so it gets it."""
+    """Its pods are described by its JobSet, and it fails when that does."""
 
     kind = "TrainJob"
     resource = Resource("trainer.kubeflow.org/v1alpha1", "trainjobs")
     wraps = True
-    stop: ClassVar = {"suspend": True}
 
     def outline(self, item: Json) -> Outline:
         return Outline(

@@ -6,11 +6,22 @@ is a suspension.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import ClassVar
 
-from npu_cluster.decode.objects import dig, holds_true, whole_number
+from npu_cluster.decode.objects import dig, holds_true, timestamp, whole_number
 from npu_cluster.kube.api import Json, Resource
-from npu_cluster.workloads.base import Adapter, Caution, Outline, Place, RoleSpec, count, text
+from npu_cluster.workloads.base import (
+    Adapter,
+    Caution,
+    Outline,
+    Place,
+    Right,
+    RoleSpec,
+    Write,
+    count,
+    failed_status,
+    may_write,
+    text,
+)
 from npu_cluster.workloads.job import back_off_cautions
 from npu_core.workloads import Gang, Pod
 
@@ -22,6 +33,7 @@ class ReplicaSpecs(Adapter):
 
     field: str
     collective = "all"
+    fails = fails_first = True
 
     def outline(self, item: Json) -> Outline:
         spec, roles = item["spec"], []
@@ -49,11 +61,18 @@ class ReplicaSpecs(Adapter):
 
         return Place(label("replica-type").lower(), whole_number(label("replica-index")))
 
+    def failure(self, item: Json, now: float) -> Write:
+        """A deadline in `runPolicy` would fail it too, but with every pod deleted."""
+        return failed_status(item, now, completionTime=timestamp(now))
+
+    def rights(self) -> Iterator[Right]:
+        yield from super().rights()
+        yield may_write(self.resource, subresource="status")
+
 
 class Suspendable(ReplicaSpecs):
     suspension = "/spec/runPolicy/suspend"
     needs_suspension = True
-    stop: ClassVar = {"runPolicy": {"suspend": True}}
 
     def is_delegated(self, item: Json) -> bool:
         return text(item, "spec", "runPolicy", "managedBy").startswith("kueue.")

@@ -17,6 +17,7 @@ class MPIJob(Suspendable):
     kind = "MPIJob"
     resource = Resource("kubeflow.org/v2beta1", "mpijobs")
     field = "mpiReplicaSpecs"
+    fails_first = False
 
     def outline(self, item: Json) -> Outline:
         outline, spec = super().outline(item), item["spec"]

@@ -4,13 +4,25 @@ The head and the single-host workers are one gang, and each multi-host replica i
 replaces workers without limit, but a RayJob fails with its head, so a healthy head is spared.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import ClassVar
 
 from npu_cluster.decode.objects import dig, whole_number
 from npu_cluster.decode.shapes import read_shape, uses_npus
 from npu_cluster.kube.api import Json, Resource
-from npu_cluster.workloads.base import Adapter, Outline, Part, Place, RoleSpec, Series, count
+from npu_cluster.workloads.base import (
+    Adapter,
+    Outline,
+    Part,
+    Place,
+    Right,
+    RoleSpec,
+    Series,
+    Write,
+    count,
+    may_write,
+)
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Pod
 
@@ -43,6 +55,8 @@ class RayCluster(Adapter):
 class RayJob(RayCluster):
     kind = "RayJob"
     resource = Resource("ray.io/v1", "rayjobs")
+    stop: ClassVar = {}
+    fails = fails_first = True
 
     def outline(self, item: Json) -> Outline:
         spec = item["spec"]
@@ -56,6 +70,17 @@ class RayJob(RayCluster):
             deadline=count(spec.get("activeDeadlineSeconds"), 0),
             doomed="a RayJob fails with its head: run that without NPUs" if on_npus else "",
         )
+
+    def failure(self, item: Json, now: float) -> Write:
+        """KubeRay never retries after a deadline. It refuses two ways of removing the cluster."""
+        shutdown = (
+            {} if dig(item, "spec", "deletionStrategy") else {"shutdownAfterJobFinishes": True}
+        )
+        return Write({"spec": {"activeDeadlineSeconds": 1, **shutdown}})
+
+    def rights(self) -> Iterator[Right]:
+        yield from super().rights()
+        yield may_write(self.resource)
 
 
 def _cluster(spec: Json) -> Outline:

@@ -15,6 +15,7 @@ from npu_cluster.workloads.base import (
     Place,
     Right,
     RoleSpec,
+    Write,
     count,
     may_write,
     ordinal,
@@ -32,6 +33,7 @@ _TASK = "volcano.sh/task-spec"
 class VolcanoJob(Adapter):
     kind = "Job"
     resource = Resource("batch.volcano.sh/v1alpha1", "jobs")
+    fails = True
     free_marks: ClassVar = {"annotations": {"volcano.sh/job-version": "-1"}}
 
     def outline(self, item: Json) -> Outline:
@@ -74,17 +76,19 @@ class VolcanoJob(Adapter):
         parts = (item.get("spec"), *(dig(item, "spec", "tasks") or ()))
         return any(dig(part, "policies") for part in parts)
 
-    def stop_command(self, item: Json) -> tuple[Resource, Json]:
+    def failure(self, item: Json, now: float) -> Write:
+        """Once all its pods have ended, it has usually failed before this is needed."""
         meta = item["metadata"]
         target = {key: item[key] for key in ("apiVersion", "kind")}
         target |= {key: meta[key] for key in ("name", "uid")}
-        return _COMMANDS, {
+        command = {
             "apiVersion": _COMMANDS.api_version,
             "kind": "Command",
-            "metadata": {"generateName": f"{meta['name']}-abort-", "ownerReferences": [target]},
-            "action": "AbortJob",
+            "metadata": {"generateName": f"{meta['name']}-terminate-", "ownerReferences": [target]},
+            "action": "TerminateJob",
             "target": target,
         }
+        return Write(command, create=_COMMANDS)
 
     def sized(self, item: Json, size: int) -> dict[str, int]:
         if len(item["spec"].get("tasks") or ()) != 1:

@@ -123,17 +123,22 @@ def eviction_scope(gang: Gang, evicted: Mapping[str, str]) -> Scope:
 
 
 def refuse(
-    state: GangState, gang: Gang, faulty: Mapping[str, IncidentPod], now: float
+    state: GangState, gang: Gang, faulty: Mapping[str, IncidentPod], now: float, *, fails: bool
 ) -> GangState:
     """The budget is spent. The failed pods stay, for their logs and for Ascend Operator."""
-    # The pods of such a gang are instances of a service, and the others serve on.
-    halting = not (
-        gang.alone and gang.options.pod_only and (gang.workload.endless or gang.size > 1)
-    )
-    outcome = f"{'stopped' if halting else 'not restarted'}: no retries left"
+    if fails:
+        # One of a job's independent pods is left to the job's own limit, and the others run on.
+        halting = gang.alone or gang.size > 1
+    else:
+        # The pods of such a gang are instances of a service, and the others serve on.
+        halting = not (
+            gang.alone and gang.options.pod_only and (gang.workload.endless or gang.size > 1)
+        )
+    ending = "failed" if fails else "stopped"
+    outcome = f"{ending if halting else 'not restarted'}: no retries left"
     record = _naming(Record(POD_FAILED, now, restarted=False, outcome=outcome), faulty.values())
     state = replace(state.amended(outcome=FAILED_AGAIN), reservation=None).recorded(record)
-    if halting and gang.owner and not gang.alone:
+    if halting and gang.owner and not (gang.alone or fails):
         state = replace(state, retired=next(p.revision for p in gang.pods if p.uid in faulty))
     return replace(state, incident=None, halting=halting, handled=(*state.handled, *faulty))
 

@@ -96,12 +96,12 @@ def widened(incident: Incident) -> Notice:
     return Notice("RestartWidened", text)
 
 
-def spent(state: GangState, faulty: Sequence[IncidentPod]) -> Notice:
+def spent(state: GangState, faulty: Sequence[IncidentPod], *, fails: bool) -> Notice:
     text = "fault-retry-times is spent, so "
     if state.retired is not None:
         text += f"{state.name} stays stopped until its template changes. Other replicas run on."
     elif state.halting:
-        text += "the job is stopped and its chips are released."
+        text += f"the job {'fails' if fails else 'is stopped'} and its chips are released."
     else:
         text += "the pod is left as it is. The others run on."
     return Notice("RetriesExhausted", f"{describe(faulty)}. {text}")

@@ -26,6 +26,9 @@ class OwnerStatus:
     halted: bool = True  # it makes no more pods, or there is no way to ask for that
     resizable: bool = False
     full_size: int = 0  # its size before we shrank it
+    fails: bool = False  # a spent budget fails it; a service is halted instead
+    fails_first: bool = False  # its controller deletes a pod that ends before it has failed
+    failed: bool = False  # it has the condition Failed
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +57,20 @@ class Resume:
 
 @dataclass(frozen=True, slots=True)
 class Halt:
-    """Stop the job until its owner starts it again."""
+    """Stop a service until its owner starts it again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fail:
+    """Make the job fail, in its kind's own terms."""
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """Stop a pod's containers, and keep the pod with its logs."""
+
+    uid: str
+    name: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +119,17 @@ class NameRanks:
 
 # Every action can be repeated without harm.
 Action = (
-    Suspend | Resume | Halt | Resize | Delete | MarkFaulty | GracefulExit | Announce | NameRanks
+    Suspend
+    | Resume
+    | Halt
+    | Fail
+    | End
+    | Resize
+    | Delete
+    | MarkFaulty
+    | GracefulExit
+    | Announce
+    | NameRanks
 )
 
 

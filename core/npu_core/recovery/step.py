@@ -24,6 +24,7 @@ from npu_core.recovery.situation import (
     Announce,
     Decision,
     Delete,
+    End,
     GracefulExit,
     Halt,
     Notice,
@@ -32,9 +33,10 @@ from npu_core.recovery.situation import (
     Situation,
 )
 from npu_core.recovery.state import POD_FAILED, GangState, Incident, IncidentPod
-from npu_core.recovery.stopping import name_ranks, stop_actions, too_slow
+from npu_core.recovery.stopping import fail_actions, name_ranks, stop_actions, too_slow
 
 BRAKE_POLL_SECONDS = 2.0
+FAIL_POLL_SECONDS = 5.0
 
 
 def step(
@@ -86,6 +88,7 @@ class _Step:
             self._judge()
             self._fall_back()
             self._release_if_short()
+        self._judge_failed_job()
         self._leave_behind()
         self._stop()
         self._clear_rejected()
@@ -110,6 +113,8 @@ class _Step:
             state = replace(state, displaced=False)
         if state.handled:
             state = replace(state, handled=tuple(uid for uid in state.handled if uid in self.pods))
+        if state.retired is not None and self.owner.fails:
+            state = replace(state, retired=None)  # or the job could never end
         if state.retired is not None and self.pods:
             newest = max(self.gang.pods, key=lambda pod: pod.created)
             if newest.revision != state.retired:  # a new version may well have cured the crash
@@ -205,11 +210,28 @@ class _Step:
             self.state = incidents.widen(state, gang, self.now, self.policy, faulty=faulty)
         elif self.owner.paused:
             return
-        elif incidents.is_chargeable(state, gang, faulty.values()) and not self._retries_left():
-            self.state = incidents.refuse(state, gang, faulty, self.now)
-            self.notices.append(notices.spent(self.state, list(faulty.values())))
+        elif self._is_spent_by(faulty):
+            self._refuse(faulty)
         else:
             self._open(incidents.open_fault(state, gang, faulty, self.now, self.policy))
+
+    def _judge_failed_job(self) -> None:
+        """Ascend Operator fails a spent job by itself, and leaves its other pods on their chips."""
+        owner, state = self.owner, self.state
+        left_running = owner.failed and owner.fails and owner.fails_first and self.gang.bound
+        if left_running and self.watched and not state.halting:
+            faulty = self._new_faults()
+            if faulty and self._is_spent_by(faulty):
+                self._refuse(faulty)
+
+    def _is_spent_by(self, faulty: Mapping[str, IncidentPod]) -> bool:
+        chargeable = incidents.is_chargeable(self.state, self.gang, faulty.values())
+        return chargeable and not self._retries_left()
+
+    def _refuse(self, faulty: Mapping[str, IncidentPod]) -> None:
+        fails = self.owner.fails
+        self.state = incidents.refuse(self.state, self.gang, faulty, self.now, fails=fails)
+        self.notices.append(notices.spent(self.state, list(faulty.values()), fails=fails))
 
     def _is_braked(self) -> bool:
         if self.situation.braked:
@@ -300,13 +322,19 @@ class _Step:
     def _halt(self) -> None:
         if not self.state.halting:
             return
-        if self.gang.owner and self.gang.alone:
-            owed: list[Action] = [] if self.owner.halted or self.gang.finished else [Halt()]
+        if self.owner.fails:
+            since = max((record.detected for record in self.state.records), default=0.0)
+            owed = fail_actions(self.situation, since, self.now)
+            self.times.append(self.now + FAIL_POLL_SECONDS if owed else None)
+        elif not self.gang.owner:
+            live = (pod for pod in self.gang.pods if pod.live)
+            owed = [(End if pod.node else Delete)(pod.uid, pod.name) for pod in live]
+        elif self.gang.alone:
+            owed = [] if self.owner.halted or self.gang.finished else [Halt()]
         else:
             # A retired replica's new pods stay, and wait: deleting them would only make more.
-            retired = [pod for pod in self.gang.bound if pod.revision == self.state.retired]
-            pods = retired if self.gang.owner else self.gang.pods
-            owed = [Delete(pod.uid, pod.name) for pod in pods if pod.live]
+            retired = (pod for pod in self.gang.bound if pod.revision == self.state.retired)
+            owed = [Delete(pod.uid, pod.name) for pod in retired]
         self.actions += owed
         self.state = replace(self.state, halting=bool(owed))
 

@@ -1,4 +1,4 @@
-"""The actions that remove an incident's targets.
+"""The actions that remove an incident's targets, and those that fail a job.
 
 A pod's first deletion fixes how long its containers may run. A later one only removes the object,
 and the containers run on. So we delete a pod before its controller can, with the grace period that
@@ -14,6 +14,8 @@ from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.situation import (
     Action,
     Delete,
+    End,
+    Fail,
     GracefulExit,
     MarkFaulty,
     NameRanks,
@@ -26,6 +28,8 @@ from npu_core.workloads import KILL_SECONDS, LEAST_GRACE, Gang, Pod
 
 # The shortest grace period with which the object stays until its containers have ended.
 FORCE_GRACE = 1
+# How long past a pod's grace period a failing job waits for its kubelet.
+LATE_SECONDS = 30.0
 
 
 def stop_actions(
@@ -62,6 +66,24 @@ def stop_actions(
             grace = allowed if allowed < pod.grace or not pod.grace else None
             actions.append(Delete(pod.uid, pod.name, grace))
     return actions
+
+
+def fail_actions(situation: Situation, since: float, now: float) -> list[Action]:
+    """What is still owed to fail a job whose budget ran out at `since`.
+
+    Most controllers delete the running pods of a job that fails, and their logs with them. So the
+    pods are ended first, and the job fails when they have, or should have.
+    """
+    gang = situation.gang
+    pods = [pod for pod in gang.pods if pod.node and pod.live and pod.uid not in gang.spared]
+    ends: list[Action] = [End(pod.uid, pod.name) for pod in pods]
+    # No controller fails a suspended job. If it is resumed, its next crash brings it back here.
+    if gang.finished or gang.suspended:
+        return ends
+    if situation.owner.fails_first:
+        return [Fail()]
+    waiting = any(now < since + pod.grace + LATE_SECONDS for pod in pods)
+    return ends if waiting else [*ends, Fail()]
 
 
 def too_slow(incident: Incident, gang: Gang, now: float) -> Iterator[tuple[Pod, float]]:

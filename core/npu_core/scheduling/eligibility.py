@@ -91,6 +91,8 @@ def _cannot_start(gang: Gang, pods: Sequence[Pod], standing: Standing) -> Reason
         return reasons.Stopped(gang.suspended)
     if state and state.retired is not None:
         return reasons.Invalid(RETIRED)
+    if state and state.halting:
+        return reasons.Stopped(suspended=False)
     # Most controllers replace a pod at once, and the new pod must not join pods that are to go.
     targets = state.incident.targets if state and state.incident else {}
     stopping = any(pod.live and pod.uid in targets for pod in gang.pods)

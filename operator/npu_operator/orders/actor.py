@@ -11,6 +11,8 @@ from npu_core.recovery.situation import (
     Action,
     Announce,
     Delete,
+    End,
+    Fail,
     GracefulExit,
     Halt,
     MarkFaulty,
@@ -31,7 +33,7 @@ class Actor:
 
     def __init__(self, context: Context) -> None:
         self._api, self._recorder = context.api, context.recorder
-        self._done: dict[str, set[tuple[Action, int]]] = {}
+        self._done: dict[str, set[tuple[Action, int | str]]] = {}
 
     def keep_only(self, gang_id: str, control: Control, actions: Iterable[Action]) -> None:
         """An action that is asked for again after a pause must be done again."""
@@ -46,9 +48,9 @@ class Actor:
         owed = [action for action in actions if _key(action, control) not in done]
         # After a suspension the controller deletes the pods, and only the first deletion counts.
         racing = Suspend() in owed
-        for deleting, group in groupby(owed, lambda action: isinstance(action, Delete)):
+        for deleting, group in groupby(owed, lambda action: isinstance(action, Delete | End)):
             if deleting:
-                deletions = [action for action in group if isinstance(action, Delete)]
+                deletions = [action for action in group if isinstance(action, Delete | End)]
                 await self._delete(gang, control, deletions, racing=racing)
                 continue
             for action in group:
@@ -56,19 +58,23 @@ class Actor:
                 self._done.setdefault(gang.id, set()).add(_key(action, control))
 
     async def _delete(
-        self, gang: Gang, control: Control, deletions: Sequence[Delete], *, racing: bool
+        self, gang: Gang, control: Control, deletions: Sequence[Delete | End], *, racing: bool
     ) -> None:
         """All are marked first: at the first deletion, a controller may remove the rest itself."""
         pods = {pod.uid: pod for pod in gang.pods}
 
-        async def delete(action: Delete) -> None:
-            await control.delete(self._api, pods[action.uid], action.grace)
+        async def delete(action: Delete | End) -> None:
+            if isinstance(action, End):
+                await control.end(self._api, pods[action.uid])
+            else:
+                await control.delete(self._api, pods[action.uid], action.grace)
             self._done.setdefault(gang.id, set()).add(_key(action, control))
 
-        async def mark(action: Delete) -> None:
+        async def mark(action: Delete | End) -> None:
             pod = pods[action.uid]
             if not racing or control.needs_marks(pod):
-                await control.mark(self._api, pod, vanishing=action.grace == 0)
+                vanishing = isinstance(action, Delete) and action.grace == 0
+                await control.mark(self._api, pod, vanishing=vanishing)
 
         # Where no mark protects a budget, one pod goes ahead, so that the restart begins at once.
         ahead = 0 if control.counts_losses else 1
@@ -89,6 +95,8 @@ class Actor:
                 await control.resume(self._api)
             case Halt():
                 await control.halt(self._api)
+            case Fail():
+                await control.fail(self._api)
             case Resize(size, full):
                 await control.resize(self._api, size, full)
             case MarkFaulty(uid, name, reason):
@@ -110,7 +118,9 @@ class Actor:
             self._recorder.emit(gang, "AgentNotTold", str(error))
 
 
-def _key(action: Action, control: Control) -> tuple[Action, int]:
+def _key(action: Action, control: Control) -> tuple[Action, int | str]:
     """Once someone has changed the owner's spec, an edit of it may be owed again."""
+    if isinstance(action, Fail):
+        return action, control.version  # its controller may have overwritten the status
     edits = isinstance(action, Suspend | Resume | Halt | Resize)
     return action, control.generation if edits else 0

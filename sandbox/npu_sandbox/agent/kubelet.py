@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from npu_sandbox.agent import allocate
@@ -83,6 +84,14 @@ class Kubelet:
         if phase in ("Succeeded", "Failed") and not pod.finished:  # set by someone else
             self._release(node, pod, phase)
         if "deletionTimestamp" not in meta:
+            deadline, started = (
+                raw["spec"].get("activeDeadlineSeconds"),
+                raw["status"].get("startTime"),
+            )
+            if deadline and started and deadline != pod.deadline:
+                pod.deadline = deadline
+                due = datetime.fromisoformat(started).timestamp() + deadline
+                self._tasks.create_task(self._expire(node, pod, due))
             return
         if not pod.terminating:
             self._stop(node, pod, meta.get("deletionGracePeriodSeconds", 0))
@@ -197,6 +206,16 @@ class Kubelet:
         if pod.uid in node.pods:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
             await self._api.request("DELETE", pod.path, options, tolerate=_GONE)
+
+    async def _expire(self, node: Node, pod: Pod, due: float) -> None:
+        """Past its `activeDeadlineSeconds` a pod is stopped and fails, but is not deleted."""
+        await asyncio.sleep(due - time.time())
+        await node.awake.wait()
+        await asyncio.sleep(min(_seconds(pod, "terminate", 0), max(pod.grace, LEAST_GRACE)))
+        if not pod.finished and pod.uid in self.pods:
+            self._release(node, pod, "Failed")
+            status = _status(pod, "Failed", _terminated(143))
+            await self._write(pod, status | {"reason": "DeadlineExceeded"})
 
     def _release(self, node: Node, pod: Pod, phase: str) -> None:
         pod.phase = phase

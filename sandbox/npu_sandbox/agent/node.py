@@ -55,6 +55,7 @@ class Pod:
     """The NPU count of the regular containers."""
     restart_policy: str = "Never"
     restarts: int = 0
+    deadline: int = 0  # the activeDeadlineSeconds that the kubelet has seen
     last_state: Json = field(default_factory=dict)
     """How its containers ended before their latest restart."""
     phase: str = "Pending"

@@ -41,7 +41,7 @@ async def _fail_or_restart(store: Store, owner: Json, attempt: int) -> None:
         await store.set_condition(owner, "Failed", terminalState="Failed")
     else:
         counted += not free
-        await store.set_status(owner, restarts=attempt + 1, restartsCountTowardsMax=counted)
+        await store.update_status(owner, restarts=attempt + 1, restartsCountTowardsMax=counted)
 
 
 def _role(job: Json) -> str:

@@ -1,9 +1,11 @@
 """KubeRay: a RayCluster's head and workers, and the RayJob that owns a cluster.
 
-No Ray runs, so a RayJob submits nothing and never ends by itself.
+No Ray runs, so a RayJob submits nothing and ends only at its deadline.
 """
 
+import math
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from npu_sandbox.client import Json
 from npu_sandbox.standins import crds
@@ -14,6 +16,12 @@ from npu_sandbox.standins.store import Store
 
 async def job(store: Store, job: Json) -> None:
     name, spec = job["metadata"]["name"], job["spec"]
+    age = datetime.now(UTC) - datetime.fromisoformat(job["metadata"]["creationTimestamp"])
+    if age.total_seconds() + 1 >= spec.get("activeDeadlineSeconds", math.inf):
+        await store.set_status(job, jobDeploymentStatus="Failed", reason="DeadlineExceeded")
+        if spec.get("shutdownAfterJobFinishes"):
+            await store.converge(job, [])
+        return
     if spec.get("suspend"):
         await store.converge(job, store.children(job, crds.POD_GROUP))
         await store.set_status(job, jobDeploymentStatus="Suspended")

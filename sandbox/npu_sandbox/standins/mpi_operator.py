@@ -5,7 +5,7 @@ A `schedulingPolicy` stands for an operator that runs with gang scheduling turne
 
 from npu_sandbox.client import Json
 from npu_sandbox.standins.children import KUBEFLOW, child, grouped, pod_group, stamped
-from npu_sandbox.standins.objects import JOB, POD, holds
+from npu_sandbox.standins.objects import JOB, POD, ended, holds
 from npu_sandbox.standins.store import Store
 
 
@@ -13,7 +13,8 @@ async def job(store: Store, job: Json) -> None:
     name, spec = job["metadata"]["name"], job["spec"]
     run, pods, launchers = spec.get("runPolicy", {}), *(store.children(job, k) for k in (POD, JOB))
     if holds(job, "Succeeded", "Failed"):
-        kept = pods if run.get("cleanPodPolicy", "None") == "None" else []
+        policy = run.get("cleanPodPolicy", "None")
+        kept = [pod for pod in pods if policy == "None" or (policy == "Running" and ended(pod))]
         await store.converge(job, kept + launchers)
         return
     size = spec["mpiReplicaSpecs"]["Worker"].get("replicas", 1)

@@ -82,7 +82,14 @@ class Store:
         if not holds(item, condition):
             now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             entry = {"type": condition, "status": "True", "reason": condition, "message": ""}
-            await self.set_status(item, conditions=[entry | {"lastTransitionTime": now}], **fields)
+            await self.update_status(
+                item, conditions=[entry | {"lastTransitionTime": now}], **fields
+            )
+
+    async def update_status(self, item: Json, **fields: object) -> None:
+        """Like a real controller's update, this is refused if the object has changed meanwhile."""
+        meta = {"resourceVersion": item["metadata"]["resourceVersion"]}
+        await self.patch(item, {"metadata": meta, "status": fields}, "/status")
 
     def _put(self, item: Json) -> None:
         meta = item["metadata"]

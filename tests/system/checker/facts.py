@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tests.system.models.api_server import is_finished, is_live, is_terminating, key_of, node_of
+from tests.system.models.controllers import has_failed, holds
 from tests.system.models.kubelet import chips_asked, chips_given
 from tests.system.models.patches import dig
 from tests.system.steps import QUEUE, workload_of
@@ -104,11 +105,9 @@ class Facts:
         return dig(self.workloads.get(workload), "kind") == "Job"
 
     def is_active(self, workload):
-        """Whether it exists, has not completed, and has been suspended by nobody but us."""
+        """Whether it exists, has not ended, and has been suspended by nobody but us."""
         item = self.workloads.get(workload)
-        if not item or {"type": "Complete", "status": "True"} in item["status"].get(
-            "conditions", ()
-        ):
+        if not item or holds(item, "Complete") or has_failed(item):
             return False
         ours = dig(item, "metadata", "annotations", "npusched.io/suspended-for-restart")
         return bool(ours) or not item["spec"].get("suspend")

@@ -5,6 +5,7 @@ from collections import Counter
 
 from tests.system.checker.facts import chips_of
 from tests.system.models.api_server import is_terminating, key_of
+from tests.system.models.controllers import has_failed, holds
 from tests.system.models.kubelet import CHIPS, chips_asked
 from tests.system.models.patches import dig
 from tests.system.steps import workload_of
@@ -40,8 +41,10 @@ class Settled:
             if present and crashed and watched:
                 return 3, f"the crash of {name} has not been acted on"
         for name, workload in facts.workloads.items():
-            if facts.is_active(name) and workload["spec"].get("suspend"):
+            if workload["spec"].get("suspend") and not holds(workload, "Complete"):
                 return 12, f"{name} has been left suspended"
+            if has_failed(workload) and facts.live(name):
+                return 5, f"{name} has failed, and keeps its chips"
             if facts.is_job(name) and facts.live(name) and facts.waiting(name):
                 return 2, f"only a part of {name} runs"
         for reservation in facts.reservations():

@@ -14,6 +14,10 @@ NOTICE_SECONDS = 2  # a decision may rest on what was true this long ago
 START_SECONDS = 25  # for a beneficiary to be bound, once its victims have gone
 
 
+def _has_deadline(item):
+    return "activeDeadlineSeconds" in ((item or {}).get("spec") or {})
+
+
 class Stopping:
     def __init__(self, facts):
         self._facts = facts
@@ -25,6 +29,8 @@ class Stopping:
 
     def observe(self, change):
         facts, name = self._facts, key_of(change.item)[1]
+        if change.writer == "operator" and _has_deadline(change.new) > _has_deadline(change.old):
+            self._judge_failure(workload_of(name))
         if change.plural == "pods":
             self._observe_pod(change, workload_of(name))
         elif change.plural == "jobs" and change.writer == "operator":
@@ -48,6 +54,12 @@ class Stopping:
         life = facts.lives.get(uid)
         if life and change.writer == "operator" and is_live(old) and not life.live:
             self._judge_stop(life)
+
+    def _judge_failure(self, workload):
+        facts = self._facts
+        retries = float(facts.label(workload, "fault-retry-times") or math.inf)
+        if workload in facts.workloads and facts.crashes[workload] <= retries:
+            facts.flag(3, f"{workload} is failed, though it has retries left")
 
     def _note_faults(self):
         """A node that is down counts once it has been for as long as the settings allow."""

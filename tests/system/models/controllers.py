@@ -41,6 +41,14 @@ def is_healthy(pod):
     return is_live(pod) and is_ready(pod)
 
 
+def holds(job, condition):
+    return {"type": condition, "status": "True"} in job["status"].get("conditions", ())
+
+
+def has_failed(job):
+    return holds(job, "Failed")
+
+
 class Controllers:
     def __init__(self, server):
         self._server, self._serials, self._due = server, itertools.count(), set()
@@ -98,7 +106,10 @@ class Controllers:
                     done.add(index_of(pod))
                 else:
                     self._back_off(uid)
-        wanted = set() if spec.get("suspend") else set(range(spec["completions"])) - done
+        # The only deadline that scripts meet is that of one second. A suspended Job has none.
+        expired = "activeDeadlineSeconds" in spec and not spec.get("suspend")
+        failed = has_failed(job) or (expired and not holds(job, "Complete"))
+        wanted = set() if spec.get("suspend") or failed else set(range(spec["completions"])) - done
         active = [pod for pod in pods if is_live(pod)]
         for pod in active:
             if index_of(pod) not in wanted:
@@ -108,7 +119,11 @@ class Controllers:
                 name = f"{key_of(job)[1]}-{index}-{next(self._serials)}"
                 self._add_pod(job, name, annotations={INDEX: str(index)}, finalizers=[TRACKING])
         complete = done >= set(range(spec["completions"]))
-        conditions = {"Suspended": bool(spec.get("suspend")), "Complete": complete}
+        conditions = {
+            "Suspended": bool(spec.get("suspend")),
+            "Complete": complete and not failed,
+            "Failed": failed,
+        }
         status = {
             "completedIndexes": ",".join(map(str, sorted(done))),
             "conditions": [{"type": kind, "status": str(on)} for kind, on in conditions.items()],

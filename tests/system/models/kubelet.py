@@ -45,6 +45,7 @@ class Container:
     admitted: bool = False
     grace: int | None = None  # once it has been told to stop
     restarts: int = 0
+    expired: bool = False  # it is past its pod's deadline
 
 
 class Kubelet:
@@ -133,6 +134,10 @@ class Kubelet:
             container.grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
             if container.admitted:
                 self._terminate(container)
+        if pod["spec"].get("activeDeadlineSeconds") and not container.expired:
+            container.expired = True  # the only deadline that scripts meet is that of one second
+            grace = pod["spec"].get("terminationGracePeriodSeconds", 30)
+            self._after(1 + min(seconds(pod, "terminate", 0), grace), self.end, pod, 143)
         if gone:
             self._report_soon()
 

@@ -88,9 +88,10 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
   validations:
-    - expression: object.spec == oldObject.spec
+    - expression: >-
+        dyn(object.spec).all(k, k in ['activeDeadlineSeconds'] || (k in dyn(oldObject.spec) && dyn(oldObject.spec)[k] == dyn(object.spec)[k])) && dyn(oldObject.spec).all(k, k in ['activeDeadlineSeconds'] || k in dyn(object.spec))
       reason: Forbidden
-      message: npusched may not change a pod's spec
+      message: npusched may not change a pod's spec, but for its deadline
 ---
 # Source: npusched/templates/account-policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -138,14 +139,59 @@ spec:
       expression: 'request.userInfo.username in ["system:serviceaccount:npusched:npusched-operator"]'
   matchConstraints:
     resourceRules:
-      - apiGroups: [apps, batch]
-        apiVersions: [v1]
+      - apiGroups: [apps, batch, batch.volcano.sh, scheduling.volcano.sh, kubeflow.org, ray.io, kueue.x-k8s.io, leaderworkerset.x-k8s.io]
+        apiVersions: ["*"]
         operations: [UPDATE]
-        resources: [deployments, replicasets, statefulsets, jobs]
+        resources: ["*"]
+  variables:
+    - {name: new, expression: "has(object.spec) ? dyn(object.spec) : dyn({})"}
+    - {name: old, expression: "has(oldObject.spec) ? dyn(oldObject.spec) : dyn({})"}
+    # The fields of a spec that may change. `runPolicy` and `tasks` are narrowed below.
+    - name: ours
+      expression: >-
+        {'apps': ['replicas'],
+        'batch': ['suspend', 'parallelism', 'completions', 'activeDeadlineSeconds'],
+        'batch.volcano.sh': ['minAvailable', 'tasks'],
+        'scheduling.volcano.sh': [''],
+        'kubeflow.org': ['runPolicy'],
+        'ray.io': request.resource.resource == 'rayjobs' ?
+        ['activeDeadlineSeconds', 'shutdownAfterJobFinishes'] : ['suspend'],
+        'kueue.x-k8s.io': ['active'],
+        'leaderworkerset.x-k8s.io': ['replicas']}[request.resource.group]
+    - {name: newPolicy, expression: "has(variables.new.runPolicy) ? variables.new.runPolicy : dyn({})"}
+    - {name: newTasks, expression: "has(variables.new.tasks) ? variables.new.tasks : dyn([])"}
+    - {name: oldPolicy, expression: "has(variables.old.runPolicy) ? variables.old.runPolicy : dyn({})"}
+    - {name: oldTasks, expression: "has(variables.old.tasks) ? variables.old.tasks : dyn([])"}
   validations:
-    - expression: object.spec.template.spec == oldObject.spec.template.spec
+    - expression: >-
+        variables.new.all(k, k in variables.ours || (k in variables.old && variables.old[k] == variables.new[k])) && variables.old.all(k, k in variables.ours || k in variables.new) &&
+        variables.newPolicy.all(k, k in ['suspend'] || (k in variables.oldPolicy && variables.oldPolicy[k] == variables.newPolicy[k])) && variables.oldPolicy.all(k, k in ['suspend'] || k in variables.newPolicy) &&
+        (variables.newTasks == variables.oldTasks ||
+        (size(variables.newTasks) == 1 && size(variables.oldTasks) == 1 &&
+        variables.newTasks[0].all(k, k in ['replicas', 'minAvailable'] || (k in variables.oldTasks[0] && variables.oldTasks[0][k] == variables.newTasks[0][k])) && variables.oldTasks[0].all(k, k in ['replicas', 'minAvailable'] || k in variables.newTasks[0])))
       reason: Forbidden
-      message: npusched may not change what a workload's pods run
+      message: npusched may only suspend, resize or end a workload
+---
+# Source: npusched/templates/account-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: npusched-own-commands
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: our-account
+      expression: 'request.userInfo.username in ["system:serviceaccount:npusched:npusched-operator"]'
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [bus.volcano.sh], apiVersions: ["*"], operations: [CREATE], resources: [commands]}
+  validations:
+    - expression: object.action == 'TerminateJob'
+      reason: Forbidden
+      message: npusched may give Volcano no command but TerminateJob
 ---
 # Source: npusched/templates/account-policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -212,6 +258,18 @@ metadata:
     app.kubernetes.io/instance: "npusched"
 spec:
   policyName: npusched-own-workload-edits
+  validationActions: [Deny]
+---
+# Source: npusched/templates/account-policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: npusched-own-commands
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  policyName: npusched-own-commands
   validationActions: [Deny]
 ---
 # Source: npusched/templates/account-policies.yaml

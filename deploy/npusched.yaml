@@ -57,6 +57,18 @@ spec:
       app.kubernetes.io/instance: "npusched"
       app.kubernetes.io/component: operator
 ---
+# Source: npusched/templates/monitoring.yaml
+# A scraper sends this account's token over plain HTTP, so the account may do nothing else.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: npusched-metrics
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: metrics
+---
 # Source: npusched/templates/operator-rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -111,7 +123,7 @@ data:
       - schedulerName: "npu-scheduler"
         plugins:
           filter: {disabled: [{name: NodeResourcesFit}], enabled: [{name: NodeResourcesFit}]}
-          postFilter: {disabled: [{name: DefaultPreemption}]}
+          multiPoint: {disabled: [{name: DefaultPreemption}]}
     extenders:
       - urlPrefix: http://127.0.0.1:8888
         filterVerb: filter
@@ -121,6 +133,18 @@ data:
         nodeCacheCapable: true
         ignorable: false
         httpTimeout: 330s
+---
+# Source: npusched/templates/monitoring.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: metrics
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-metrics
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}
 ---
 # Source: npusched/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -143,28 +167,36 @@ rules:
   - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [get, list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
-  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups], verbs: [get, list, watch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
   - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+  # Checking who asks for /metrics.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # Restarts and preemption. A Job's pod loses its tracking finalizer before it is deleted.
   - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  # Suspending, resuming and resizing, and stopping a job whose budget is spent.
+  # Suspending, resuming and resizing, and stopping a service whose budget is spent.
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
   - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [patch]}
-  - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [patch]}
-  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [patch]}
   - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
-  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [patch]}
+  # Failing a job whose budget is spent.
+  - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs/status, tfjobs/status, mpijobs/status], verbs: [patch]}
+  - {apiGroups: [mindxdl.gitee.com], resources: [ascendjobs/status], verbs: [patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets/status], verbs: [patch]}
   # Controllers create no pods until a scheduler admits their PodGroup.
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status, queues/status], verbs: [patch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [podgroups/status], verbs: [patch]}
   # Pressure labels and drains.
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: ["npusched"], verbs: [get]}
@@ -192,30 +224,46 @@ rules:
   - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [get, list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
-  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups], verbs: [get, list, watch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
   - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+  # Checking who asks for /metrics.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   # The extender binds pods, and wakes refused ones. It can neither edit nor delete one.
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  # kube-scheduler's own plugins, without preemption.
-  - {apiGroups: [""], resources: [namespaces, services, replicationcontrollers], verbs: [list, watch]}
-  - apiGroups: [""]
-    resources: [persistentvolumes, persistentvolumeclaims]
-    verbs: [get, list, watch, update, patch]
+  # kube-scheduler's own plugins, without preemption. It hangs if it may not list one of these.
+  - {apiGroups: [""], resources: [services, replicationcontrollers], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, update, patch]}
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [get, list, watch]
-  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, update, patch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update, patch]}
-  # kube-scheduler checks who asks for its /metrics.
-  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [update, patch]}
+  # From 1.36 it makes a claim, which the pod owns, for a resource that a DeviceClass provides.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
+---
+# Source: npusched/templates/monitoring.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: metrics
+    app.kubernetes.io/instance: npusched
+    app.kubernetes.io/name: npusched
+  name: npusched-metrics
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: npusched-metrics}
+subjects:
+  - {kind: ServiceAccount, name: npusched-metrics, namespace: "npusched"}
 ---
 # Source: npusched/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -515,7 +563,7 @@ spec:
         app.kubernetes.io/name: npusched
       annotations:
         # The programs read their files only at start-up.
-        npusched.io/config-checksum: "d7263d63a3001182802d57c53bce0c5d2f0fa0b7d35ee846b1429dd3113133b4"
+        npusched.io/config-checksum: "572bf4b14e86d33307f52ceaa7256bc7673956f3c1ccf195ec5fe11263423386"
     spec:
       serviceAccountName: npusched-operator
       priorityClassName: system-cluster-critical
@@ -546,6 +594,7 @@ spec:
           args:
             - operator
             - --listen=0.0.0.0:8080
+            - --metrics-auth
             - --config=/etc/npusched/settings.yaml
             - --log-level=info
           image: "npusched:0.1.0"
@@ -601,7 +650,7 @@ spec:
         app.kubernetes.io/name: npusched
       annotations:
         # The programs read their files only at start-up.
-        npusched.io/config-checksum: "d7263d63a3001182802d57c53bce0c5d2f0fa0b7d35ee846b1429dd3113133b4"
+        npusched.io/config-checksum: "572bf4b14e86d33307f52ceaa7256bc7673956f3c1ccf195ec5fe11263423386"
     spec:
       serviceAccountName: npusched-scheduler
       priorityClassName: system-cluster-critical
@@ -635,6 +684,7 @@ spec:
             - --listen=127.0.0.1:8888
             - --probes-listen=0.0.0.0:8080
             - --scheduler-lease=npusched/npusched-scheduler
+            - --metrics-auth
             - --config=/etc/npusched/settings.yaml
             - --log-level=info
           image: "npusched:0.1.0"

@@ -9,7 +9,6 @@ from npu_sandbox.binaries import Binaries
 FOLDER = Path(__file__).parent
 CHART = FOLDER.parent / "charts" / "npusched"
 KUBERNETES = "1.34.3"
-POLICY_API = "--api-versions=admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy"
 HEADER = "# Written by `make manifests`. Do not edit.\n"
 SNIPPET_HEADER = "# Merge this into an existing KubeSchedulerConfiguration: see docs/install.md.\n"
 
@@ -29,10 +28,10 @@ def npusched(*arguments: str) -> str:
 
 def generated() -> dict[str, str]:
     policies = ("admission-policy", "account-policies")
-    policy = template(POLICY_API, *(f"--show-only=templates/{name}.yaml" for name in policies))
+    policy = template(*(f"--show-only=templates/{name}.yaml" for name in policies))
     snippet = npusched("scheduler-config", "--snippet", "--extender-url=http://127.0.0.1:8888")
     return {
-        "npusched.yaml": HEADER + _tidy(template()),
+        "npusched.yaml": HEADER + _tidy(template("--set=admissionPolicy.enabled=false")),
         "admission-policy.yaml": HEADER + _tidy(policy),
         "extender-snippet.yaml": HEADER + SNIPPET_HEADER + snippet,
     }

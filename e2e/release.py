@@ -6,6 +6,8 @@ import signal
 import ssl
 import time
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -23,6 +25,7 @@ class Release:
     def __init__(self, cluster, folder):
         self._cluster, self._folder = cluster, folder
         self._started = []
+        self.clients = {}  # by container: makes a client of its port, given a bearer token or None
 
     def install(self, values=None):
         self._helm("install", values, "--create-namespace")
@@ -48,11 +51,11 @@ class Release:
         Only ports, addresses and mount points differ from a real pod, and the ServiceAccount's
         token arrives in a kubeconfig. With an `image`, our daemons run in containers of it.
         """
-        started = self._started = [
-            process
+        pods = [
+            _Pod(self._cluster, self._folder, self.template(component), self.clients)
             for component in ("scheduler", "operator")
-            for process in _Pod(self._cluster, self._folder, self.template(component)).start(image)
         ]
+        started = self._started = [process for pod in pods for process in pod.start(image)]
         for process in started:
             process.wait_ready(30)
         return started
@@ -84,8 +87,8 @@ def _children(pid):
 
 
 class _Pod:
-    def __init__(self, cluster, folder, template):
-        self._cluster, self._spec = cluster, template["spec"]
+    def __init__(self, cluster, folder, template, clients):
+        self._cluster, self._spec, self._clients = cluster, template["spec"], clients
         account = self._spec["serviceAccountName"]
         self._kubeconfig = str(cluster.plane.service_account_kubeconfig(NAMESPACE, account))
         self._folder = folder / account
@@ -124,6 +127,8 @@ class _Pod:
 
         sandbox = self._cluster.sandbox
         variables = local(f"{each['name']}={each['value']}" for each in container.get("env", ()))
+        if inherited := os.environ.get("PYTHONPATH"):  # it may say which checkout is under test
+            variables = [v + f":{inherited}" * v.startswith("PYTHONPATH=") for v in variables]
         if "command" in container:
             program = [sandbox.binaries.path(*container["command"])]
             flags = ["--authentication-kubeconfig", "--authorization-kubeconfig"]
@@ -167,9 +172,11 @@ class _Pod:
         tls = ssl.create_default_context()
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
 
-        def passes(probe):
+        def client(probe, token=None):
             url = f"{probe['scheme'].lower()}://127.0.0.1:{ports[probe['port']]}"
-            return Client(Endpoint(url, tls), timeout=2).get(probe["path"])
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            return Client(replace(Endpoint(url, tls), headers=headers), timeout=10)
 
         probes = [container[kind]["httpGet"] for kind in ("livenessProbe", "readinessProbe")]
-        return lambda: all(map(passes, probes))
+        self._clients[container["name"]] = partial(client, probes[0])
+        return lambda: all(client(probe).get(probe["path"]) for probe in probes)

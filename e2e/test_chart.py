@@ -1,5 +1,6 @@
 """The chart from install to uninstall, on the oldest and the newest Kubernetes."""
 
+import base64
 import re
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -12,11 +13,14 @@ from e2e.release import NAMESPACE, Release
 from npu_sandbox.binaries import OLDEST_KUBERNETES
 from npu_sandbox.checker.monitor import Monitor
 from npu_sandbox.client import path_of
+from npu_sandbox.errors import ApiError
 from npu_sandbox.sandbox import Sandbox
 from npu_sandbox.standins import crds
+from npu_sandbox.standins.objects import holds
 
 ROOT = Path(__file__).parents[1]
 VALUES = {
+    "monitoring": {"tokenSecret": True},
     "schedulerNames": ["npu-scheduler", "volcano"],
     "settings": {"weighers": {"mine": {"path": "mine:weigh"}}},
     "customWeighers": {"files": {"mine.py": "def weigh(node, request):\n    return 1.0\n"}},
@@ -80,8 +84,10 @@ def live_a_life(cluster, folder, image=None):
         install_and_upgrade(cluster, release)
         denied = denials(cluster)
         programs = release.run(image)
+        fail_a_spent_job(cluster)
         place_recover_and_preempt(cluster)
         running, history = cluster.layout("ascend-job"), cluster.state("train")
+        only_the_scraper_reads_metrics(cluster, release)
         assert [release.stop(each) for each in programs if "kube" not in each.name] == [0, 0]
         logs = "".join(cluster.log(program.name) for program in programs)
         assert not re.findall(r".*(?:is forbidden|: 403 ).*", logs)
@@ -125,6 +131,33 @@ def place_recover_and_preempt(cluster):
     assert not cluster.layout("train")
     groups = path_of(*crds.POD_GROUP, cluster.namespace)
     cluster.wait(lambda: cluster.api.items(groups)[0]["status"]["phase"] == "Running", "PodGroup")
+
+
+def fail_a_spent_job(cluster):
+    options = {"fault-scheduling": "force", "fault-retry-times": "-1"}
+    job = cluster.job("spent", size=2, annotations=options)
+    cluster.finish(cluster.running("spent", 2)[0].pod)
+    cluster.wait(lambda: holds(cluster.get(job), "Failed"), "the Job to fail")
+
+
+def only_the_scraper_reads_metrics(cluster, release):
+    secret = cluster.wait(lambda: release.find("v1", "Secret", "metrics").get("data"), "the token")
+    scraper = base64.b64decode(secret["token"]).decode()
+    account = path_of("v1", "ServiceAccount", cluster.namespace, "default")
+    cluster.wait(lambda: cluster.api.find(account), "the tenant's account")
+    tenant = cluster.api.request("POST", f"{account}/token", {"spec": {}})["status"]["token"]
+
+    def status(container, token, path="/metrics"):
+        try:
+            return release.clients[container](token).get(path) and 200
+        except ApiError as error:
+            return error.status
+
+    for daemon in ("extender", "operator"):
+        assert [status(daemon, token) for token in (None, "forged", tenant)] == [401, 401, 403]
+        assert "npusched_data_age_seconds" in release.clients[daemon](scraper).get("/metrics")
+    for path in ("/metrics", "/metrics/resources", "/configz", "/debug/pprof/"):
+        assert {status("kube-scheduler", token, path) for token in (None, tenant)} == {403}
 
 
 def denials(cluster):

@@ -17,6 +17,7 @@ from npu_sandbox.errors import ApiError
 from npu_sandbox.kubeconfig import Endpoint
 from npu_sandbox.processes import free_port
 from npu_sandbox.product import NPUSCHED
+from npu_sandbox.standins import crds
 
 NPU = "huawei.com/Ascend910"
 REAL = "huawei.com/AscendReal"
@@ -99,6 +100,60 @@ def admitted(cluster, user, method, path, body):
         return False
 
 
+TEMPLATE = {"spec": {"serviceAccountName": "tenant"}}
+TASK = {"name": "task", "replicas": 2, "template": TEMPLATE}
+ROLES = {"roles": {"Worker": {"template": TEMPLATE}}, "runPolicy": {"backoffLimit": 1}}
+SUSPEND, OTHER = {"runPolicy": {"suspend": True}}, {"spec": {"serviceAccountName": "other"}}
+# Each custom kind whose spec the operator may patch: a spec, the edit that it needs, and bad ones.
+EDITS = {
+    crds.VOLCANO_JOB: (
+        {"tasks": [TASK]},
+        {"minAvailable": 1, "tasks": [TASK | {"replicas": 1, "minAvailable": 1}]},
+        [{"tasks": [TASK | {"template": OTHER}]}, {"tasks": [TASK, TASK]}, {"tasks": None}],
+    ),
+    crds.PYTORCH_JOB: (ROLES, SUSPEND, [{"roles": {"Worker": {"template": OTHER}}}]),
+    crds.TF_JOB: (ROLES, SUSPEND, [{"runPolicy": {"backoffLimit": None}}, {"roles": None}]),
+    crds.MPI_JOB: ({}, SUSPEND, [{"runPolicy": {"cleanPodPolicy": "All"}}]),
+    crds.RAY_CLUSTER: ({}, {"suspend": True}, [{"activeDeadlineSeconds": 1}]),
+    crds.RAY_JOB: (
+        {"entrypoint": "a"},
+        {"activeDeadlineSeconds": 1, "shutdownAfterJobFinishes": True},
+        [{"entrypoint": "b"}],
+    ),
+    crds.LEADER_WORKER_SET: ({"replicas": 1}, {"replicas": 0}, [{"suspend": True}]),
+    crds.KUEUE_WORKLOAD: ({"queueName": "a"}, {"active": False}, [{"queueName": "b"}]),
+    crds.POD_GROUP: ({"minMember": 2}, {}, [{"minMember": 1}]),
+}
+
+
+def edits_of_custom_resources(cluster, operator):
+    crds.install(cluster.api)
+
+    def make(kind, spec):
+        head = {"apiVersion": kind[0], "kind": kind[1], "metadata": {"name": "custom"}}
+        return cluster.path(cluster.create(head | {"spec": spec}))
+
+    def patches(path, spec):
+        return admitted(cluster, operator, "PATCH", path, {"spec": spec})
+
+    for kind, (spec, needed, others) in EDITS.items():
+        path = make(kind, spec)
+        assert patches(path, needed), kind
+        for edit in (*others, {"template": OTHER}):
+            assert not patches(path, needed | edit), (kind, edit)
+    for kind in (crds.JOB_SET, crds.TRAIN_JOB, crds.ASCEND_JOB):
+        with pytest.raises(ApiError, match="cannot patch"):
+            patches(make(kind, {}), {"suspend": True})
+
+    def commands(action):
+        head = {"apiVersion": crds.VOLCANO_COMMAND[0], "kind": "Command", "metadata": {"name": "c"}}
+        path = path_of(*crds.VOLCANO_COMMAND, cluster.namespace)
+        return admitted(cluster, operator, "POST", path, head | {"action": action})
+
+    cluster.wait(lambda: not commands("ResumeJob"), "the Command to be denied")
+    assert commands("TerminateJob")
+
+
 def test_our_own_accounts_write_only_what_they_need(bare_cluster, release):
     cluster = bare_cluster
     scheduler, operator = (f"{ACCOUNTS}-{name}" for name in ("scheduler", "operator"))
@@ -141,6 +196,8 @@ def test_our_own_accounts_write_only_what_they_need(bare_cluster, release):
     assert patches(operator, node, {"spec": {"unschedulable": True}})
     assert writes(operator, cluster.namespace, "reset-config-train")
     assert writes(operator, "npusched", "job-1")
+    assert patches(operator, pod, {"spec": {"activeDeadlineSeconds": 1}})
+    edits_of_custom_resources(cluster, operator)
 
 
 def test_the_admission_policy_guards_only_chip_annotations(bare_cluster, release):

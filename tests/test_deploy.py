@@ -105,20 +105,31 @@ def test_the_snippet_assumed_only_npu_pods():
     ("version", "tag"),
     [
         ("1.28.0", "v1.28.0"),
+        ("1.33", "v1.33.0"),
         ("v1.30.4-eks-a737599", "v1.30.4"),
         ("v1.31.2+k3s1", "v1.31.2"),
         ("v1.29.3-r0-29.0.12", "v1.29.3"),
     ],
 )
 def test_the_scheduler_image_follows_the_cluster(chart, version, tag):
-    image = containers(chart({}, f"--kube-version={version}"))["kube-scheduler"]["image"]
+    image = containers(chart({}, f"--kube-version={version}", *ARGO))["kube-scheduler"]["image"]
     assert image == f"registry.k8s.io/kube-scheduler:{tag}"
 
 
-def test_only_an_untested_kubernetes_gets_the_built_in_role(chart):
-    binding = "ClusterRoleBinding", "npusched-kube-scheduler"
-    assert binding not in chart()
-    assert binding in chart({}, "--kube-version=1.35.0")
+def test_helms_own_version_is_not_taken_for_the_clusters():
+    plain = "--set=createNamespaces=false"
+    with pytest.raises(RuntimeError, match="Pass --kube-version"):
+        render.helm_template(plain)
+    for tag, has_policies in (("v1.30.0", True), ("v1.29.0", False)):
+        text = render.helm_template(plain, f"--set=scheduler.image.tag={tag}")
+        assert f"kube-scheduler:{tag}" in text
+        assert ("kind: ValidatingAdmissionPolicy" in text) == has_policies
+
+
+def test_no_kubernetes_gets_a_built_in_role(chart):
+    objects = chart({}, "--kube-version=1.37.3").values()
+    roles = {o["roleRef"]["name"] for o in objects if "roleRef" in o}
+    assert roles == {"npusched-scheduler", "npusched-operator", "npusched-metrics"}
 
 
 def test_every_container_is_confined_and_probed(chart):
@@ -142,6 +153,10 @@ def test_roles_cover_every_workload_kind_and_no_secret(chart):
     assert not re.search(r'secrets|"\*"', json.dumps([o.get("rules") for o in objects.values()]))
 
 
+# The rule for Volcano's PodGroups grants this along with them.
+SPARE = {("get", "queues.scheduling.volcano.sh", "", "")}
+
+
 @pytest.mark.parametrize("account", ["scheduler", "operator"])
 def test_the_chart_grants_what_the_doctor_looks_for(account):
     granted = {
@@ -156,16 +171,33 @@ def test_the_chart_grants_what_the_doctor_looks_for(account):
             rule.get("resourceNames", [""]),
         )
     }
-    for each in needs(account, "npusched"):
+    needed = list(needs(account, "npusched", f"npusched-{account}"))
+    if account == "scheduler":
+        assert granted == {(x.verb, x.resource, x.namespace, x.name) for x in needed} | SPARE
+    for each in needed:
         scopes = product([each.verb], [each.resource], {each.namespace, ""}, {each.name, ""})
         assert granted.intersection(scopes), each
 
 
 def test_the_policy_needs_its_api_and_can_be_turned_off(chart):
     policy = "ValidatingAdmissionPolicy", "npusched-chip-annotations"
-    assert policy in chart({}, render.POLICY_API)
-    assert policy not in chart()
-    assert policy not in chart({"admissionPolicy": {"enabled": False}}, render.POLICY_API)
+    assert policy in chart()
+    assert policy not in chart({}, "--kube-version=1.29.9")
+    assert policy not in chart({"admissionPolicy": {"enabled": False}})
+
+
+def test_a_policy_narrows_every_kind_whose_spec_the_operator_may_patch(chart):
+    objects = chart()
+    policy = objects["ValidatingAdmissionPolicy", "npusched-own-workload-edits"]
+    [covered] = policy["spec"]["matchConstraints"]["resourceRules"]
+    patched = {
+        group
+        for rule in objects["ClusterRole", "npusched-operator"]["rules"]
+        if {"patch", "update"} & set(rule["verbs"])
+        if any("/" not in resource for resource in rule["resources"])
+        for group in rule["apiGroups"]
+    }
+    assert patched - {"", "events.k8s.io"} == set(covered["apiGroups"])
 
 
 def test_queues_are_created_only_where_their_kind_exists(chart):
@@ -215,6 +247,10 @@ MISTAKES = {
     "no scheduler name": ({"schedulerNames": []}, "schedulerNames"),
     "names in the settings": ({"settings": {"schedulerNames": ["a"]}}, "Use the value"),
     "another namespace": ({"settings": {"namespace": "other"}}, "--namespace"),
+    "kube-scheduler's own gangs": (
+        {"scheduler": {"extraArgs": ["--feature-gates=A=false,GenericWorkload=true"]}},
+        "Leave it off",
+    ),
     "two sources of weighers": (
         {"customWeighers": {"files": {"a.py": ""}, "existingConfigMap": "b"}},
         "Set only one",
@@ -247,6 +283,8 @@ def test_alerts_and_the_dashboard_use_only_metrics_that_exist(chart):
 
     monitor = objects["ServiceMonitor", "npusched-metrics"]
     service = objects["Service", "npusched-metrics"]
+    [endpoint] = monitor["spec"]["endpoints"]
+    assert ("Secret", endpoint["authorization"]["credentials"]["name"]) in objects
     assert monitor["metadata"]["labels"]["release"] == "prometheus"
     assert monitor["spec"]["selector"]["matchLabels"] == service["metadata"]["labels"]
 

@@ -78,10 +78,13 @@ admissionPolicy:
 # Closes every port of our pods but those of the probes and metrics.
 networkPolicy:
   enabled: true
-  from: []  # who may read metrics, as NetworkPolicy peers; empty: anyone
+  from: []  # who may connect, as NetworkPolicy peers; empty: anyone
   egress: []  # NetworkPolicy rules for the API server, DNS and Prometheus; empty: anywhere
 
 monitoring:
+  # Metrics name every tenant, so /metrics wants the token of an account that may `get` /metrics.
+  authorization: true
+  tokenSecret: false  # keep such a token in the Secret <release>-metrics; a ServiceMonitor implies it
   labels: {}  # by which your Prometheus selects the next two
   serviceMonitor:
     enabled: false

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from npu_cluster import workloads
-from npu_cluster.kube.api import Api, Resource
+from npu_cluster.kube.api import Api
+from npu_cluster.kube.reviews import review_access
 
 Account = Literal["scheduler", "operator"]
 
-_REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
+_LEASES = "leases.coordination.k8s.io"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +25,9 @@ class Access:
         return " ".join(filter(None, words))
 
 
-def needs(account: Account, home: str) -> Iterator[Access]:
-    """`home` is the release's namespace. kube-scheduler's own rights are not listed."""
-    read, lease = "list watch", "leases.coordination.k8s.io"
+def needs(account: Account, home: str, name: str) -> Iterator[Access]:
+    """`home` is the release's namespace, and `name` the service account's."""
+    read, lease = "list watch", _LEASES
     rows: list[tuple[str, ...]] = [
         ("get list watch", "pods"),
         ("get list watch", "nodes"),
@@ -34,6 +35,14 @@ def needs(account: Account, home: str) -> Iterator[Access]:
         (read, "queues.scheduling.volcano.sh"),
         (read, "hypernodes.topology.volcano.sh"),
         (read, "resourceslices.resource.k8s.io"),
+        (read, "deviceclasses.resource.k8s.io"),
+        (read, "namespaces"),
+        (read, "persistentvolumeclaims"),
+        (read, "persistentvolumes"),
+        (read, "storageclasses.storage.k8s.io"),
+        ("get list watch", "podgroups.scheduling.k8s.io"),
+        ("create", "tokenreviews.authentication.k8s.io"),
+        ("create", "subjectaccessreviews.authorization.k8s.io"),
         ("create patch", "events"),
         ("patch", "pods/status"),
         *((read, "configmaps", namespace) for namespace in ("kube-system", "mindx-dl", home)),
@@ -43,12 +52,14 @@ def needs(account: Account, home: str) -> Iterator[Access]:
             ("create", "pods/binding"),
             ("create", "configmaps", home),
             ("get update", "configmaps", home, "npusched-schedule"),
+            *_kube_scheduler_rows(home, name),
         ]
     else:
         rows += [
             ("patch delete", "pods"),
             ("patch", "nodes"),
             ("patch", "queues.scheduling.volcano.sh/status"),
+            ("patch", "podgroups.scheduling.k8s.io/status"),
             ("get create update", "configmaps"),
             ("delete", "configmaps", home),
             (read, "configmaps", "volcano-system"),
@@ -62,6 +73,27 @@ def needs(account: Account, home: str) -> Iterator[Access]:
             resource = f"{plural}.{right.group}".rstrip(".") + slash + part
             rows.append((" ".join(right.verbs), resource))
     yield from dict.fromkeys(Access(verb, *row[1:]) for row in rows for verb in row[0].split())
+
+
+def _kube_scheduler_rows(home: str, lease: str) -> list[tuple[str, ...]]:
+    """What kube-scheduler needs besides, up to 1.37. Its Lease has the name of its account."""
+    storage = ("csidrivers", "csinodes", "csistoragecapacities", "storageclasses")
+    claims = "resourceclaims.resource.k8s.io"
+    return [
+        ("list watch", "services"),
+        ("list watch", "replicationcontrollers"),
+        ("list watch", "devicetaintrules.resource.k8s.io"),
+        *(("get list watch", f"{kind}.storage.k8s.io") for kind in (*storage, "volumeattachments")),
+        ("get update patch", "persistentvolumes"),
+        ("get update patch", "persistentvolumeclaims"),
+        ("get list watch create update patch delete", claims),
+        ("update patch", f"{claims}/status"),
+        ("update patch", f"{claims}/binding"),
+        ("update", "pods/finalizers"),
+        ("create patch", "events.events.k8s.io"),
+        ("create", _LEASES, home),
+        ("get list watch update", _LEASES, home, lease),
+    ]
 
 
 async def is_allowed(api: Api, namespace: str, service_account: str, access: Access) -> bool:
@@ -81,4 +113,4 @@ async def is_allowed(api: Api, namespace: str, service_account: str, access: Acc
             "name": access.name,
         },
     }
-    return bool((await api.create(_REVIEWS, "", {"spec": spec}))["status"]["allowed"])
+    return await review_access(api, spec)

@@ -10,6 +10,7 @@ from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import connect
 from npu_cluster.kube.leases import Follower
 from npu_cluster.kube.probes import new_registry, probe_routes, serve
+from npu_cluster.kube.reviews import MetricsReaders
 from npu_cluster.prometheus import loads_of, poll_readings
 from npu_cluster.settings import Settings
 from npu_extender.http.server import MutualTls, verb_routes
@@ -54,6 +55,7 @@ async def run(
     tls: MutualTls | None = None,
     lease: SchedulerLease | None = None,
     probes: tuple[str, int] | None = None,
+    metrics_auth: bool,
 ) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -70,7 +72,9 @@ async def run(
             api, cache, settings, metrics, _Standing(cache, follower).not_ready_reason
         )
         public = probe_routes(
-            lambda: "stopping" if stop.is_set() else cache.not_ready_reason(), registry
+            lambda: "stopping" if stop.is_set() else cache.not_ready_reason(),
+            registry,
+            MetricsReaders(api) if metrics_auth else None,
         )
         routes = verb_routes(Verbs(service, cache, settings), metrics, max_body) + public
         work = (

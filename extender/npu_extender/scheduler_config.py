@@ -58,8 +58,9 @@ def _plugins() -> Json:
             "disabled": [{"name": "NodeResourcesFit"}],
             "enabled": [{"name": "NodeResourcesFit"}],
         },
-        # Built-in preemption counts chips pod by pod, and can free no usable ring.
-        "postFilter": {"disabled": [{"name": "DefaultPreemption"}]},
+        # Built-in preemption counts chips pod by pod, and can free no usable ring. This also
+        # turns it off at `podGroupPostFilter`, a name that releases before 1.37 would refuse.
+        "multiPoint": {"disabled": [{"name": "DefaultPreemption"}]},
     }
 
 

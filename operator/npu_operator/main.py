@@ -6,6 +6,7 @@ import kopf
 
 from npu_cluster.kube.api import connect
 from npu_cluster.kube.probes import probe_routes, serve
+from npu_cluster.kube.reviews import MetricsReaders
 from npu_cluster.settings import Settings
 from npu_operator import handlers
 from npu_operator.leader import Operator
@@ -19,6 +20,7 @@ async def run(
     *,
     dry_run: bool,
     leader_elect: bool,
+    metrics_auth: bool,
     liveness: tuple[str, int] | None = None,
 ) -> None:
     """Returns after SIGTERM or SIGINT, which kopf handles."""
@@ -26,7 +28,9 @@ async def run(
     async with connect(kubeconfig) as api:
         operator = Operator(api, settings, dry_run=dry_run, leader_elect=leader_elect)
         memo = handlers.Memo(api, operator)
-        async with serve(probe_routes(operator.not_ready_reason, operator.registry), listen):
+        readers = MetricsReaders(api) if metrics_auth else None
+        routes = probe_routes(operator.not_ready_reason, operator.registry, readers)
+        async with serve(routes, listen):
             await kopf.operator(
                 registry=handlers.registry,
                 settings=handlers.kopf_settings(settings.watch_timeout_seconds),

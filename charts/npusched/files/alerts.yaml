@@ -19,7 +19,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.pod }} does not hear from the API server. Its /readyz says why."
+          summary: "{{ $labels.pod }} does not hear from the API server. Its log says why."
       - alert: NpuschedDeviceDataStale
         expr: min(npusched_data_age_seconds{source="devices"}) > 1800
         for: 5m
@@ -52,7 +52,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The operator's writes fail, so jobs are not recovered. Its /readyz says why.
+          summary: The operator's writes fail, so jobs are not recovered. Its log says why.
       - alert: NpuschedLedgerFailing
         expr: max(npusched_ledger_failing) == 1
         for: 10m

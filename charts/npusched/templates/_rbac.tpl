@@ -54,15 +54,24 @@ metadata:
 - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [get, list, watch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
-- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups], verbs: [get, list, watch]}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
 - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
-- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices, deviceclasses], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+# Checking who asks for /metrics.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 {{- end }}
 
 {{- define "npusched.rules.configMaps" }}
 - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+{{- end }}
+
+{{- define "npusched.rules.metrics" }}
+- {nonResourceURLs: [/metrics], verbs: [get]}
 {{- end }}

@@ -33,27 +33,68 @@ spec:
   validationActions: [Deny]
 {{- end }}
 
+{{/* Takes (list NEW OLD KEYS). CEL that says whether two objects differ only in these keys. */}}
+{{- define "npusched.sameBut" -}}
+{{- $new := index . 0 }}{{ $old := index . 1 }}{{ $keys := index . 2 -}}
+{{ $new }}.all(k, k in {{ $keys }} || (k in {{ $old }} && {{ $old }}[k] == {{ $new }}[k])) && {{ $old }}.all(k, k in {{ $keys }} || k in {{ $new }})
+{{- end }}
+
 {{- define "npusched.policy.pods" }}
 matchConstraints:
   resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
 validations:
-  - expression: object.spec == oldObject.spec
+  - expression: >-
+      {{ include "npusched.sameBut" (list "dyn(object.spec)" "dyn(oldObject.spec)" "['activeDeadlineSeconds']") }}
     reason: Forbidden
-    message: npusched may not change a pod's spec
+    message: npusched may not change a pod's spec, but for its deadline
 {{- end }}
 
 {{- define "npusched.policy.workloads" }}
 matchConstraints:
   resourceRules:
-    - apiGroups: [apps, batch]
-      apiVersions: [v1]
+    - apiGroups: [apps, batch, batch.volcano.sh, scheduling.volcano.sh, kubeflow.org, ray.io, kueue.x-k8s.io, leaderworkerset.x-k8s.io]
+      apiVersions: ["*"]
       operations: [UPDATE]
-      resources: [deployments, replicasets, statefulsets, jobs]
+      resources: ["*"]
+variables:
+  - {name: new, expression: "has(object.spec) ? dyn(object.spec) : dyn({})"}
+  - {name: old, expression: "has(oldObject.spec) ? dyn(oldObject.spec) : dyn({})"}
+  # The fields of a spec that may change. `runPolicy` and `tasks` are narrowed below.
+  - name: ours
+    expression: >-
+      {'apps': ['replicas'],
+      'batch': ['suspend', 'parallelism', 'completions', 'activeDeadlineSeconds'],
+      'batch.volcano.sh': ['minAvailable', 'tasks'],
+      'scheduling.volcano.sh': [''],
+      'kubeflow.org': ['runPolicy'],
+      'ray.io': request.resource.resource == 'rayjobs' ?
+      ['activeDeadlineSeconds', 'shutdownAfterJobFinishes'] : ['suspend'],
+      'kueue.x-k8s.io': ['active'],
+      'leaderworkerset.x-k8s.io': ['replicas']}[request.resource.group]
+  {{- range list "new" "old" }}
+  - {name: {{ . }}Policy, expression: "has(variables.{{ . }}.runPolicy) ? variables.{{ . }}.runPolicy : dyn({})"}
+  - {name: {{ . }}Tasks, expression: "has(variables.{{ . }}.tasks) ? variables.{{ . }}.tasks : dyn([])"}
+  {{- end }}
 validations:
-  - expression: object.spec.template.spec == oldObject.spec.template.spec
+  - expression: >-
+      {{ include "npusched.sameBut" (list "variables.new" "variables.old" "variables.ours") }} &&
+      {{ include "npusched.sameBut" (list "variables.newPolicy" "variables.oldPolicy" "['suspend']") }} &&
+      (variables.newTasks == variables.oldTasks ||
+      (size(variables.newTasks) == 1 && size(variables.oldTasks) == 1 &&
+      {{ include "npusched.sameBut" (list "variables.newTasks[0]" "variables.oldTasks[0]" "['replicas', 'minAvailable']") }}))
     reason: Forbidden
-    message: npusched may not change what a workload's pods run
+    message: npusched may only suspend, resize or end a workload
+{{- end }}
+
+{{- define "npusched.policy.commands" }}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [bus.volcano.sh], apiVersions: ["*"], operations: [CREATE], resources: [commands]}
+validations:
+  - expression: object.action == 'TerminateJob'
+    reason: Forbidden
+    message: npusched may give Volcano no command but TerminateJob
 {{- end }}
 
 {{- define "npusched.policy.nodes" }}
@@ -96,9 +137,10 @@ validations:
     message: npusched may write only its own state and the ConfigMaps that it publishes
 {{- end }}
 
-{{- if and .Values.admissionPolicy.enabled (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") }}
+{{- if include "npusched.hasPolicies" . }}
 {{- include "npusched.policy" (list . "own-pod-edits" (list "operator") "npusched.policy.pods") }}
 {{- include "npusched.policy" (list . "own-config-maps" (list "scheduler" "operator") "npusched.policy.configMaps") }}
 {{- include "npusched.policy" (list . "own-workload-edits" (list "operator") "npusched.policy.workloads") }}
+{{- include "npusched.policy" (list . "own-commands" (list "operator") "npusched.policy.commands") }}
 {{- include "npusched.policy" (list . "own-node-edits" (list "operator") "npusched.policy.nodes") }}
 {{- end }}

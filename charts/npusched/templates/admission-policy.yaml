@@ -1,4 +1,4 @@
-{{- if and .Values.admissionPolicy.enabled (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") }}
+{{- if include "npusched.hasPolicies" . }}
 {{- $scheduler := printf "system:serviceaccount:%s:%s-scheduler" .Release.Namespace .Release.Name }}
 {{- $isChipKey := "(k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to'])" }}
 # The device plugin hands a pod whichever chips its annotations name, even those of another pod.

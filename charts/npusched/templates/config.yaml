@@ -32,7 +32,7 @@ data:
       - schedulerName: {{ quote . }}
         plugins:
           filter: {disabled: [{name: NodeResourcesFit}], enabled: [{name: NodeResourcesFit}]}
-          postFilter: {disabled: [{name: DefaultPreemption}]}
+          multiPoint: {disabled: [{name: DefaultPreemption}]}
       {{- end }}
     extenders:
       - urlPrefix: http://127.0.0.1:8888

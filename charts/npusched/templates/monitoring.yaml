@@ -11,6 +11,21 @@ spec:
     {{- include "npusched.labels" . | nindent 4 }}
   ports:
     - {name: metrics, port: 8080, targetPort: metrics}
+{{- if $monitoring.authorization }}
+---
+# A scraper sends this account's token over plain HTTP, so the account may do nothing else.
+{{ include "npusched.account" (list . "metrics" (list (list "" "npusched.rules.metrics"))) }}
+{{- if or $monitoring.serviceMonitor.enabled $monitoring.tokenSecret }}
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  {{- include "npusched.metadata" (list . "metrics") | nindent 2 }}
+  annotations:
+    kubernetes.io/service-account.name: {{ .Release.Name }}-metrics
+{{- end }}
+{{- end }}
 {{- if $monitoring.serviceMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -25,7 +40,13 @@ spec:
       {{- include "npusched.selector" (list . "metrics") | nindent 6 }}
   endpoints:
     # The ledger's counters have a `namespace` label of their own.
-    - {port: metrics, honorLabels: true, interval: {{ $monitoring.serviceMonitor.interval }}}
+    - port: metrics
+      honorLabels: true
+      interval: {{ $monitoring.serviceMonitor.interval }}
+      {{- if $monitoring.authorization }}
+      authorization:
+        credentials: {name: {{ .Release.Name }}-metrics, key: token}
+      {{- end }}
 {{- end }}
 {{- if $monitoring.alerts.enabled }}
 ---

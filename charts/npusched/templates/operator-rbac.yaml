@@ -2,18 +2,21 @@
 # Restarts and preemption. A Job's pod loses its tracking finalizer before it is deleted.
 - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-# Suspending, resuming and resizing, and stopping a job whose budget is spent.
+# Suspending, resuming and resizing, and stopping a service whose budget is spent.
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
 - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [patch]}
-- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
 - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [patch]}
-- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [patch]}
 - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [patch]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
-- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [patch]}
+# Failing a job whose budget is spent.
+- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs/status, tfjobs/status, mpijobs/status], verbs: [patch]}
+- {apiGroups: [mindxdl.gitee.com], resources: [ascendjobs/status], verbs: [patch]}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets/status], verbs: [patch]}
 # Controllers create no pods until a scheduler admits their PodGroup.
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status, queues/status], verbs: [patch]}
+- {apiGroups: [scheduling.k8s.io], resources: [podgroups/status], verbs: [patch]}
 # Pressure labels and drains.
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ .Release.Namespace | quote }}], verbs: [get]}

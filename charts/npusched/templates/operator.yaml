@@ -4,6 +4,7 @@
           args:
             - operator
             - --listen=0.0.0.0:8080
+            - --{{ if not .Values.monitoring.authorization }}no-{{ end }}metrics-auth
             - --config=/etc/npusched/settings.yaml
             - --log-level={{ .Values.logLevel }}
             {{- if .Values.operator.dryRun }}

@@ -2,20 +2,18 @@
 # The extender binds pods, and wakes refused ones. It can neither edit nor delete one.
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-# kube-scheduler's own plugins, without preemption.
-- {apiGroups: [""], resources: [namespaces, services, replicationcontrollers], verbs: [list, watch]}
-- apiGroups: [""]
-  resources: [persistentvolumes, persistentvolumeclaims]
-  verbs: [get, list, watch, update, patch]
+# kube-scheduler's own plugins, without preemption. It hangs if it may not list one of these.
+- {apiGroups: [""], resources: [services, replicationcontrollers], verbs: [list, watch]}
+- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, update, patch]}
 - apiGroups: [storage.k8s.io]
   resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
   verbs: [get, list, watch]
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, watch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, update, patch]}
-- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update, patch]}
-# kube-scheduler checks who asks for its /metrics.
-- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [update, patch]}
+# From 1.36 it makes a claim, which the pod owns, for a resource that a DeviceClass provides.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, delete]}
+- {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
 {{- end }}
 
 {{- define "npusched.rules.schedulerLease" }}
@@ -41,16 +39,3 @@
   (list .Release.Namespace "npusched.rules.schedule")
   (list .Release.Namespace "npusched.rules.schedulerLease")
 )) }}
-{{- if semverCompare ">=1.35.0-0" .Capabilities.KubeVersion.Version }}
----
-# A newer kube-scheduler may watch kinds that are not listed above, and would wait for ever.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ .Release.Name }}-kube-scheduler
-  labels:
-    {{- include "npusched.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
-subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name }}-scheduler, namespace: {{ .Release.Namespace | quote }}}
-{{- end }}

@@ -1,4 +1,7 @@
-{{- $version := regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version }}
+{{- $version := include "npusched.kubernetes" . }}
+{{- if regexMatch "GenericWorkload *= *(?i:t|1)" (join " " .Values.scheduler.extraArgs) }}
+{{- fail "scheduler.extraArgs turns on GenericWorkload, with which kube-scheduler would try gangs by itself. Leave it off here, even if the API server has it on." }}
+{{- end }}
 {{- include "npusched.deployment" (list . "scheduler") }}
       containers:
         - name: extender
@@ -8,6 +11,7 @@
             - --listen=127.0.0.1:8888
             - --probes-listen=0.0.0.0:8080
             - --scheduler-lease={{ .Release.Namespace }}/{{ .Release.Name }}-scheduler
+            - --{{ if not .Values.monitoring.authorization }}no-{{ end }}metrics-auth
             - --config=/etc/npusched/settings.yaml
             - --log-level={{ .Values.logLevel }}
           {{- include "npusched.daemon" . | nindent 10 }}

@@ -26,6 +26,13 @@ class Level(StrEnum):
 Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="The address to serve on.")]
 LogLevel = Annotated[Level, typer.Option(case_sensitive=False, help="How much to log.")]
 LeaderElect = Annotated[bool, typer.Option(help="Work only while holding a Lease.")]
+MetricsAuth = Annotated[
+    bool | None,
+    typer.Option(
+        help="Serve /metrics only to bearer tokens whose user may get it.",
+        show_default="on, unless only loopback is served",
+    ),
+]
 TlsCert = Annotated[Path | None, typer.Option(metavar="FILE", help="Own certificate, in PEM.")]
 TlsKey = Annotated[Path | None, typer.Option(metavar="FILE", help="Its key.")]
 
@@ -55,6 +62,7 @@ def extender(
     scheduler_host: Annotated[
         str | None, typer.Option(help="That kube-scheduler's host name. Defaults to our own.")
     ] = None,
+    metrics_auth: MetricsAuth = None,
     log_level: LogLevel = Level.INFO,
 ) -> None:
     """Answer kube-scheduler's filter, prioritize and bind calls."""
@@ -80,7 +88,11 @@ def extender(
             *_lease(scheduler_lease), scheduler_host or socket.gethostname()
         )
     probes = _address(probes_listen) if probes_listen else None
-    _serve(main.run(settings, kubeconfig, address, tls=tls, lease=lease, probes=probes), log_level)
+    guarded = _guards_metrics(metrics_auth, address, probes)
+    daemon = main.run(
+        settings, kubeconfig, address, tls=tls, lease=lease, probes=probes, metrics_auth=guarded
+    )
+    _serve(daemon, log_level)
 
 
 def operator(
@@ -91,6 +103,7 @@ def operator(
         bool, typer.Option("--dry-run", help="Log what would be done, and change nothing.")
     ] = False,
     leader_elect: LeaderElect = True,
+    metrics_auth: MetricsAuth = None,
     log_level: LogLevel = Level.INFO,
     liveness: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Also serve kopf's /healthz there.")
@@ -108,6 +121,7 @@ def operator(
             address,
             dry_run=dry_run,
             leader_elect=leader_elect,
+            metrics_auth=_guards_metrics(metrics_auth, address),
             liveness=probe,
         ),
         log_level,
@@ -180,6 +194,11 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _guards_metrics(asked: bool | None, *addresses: tuple[str, int] | None) -> bool:
+    exposed = any(address and not _is_loopback(address[0]) for address in addresses)
+    return exposed if asked is None else asked
 
 
 def _lease(text: str) -> tuple[str, str]:

@@ -244,7 +244,7 @@ CHECKS: dict[str, tuple[Callable[[Survey], Iterator[Finding]], str]] = {
     "kubernetes": (kubernetes, "Its release has no known problem."),
     "access": (access, "You may read everything that the checks need."),
     "daemons": (daemons, "The chart's pods are ready."),
-    "rights": (rights, "The daemons' service accounts have every right that they need."),
+    "rights": (rights, "The daemons and kube-scheduler have every right that they need."),
     "schedulers": (schedulers, "No other scheduler places NPU pods."),
     "queue": (default_queue, "The Queue `default` exists."),
     "device-plugin": (device_plugin, "It runs with the right flags."),

@@ -135,9 +135,10 @@ def read_programs(item: Json) -> Iterator[Program]:
 async def _missing_rights(api: Api, home: str) -> dict[str, list[Access]]:
     missing = {}
     account: Account
-    for item in await api.list(_ACCOUNTS, home, labelSelector=_OURS):
+    daemons = f"{_OURS},{_COMPONENT} in (scheduler,operator)"
+    for item in await api.list(_ACCOUNTS, home, labelSelector=daemons):
         name, account = item["metadata"]["name"], item["metadata"]["labels"].get(_COMPONENT)
-        wanted = list(needs(account, home))
+        wanted = list(needs(account, home, name))
         answers = await asyncio.gather(*(is_allowed(api, home, name, each) for each in wanted))
         missing[name] = [each for each, allowed in zip(wanted, answers, strict=True) if not allowed]
     return missing

@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
+from http import HTTPStatus
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -11,8 +12,15 @@ from prometheus_client.registry import Collector
 
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.errors import ListenError
+from npu_cluster.kube.reviews import MetricsReaders
 
 DRAIN_SECONDS = 10.0
+
+_REFUSALS = {
+    HTTPStatus.UNAUTHORIZED: "/metrics needs a valid bearer token: see docs/security.md",
+    HTTPStatus.FORBIDDEN: "this token's user may not get /metrics: see docs/security.md",
+    HTTPStatus.SERVICE_UNAVAILABLE: "the API server could not check this token: try again",
+}
 
 
 class _Watches(Collector):
@@ -52,18 +60,31 @@ def new_registry(cache: ClusterCache) -> CollectorRegistry:
 
 
 def probe_routes(
-    not_ready_reason: Callable[[], str | None], registry: CollectorRegistry
+    not_ready_reason: Callable[[], str | None],
+    registry: CollectorRegistry,
+    readers: MetricsReaders | None,
 ) -> list[web.RouteDef]:
-    """`not_ready_reason` says why the daemon is not ready, or None."""
+    """`not_ready_reason` says why the daemon is not ready, or None.
+
+    That reason and the metrics name tenants, so only `readers` get them. None admits everyone.
+    """
+
+    async def judge(request: web.Request) -> HTTPStatus:
+        header = request.headers.get("Authorization", "")
+        return await readers.judge(header) if readers else HTTPStatus.OK
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
-    async def readyz(_: web.Request) -> web.Response:
-        reason = not_ready_reason()
+    async def readyz(request: web.Request) -> web.Response:
+        if (reason := not_ready_reason()) and await judge(request) is not HTTPStatus.OK:
+            reason = "not ready: the log says why"
         return web.Response(text=f"{reason or 'ok'}\n", status=503 if reason else 200)
 
-    async def metrics(_: web.Request) -> web.Response:
+    async def metrics(request: web.Request) -> web.Response:
+        if (status := await judge(request)) is not HTTPStatus.OK:
+            challenge = {"WWW-Authenticate": "Bearer"}
+            return web.Response(text=f"{_REFUSALS[status]}\n", status=status, headers=challenge)
         return web.Response(body=generate_latest(registry), content_type="text/plain")
 
     return [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]

@@ -17,9 +17,10 @@ class Crashes:
         self._unjudged: dict[str, tuple[str, Gang]] = {}  # gang id -> the pod, and its gang then
 
     def note(self, before: Pod | None, after: Pod | None) -> None:
-        if not before or not after or not before.live or after.terminating:
+        """In a burst, the first version that we see of a pod may be the one that has crashed."""
+        if not after or after.terminating or (before and not before.live):
             return
-        crashed = after.phase == "Failed" or after.crashed > before.crashed
+        crashed = after.phase == "Failed" or after.crashed > (before.crashed if before else 0)
         if crashed and (gang_id := self._gangs.gang_id_of[after.uid]) not in self._unjudged:
             self._unjudged[gang_id] = after.uid, self._gangs[gang_id]
 

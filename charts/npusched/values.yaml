@@ -16,6 +16,9 @@ customWeighers:
   files: {}
   existingConfigMap: ""
 
+# A Secret to mount at /etc/prometheus-login, for `settings.metrics.tokenFile` and `.caFile`.
+prometheusSecret: ""
+
 logLevel: info
 
 # Create volcano-system and mindx-dl if they are missing. They are never deleted.

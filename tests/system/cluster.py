@@ -6,6 +6,7 @@ import logging
 import traceback
 from dataclasses import dataclass
 
+from npu_sandbox.client import CLUSTER_SCOPED
 from tests.system.checker import Checker
 from tests.system.checker.facts import Violation
 from tests.system.daemons import ExtenderDaemon, OperatorDaemon
@@ -118,7 +119,8 @@ class SimulatedCluster:
         return self._server.get(_plural(item), key_of(item))
 
     def create(self, manifest, namespace):
-        placed = merged(manifest, {"metadata": {"namespace": namespace or "ml"}})
+        home = {} if manifest["kind"] in CLUSTER_SCOPED else {"namespace": namespace or "ml"}
+        placed = merged(manifest, {"metadata": home})
         return self._server.create(_plural(manifest), placed)
 
     def patch(self, item, change):

@@ -15,7 +15,7 @@ SHORT_TIMERS = {
 FEATURES = (
     *("queues", "priorities", "limits", "services", "budgets", "elastic", "drains", "moves"),
     *("rebalancing", "faults", "outages", "crashes", "slow stops", "kills", "trouble", "clocks"),
-    *("users", "updates", "policies"),
+    *("users", "updates", "policies", "volumes", "sweeps", "cpu ceilings"),
 )
 DAEMONS = ("extender", "operator")
 TROUBLES = ("partitioned", "refusing", "losing", "pods", "configmaps", "jobs", "nodes")
@@ -37,6 +37,11 @@ class _Draw:
 
     def script(self):
         rng, steps = self.rng, []
+        if self.queues and "cpu ceilings" in self.features:
+            steps += [
+                Step("cpu_ceiling", self.queues[-1], rng.choice([16, 24, 40])),
+                Step("wait", 1),
+            ]
         for _ in range(rng.randint(2, 5)):
             steps += self.submit()
         steps.append(Step("wait", 3))
@@ -72,13 +77,16 @@ class _Draw:
             "retries": faults and rng.choice([0, 50, 50]),
             "terminate": self.sometimes("slow stops", 0.5) and rng.choice([3, 10, 60]),
             "movable": self.sometimes("rebalancing", 0.7),
+            "cpus": self.sometimes("cpu ceilings", 0.8) and rng.choice([4, 8]),
         }
         name = f"w{len(self.jobs) + len(self.services)}"
-        return (
-            self.service(name, options)
-            if self.sometimes("services", 0.4)
-            else self.job(name, options)
-        )
+        options["claim"] = self.sometimes("volumes", 0.35) and name
+        steps = (self.service if self.sometimes("services", 0.4) else self.job)(name, options)
+        if options["claim"]:
+            nodes = rng.sample(range(self.nodes), rng.randint(1, self.nodes))
+            volume = Step("volume", name, *sorted(nodes), queue=options["queue"] or None)
+            steps.insert(rng.choice([0, 0, len(steps)]), volume)
+        return steps
 
     def job(self, name, options):
         rng = self.rng
@@ -95,6 +103,9 @@ class _Draw:
         self.jobs.append(name)
         chips = 8 if pods > 1 else rng.choice([1, 2, 4, 8])
         given = {key: value for key, value in options.items() if value}
+        if self.sometimes("sweeps", 0.25):
+            given = {key: given[key] for key in given if key not in ("elastic", "partial")}
+            return [Step("job", name, pods, rng.choice([1, 2, 4]), trials=pods + 2, **given)]
         if len(self.jobs) % 3:
             return [Step("job", name, pods, chips, **given)]
         minimum = 0 if given.get("elastic") or len(self.jobs) % 2 else pods

@@ -65,7 +65,11 @@ def _template(chips, priority=None, **options):
     timings = {name: options.get(name) for name in ("run", "terminate", "ready")}
     notes = {f"sandbox.npusched.io/{k}-seconds": str(v) for k, v in timings.items() if v}
     spec = {"priorityClassName": priority} if priority else {}
-    return manifests.template(chips, pod_annotations=notes, spec=spec)
+    spec |= manifests.claiming(options["claim"]) if options.get("claim") else {}
+    template = manifests.template(chips, pod_annotations=notes, spec=spec)
+    if cpus := options.get("cpus"):
+        template["spec"]["containers"][0]["resources"]["limits"]["cpu"] = str(cpus)
+    return template
 
 
 class Steps:
@@ -97,9 +101,23 @@ class Steps:
     def job(self, name, pods=1, chips=8, **options):
         meta = {"name": name, "labels": _labels(**options)}
         job = manifests.indexed_job(meta, pods, _template(chips, **options))
+        job["spec"]["completions"] = options.get("trials", pods)
         if group := options.get("group"):
             job["spec"]["template"]["spec"]["schedulingGroup"] = {"podGroupName": group}
         self.workloads[name] = self._site.create(job, options.get("queue"))
+
+    def volume(self, name, *nodes, queue=None):
+        """A claim of this name, bound to a volume that only these nodes can use."""
+        names = [self._site.node_names[number] for number in nodes]
+        hosts = {"key": "kubernetes.io/hostname", "operator": "In", "values": names}
+        affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [hosts]}]}}
+        for each in manifests.shared_volume(name, name, nodeAffinity=affinity):
+            self._site.create(each, queue)
+
+    def cpu_ceiling(self, queue, cpus):
+        head = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue"}
+        body = {"metadata": {"name": queue}, "spec": {"capability": {"cpu": cpus}}}
+        self._site.create(head | body, None)
 
     def pod_group(self, name, minimum=0, key=None, queue=None):
         """Kubernetes' own, which only the simulation serves. The job of this name controls it."""

@@ -68,6 +68,10 @@ spec:
         - name: weighers
           configMap: {name: {{ . | quote }}}
         {{- end }}
+        {{- with $values.prometheusSecret }}
+        - name: prometheus
+          secret: {secretName: {{ . | quote }}}
+        {{- end }}
 {{- end }}
 
 {{/* The name of the ConfigMap with custom weighers, if there is one. */}}
@@ -107,6 +111,9 @@ readinessProbe:
 volumeMounts:
   - {name: config, mountPath: /etc/npusched, readOnly: true}
   - {name: tmp, mountPath: /tmp}
+{{- if .Values.prometheusSecret }}
+  - {name: prometheus, mountPath: /etc/prometheus-login, readOnly: true}
+{{- end }}
 {{- if include "npusched.weighers" . }}
   - {name: weighers, mountPath: /opt/weighers, readOnly: true}
 env:

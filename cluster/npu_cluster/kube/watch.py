@@ -68,8 +68,10 @@ class Watch:
         `batch_seconds` says for how long changes may be gathered during a burst.
         """
         self.name = "/".join(filter(None, (namespace, resource.plural)))
-        if optional:
-            self.name += "." + resource.api_version.partition("/")[0]
+        group = resource.api_version.rpartition("/")[0]
+        self._qualified = f"{resource.plural}.{group}".rstrip(".")
+        if optional and group:
+            self.name += f".{group}"
         self.problem: str | None = "not loaded yet"
         self.unreadable: str | None = None
         self.set_aside: dict[tuple[str, str], SetAside] = {}
@@ -119,11 +121,10 @@ class Watch:
         """Whether the error concerns only this kind: a missing right, or a broken CRD webhook."""
         if not self._optional or error.status in (0, 401, 404, 410):
             return False
-        group = self._resource.api_version.partition("/")[0]
         fix = _FIXES.get(error.status, "repair that API")
         self.problem = None
         self._set_unreadable(
-            f"npusched cannot read {self._resource.plural}.{group} (HTTP {error.status}): "
+            f"npusched cannot read {self._qualified} (HTTP {error.status}): "
             f"an administrator must {fix}"
         )
         return True

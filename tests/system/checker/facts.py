@@ -104,6 +104,15 @@ class Facts:
     def is_job(self, workload):
         return dig(self.workloads.get(workload), "kind") == "Job"
 
+    def is_gang(self, workload):
+        """Whether it is a Job whose pods start and stop together, which a sweep's do not."""
+        spec = dig(self.workloads.get(workload), "spec")
+        return self.is_job(workload) and spec["parallelism"] in (1, spec["completions"])
+
+    def cpu_ceiling(self, queue):
+        found = dig(self.server.find("queues", ("", queue)), "spec", "capability", "cpu")
+        return found or math.inf
+
     def is_active(self, workload):
         """Whether it exists, has not ended, and has been suspended by nobody but us."""
         item = self.workloads.get(workload)
@@ -123,12 +132,13 @@ class Facts:
         item = self.workloads[workload]
         done = len([*filter(None, item["status"].get("completedIndexes", "").split(","))])
         size = item["spec"].get("completions") or item["spec"]["replicas"]
+        size = min(size, done + item["spec"].get("parallelism", size))
         return len(self.live(workload)) + done >= size and not self.waiting(workload)
 
-    def queue_use(self, queue):
+    def queue_use(self, queue, asked=chips_asked):
         """Chips of pods that have not ended. On a node that is down, a deleted pod has."""
         return sum(
-            chips_asked(life.pod)
+            asked(life.pod)
             for life in self.lives.values()
             if life.queue == queue and life.holds_chips
             if not (is_terminating(life.pod) and not self.is_ready(node_of(life.pod)))
@@ -187,7 +197,7 @@ class Facts:
         """The queue that a Job was admitted to, if it still runs or restarts. Else its label."""
         earlier = [life for life in self.lives.values() if life.workload == workload]
         reserved = any(workload_of(each["gang"]) == workload for each in self.reservations())
-        if earlier and self.is_job(workload) and (self.live(workload) or reserved):
+        if earlier and self.is_gang(workload) and (self.live(workload) or reserved):
             return earlier[-1].queue
         return self.label(workload, QUEUE) or "default"
 

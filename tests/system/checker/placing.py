@@ -1,7 +1,7 @@
 """Invariants 1, 2, 8 and the first half of 9: what a Binding may do."""
 
 from tests.system.models.api_server import is_live, key_of, node_of
-from tests.system.models.kubelet import REPORT_SECONDS, chips_given
+from tests.system.models.kubelet import REPORT_SECONDS, chips_given, cpus_asked, reaches_volumes
 from tests.system.steps import workload_of
 from tests.system.virtual_time import now
 
@@ -41,7 +41,7 @@ class Placing:
         ).get("suspend")
         restarts = facts.label(job, "fault-retry-times") if crashed else stopped
         by_fault = any(life.faulty for life in lives) and not any(life.ordered for life in lives)
-        if restarts and by_fault and facts.is_job(job) and facts.label(job, "fault-scheduling"):
+        if restarts and by_fault and facts.is_gang(job) and facts.label(job, "fault-scheduling"):
             sound = (x for x in lives if not facts.kubelets[node_of(x.pod)].faults)
             self._homes.setdefault(job, (now(), {chip for x in sound for chip in x.chips}))
 
@@ -57,11 +57,16 @@ class Placing:
         ceiling = facts.setting("queues", life.queue, "capability", default=None)
         if ceiling is not None and (use := facts.queue_use(life.queue)) > ceiling:
             facts.flag(8, f"{name} takes queue {life.queue} to {use} chips, over its {ceiling}")
+        use = facts.queue_use(life.queue, cpus_asked)
+        if cpus_asked(life.pod) and use > facts.cpu_ceiling(life.queue):
+            facts.flag(8, f"{name} takes queue {life.queue} to {use} CPUs, over its ceiling")
+        if not reaches_volumes(facts.server, life.pod, node_of(life.pod)):
+            facts.flag(1, f"{name} was bound where its volume cannot be used")
         self._forget_homes()
         for job, (_, chips) in self._homes.items():
             if job != life.workload and chips & life.chips:
                 facts.flag(9, f"{name} took chips of {job}, which is restarting")
-        if facts.is_job(life.workload) and len(facts.live(life.workload)) == 1:
+        if facts.is_gang(life.workload) and len(facts.live(life.workload)) == 1:
             self._binding[life.workload] = now()
 
     def _forget_homes(self):
@@ -84,7 +89,7 @@ class Placing:
         self._short = {
             job: self._short.get(job, now())
             for job in sorted(short)
-            if facts.is_job(job) and facts.live(job) and not facts.in_outage
+            if facts.is_gang(job) and facts.live(job) and not facts.in_outage
             if all(
                 life.live
                 for life in facts.lives.values()

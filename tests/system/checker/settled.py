@@ -6,7 +6,7 @@ from collections import Counter
 from tests.system.checker.facts import chips_of
 from tests.system.models.api_server import is_terminating, key_of
 from tests.system.models.controllers import has_failed, holds
-from tests.system.models.kubelet import CHIPS, chips_asked
+from tests.system.models.kubelet import CHIPS, chips_asked, cpus_asked, reaches_volumes
 from tests.system.models.patches import dig
 from tests.system.steps import workload_of
 from tests.system.virtual_time import now
@@ -45,7 +45,7 @@ class Settled:
                 return 12, f"{name} has been left suspended"
             if has_failed(workload) and facts.live(name):
                 return 5, f"{name} has failed, and keeps its chips"
-            if facts.is_job(name) and facts.live(name) and facts.waiting(name):
+            if facts.is_gang(name) and facts.live(name) and facts.waiting(name):
                 return 2, f"only a part of {name} runs"
         for reservation in facts.reservations():
             if reservation["reason"] != "waiting":
@@ -60,10 +60,12 @@ class Settled:
         facts, asks = self._facts, {}
         for pod in facts.waiting():
             name = workload_of(key_of(pod)[1])
-            asks[name] = chips_asked(pod), len(facts.waiting(name)) if facts.is_job(name) else 1
+            asks[name] = chips_asked(pod), len(facts.waiting(name)) if facts.is_gang(name) else 1
         # Room under a ceiling may be kept for the first gang that waits for it.
         capped = {
-            name for name, (chips, pods) in asks.items() if not self._admits(name, chips * pods)
+            name
+            for name, (chips, pods) in asks.items()
+            if not (self._admits(name, chips * pods) and self._has_cpus(name, pods))
         }
         guarantees = any("guarantee" in q for q in facts.setting("queues", default={}).values())
         for name, (chips, pods) in asks.items():
@@ -73,9 +75,16 @@ class Settled:
             taken = {chip for life in facts.live() for chip in life.chips}
             taken = taken.union(*map(chips_of, others))
             used = Counter(node for node, _ in taken)
-            if sum(CHIPS - used[node] >= chips for node in facts.kubelets) >= pods:
+            first = facts.waiting(name)[0]
+            usable = (node for node in facts.kubelets if reaches_volumes(facts.server, first, node))
+            if sum(CHIPS - used[node] >= chips for node in usable) >= pods:
                 return 12, f"{name} fits, and waits"
         return None
+
+    def _has_cpus(self, name, pods):
+        facts, queue = self._facts, self._facts.queue_of(name)
+        more = pods * cpus_asked(facts.waiting(name)[0])
+        return facts.queue_use(queue, cpus_asked) + more <= facts.cpu_ceiling(queue)
 
     def _admits(self, name, chips):
         facts = self._facts

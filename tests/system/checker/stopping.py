@@ -40,7 +40,6 @@ class Stopping:
         elif name == "npusched-schedule":
             self._judge_orders(facts.schedule.get("orders", ()))
         elif name.startswith("job-") and name in facts.states:
-            self._judge_orders(facts.states[name].get("orders", ()))
             self._judge_charges(workload_of(facts.states[name]["job_id"]))
 
     def _observe_pod(self, change, workload):
@@ -82,7 +81,7 @@ class Stopping:
             return
         lag = NOTICE_SECONDS if facts.is_calm() else math.inf
         fellows = [life]
-        if facts.is_job(workload):
+        if facts.is_gang(workload):
             same = (each for each in facts.lives.values() if each.workload == workload)
             fellows = [each for each in same if each.gone + lag > life.bound]
         faulty, asked = any(x.faulty for x in fellows), facts.label(workload, "fault-scheduling")
@@ -140,6 +139,7 @@ class Stopping:
         chips = {chip for each in kept for chip in chips_of(each)}
         specs = facts.setting("queues", default={}).values()
         limited = any({"capability", "guarantee"} & spec.keys() for spec in specs)
+        limited = limited or facts.server.all("queues")
         nodes = {node for node, _ in chips}
         if not limited and not any(node_of(life.pod) in nodes for life in victims):
             facts.flag(6, f"{victim} is evicted, though {beneficiary} needs none of its nodes")
@@ -181,7 +181,7 @@ class Stopping:
         facts = self._facts
         self._note_faults()
         for workload in {workload_of(key_of(pod)[1]) for pod in facts.waiting()}:
-            if facts.is_job(workload) and facts.live(workload):
+            if facts.is_gang(workload) and facts.live(workload):
                 self._short[workload] = now()
         for beneficiary, (ordered, victims) in list(self._owed.items()):
             if facts.last_step > ordered or not facts.waiting(beneficiary) or not facts.is_calm():

@@ -95,7 +95,8 @@ class Session:
         plural, namespace, name, subresource = _parse(url)
         key = namespace, name
         old_group = plural == "podgroups" and not url.startswith("/apis/scheduling.k8s.io/v1beta1/")
-        if plural not in SERVED or "volcano" in url.split("/")[2] or old_group:
+        volcanos = "volcano" in url.split("/")[2] and plural != "queues"
+        if plural not in SERVED or volcanos or old_group:
             raise Refused(404, "the server could not find the requested resource")
         if method == "GET" and not name:
             items = [item for item in server.all(plural) if _selects(item, namespace, params)]

@@ -115,7 +115,8 @@ class Controllers:
             if index_of(pod) not in wanted:
                 self._stop(pod)
         if now() >= self._not_before.get(uid, 0):
-            for index in sorted(wanted - set(map(index_of, active))):
+            room = spec["parallelism"] - sum(index_of(pod) in wanted for pod in active)
+            for index in sorted(wanted - set(map(index_of, active)))[: max(room, 0)]:
                 name = f"{key_of(job)[1]}-{index}-{next(self._serials)}"
                 self._add_pod(job, name, annotations={INDEX: str(index)}, finalizers=[TRACKING])
         complete = done >= set(range(spec["completions"]))

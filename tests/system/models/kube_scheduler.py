@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 from tests.system.models.api_server import is_finished, is_terminating, key_of, node_of
-from tests.system.models.kubelet import NPU, chips_asked
+from tests.system.models.kubelet import NPU, chips_asked, reaches_volumes
 from tests.system.models.patches import dig
 from tests.system.virtual_time import later, now
 
@@ -122,6 +122,8 @@ class KubeScheduler:
                 causes["node(s) were unschedulable"] += 1
             elif node["spec"].get("taints"):
                 causes["node(s) had untolerated taint(s)"] += 1
+            elif not reaches_volumes(self._server, pod, name):
+                causes["node(s) didn't match PersistentVolume's node affinity"] += 1
             elif used[name] + chips_asked(pod) > int(node["status"]["allocatable"][NPU]):
                 causes[f"Insufficient {NPU}"] += 1
             else:

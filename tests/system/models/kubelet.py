@@ -23,6 +23,20 @@ def chips_asked(pod):
     return int(dig(pod["spec"]["containers"][0], "resources", "limits", NPU) or 0)
 
 
+def cpus_asked(pod):
+    return int(dig(pod["spec"]["containers"][0], "resources", "limits", "cpu") or 0)
+
+
+def reaches_volumes(server, pod, node):
+    """Every volume of a script names its nodes, and has the name of its claim."""
+    for volume in pod["spec"].get("volumes", ()):
+        found = server.find("persistentvolumes", ("", volume["persistentVolumeClaim"]["claimName"]))
+        terms = dig(found, "spec", "nodeAffinity", "required", "nodeSelectorTerms")
+        if not terms or node not in terms[0]["matchExpressions"][0]["values"]:
+            return False
+    return True
+
+
 def chips_given(pod):
     names = dig(pod, "metadata", "annotations", NPU) or ""
     return {int(name.rpartition("-")[2]) for name in names.split(",") if name}
@@ -193,7 +207,10 @@ class Kubelet:
             return
         ready = "Unknown" if "dead" in self.faults else str("not-ready" not in self.faults)
         usable = 0 if "plugin" in self.faults else CHIPS - len(self.broken)
-        status = {"capacity": {NPU: str(CHIPS)}, "allocatable": {NPU: str(usable), "pods": "110"}}
+        status = {
+            "capacity": {NPU: str(CHIPS)},
+            "allocatable": {NPU: str(usable), "pods": "110", "cpu": "64"},
+        }
         known = dig(self._server.get("nodes", ("", self.name)), "status", "conditions")
         if not known or known[0]["status"] != ready:
             condition = {"type": "Ready", "status": ready, "lastTransitionTime": timestamp()}

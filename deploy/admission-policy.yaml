@@ -115,7 +115,8 @@ spec:
   validations:
     # The settings and the weighers are code that runs with both accounts' rights.
     - expression: >-
-        request.userInfo.username.endsWith('-scheduler') ? variables.name == 'npusched-schedule' :
+        request.userInfo.username.endsWith('-scheduler') ?
+        variables.name in ['npusched-schedule', 'npusched-answers', 'npusched-settings'] :
         variables.name.startsWith('reset-config-') || variables.name.startsWith('fault-config-') ||
         (request.namespace + '/' + variables.name) in ['mindx-dl/job-reschedule-reason',
         'volcano-system/vcjob-fault-npu-cm', 'volcano-system/tor-share-cm'] ||

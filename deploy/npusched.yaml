@@ -345,7 +345,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], verbs: [delete]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [npusched-operator], verbs: [get, update]}
 ---
 # Source: npusched/templates/operator-rbac.yaml
@@ -399,9 +399,13 @@ metadata:
   namespace: npusched
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
-  # The extender's eviction orders and reservations. RBAC cannot limit `create` to one name.
+  # What the extender decides and publishes, and its sign of life. RBAC cannot limit `create` to one name.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [npusched-schedule], verbs: [get, update]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [npusched-schedule, npusched-answers, npusched-settings]
+    verbs: [get, update]
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [npusched-extender], verbs: [get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -564,8 +568,7 @@ spec:
         app.kubernetes.io/instance: npusched
         app.kubernetes.io/name: npusched
       annotations:
-        # The programs read their files only at start-up.
-        npusched.io/config-checksum: "572bf4b14e86d33307f52ceaa7256bc7673956f3c1ccf195ec5fe11263423386"
+        npusched.io/config-checksum: "11d7f8263c5271499ad76ed2d5762ee0a8eb5651e725255f8f4901611c252ddb"
     spec:
       serviceAccountName: npusched-operator
       priorityClassName: system-cluster-critical
@@ -651,8 +654,7 @@ spec:
         app.kubernetes.io/instance: npusched
         app.kubernetes.io/name: npusched
       annotations:
-        # The programs read their files only at start-up.
-        npusched.io/config-checksum: "572bf4b14e86d33307f52ceaa7256bc7673956f3c1ccf195ec5fe11263423386"
+        npusched.io/config-checksum: "11d7f8263c5271499ad76ed2d5762ee0a8eb5651e725255f8f4901611c252ddb"
     spec:
       serviceAccountName: npusched-scheduler
       priorityClassName: system-cluster-critical

@@ -52,7 +52,7 @@ def test_both_forms_of_offer_are_served(cluster):
     assert [node["metadata"]["name"] for node in full["Nodes"]["items"]] == [used, empty]
     _, short = post(cluster, "filter", {"Pod": pod, "NodeNames": [used, empty, broken]})
     assert short["NodeNames"] == [used, empty]
-    assert short["FailedNodes"] == {broken: "NodeD reports UnHealthy"}
+    assert short["FailedNodes"] == {broken: "npusched: NodeD reports UnHealthy"}
     _, scores = post(cluster, "prioritize", {"Pod": pod, "NodeNames": [used, empty]})
     assert scores == [{"Host": used, "Score": 10}, {"Host": empty, "Score": 0}]
     meta = pod["metadata"]

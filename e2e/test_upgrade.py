@@ -69,9 +69,14 @@ def test_no_budget_hold_or_history_is_lost(bare_cluster, release, old_release, m
     assert [(r["cause"], r["detected"]) for r in records] == [
         (r["cause"], r["detected"]) for r in stored["records"]
     ]
-    assert cluster.budget("train")["Times"] == 2
-    assert [cluster.records(name)["TotalRescheduleTimes"] for name in ("train", "serve")] == [2, 1]
-    assert cluster.state("podgroup") is cluster.records("podgroup") is None
+    assert cluster.state("podgroup") is None
+
+    def published():
+        records = [cluster.records(name) or {} for name in ("train", "serve", "podgroup")]
+        return cluster.budget("train")["Times"], [r.get("TotalRescheduleTimes") for r in records]
+
+    # Huawei's ConfigMaps follow the state by a fraction of a second.
+    cluster.wait(lambda: published() == (2, [2, 1, None]), "the budget and the totals")
     assert "serve-2" in cluster.cli("history", "serve", "-n", cluster.namespace).stdout
 
 

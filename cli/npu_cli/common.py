@@ -37,6 +37,10 @@ Kubeconfig = Annotated[
     ),
 ]
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="Settings, in YAML.")]
+WhatIf = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="Try these settings, not those in force."),
+]
 Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="Format.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The job's namespace.")]
 
@@ -77,11 +81,12 @@ def run(
     """Run to the end, turning the errors that a user can mend into one line."""
     from npu_cluster.kube.api import ApiError
     from npu_cluster.kube.errors import ListenError
+    from npu_cluster.settings import SettingsError
 
     try:
         with asyncio.Runner(loop_factory=new_loop) as runner:
             return runner.run(work)
-    except (ApiError, ListenError, StateError) as error:
+    except (ApiError, ListenError, SettingsError, StateError) as error:
         fail(str(error))
 
 
@@ -95,34 +100,42 @@ def moment(option: str, text: str, now: float, *, ahead: bool = False) -> float:
         fail(f"{option} {error}")
 
 
-def look(kubeconfig: str | None, settings: "Settings", view: Callable[["ClusterCache"], T]) -> T:
-    """Read the cluster once, and return what `view` makes of it."""
-    from npu_cluster.cache.cluster import ClusterCache
+def look(
+    kubeconfig: str | None,
+    config: Path | None,
+    view: Callable[["ClusterCache"], T],
+    *,
+    answers: bool = False,
+) -> T:
+    """Read the cluster once, and return what `view` makes of it, which may show `answers`."""
+    from npu_cli.installation import catch_up, load_cache
     from npu_cluster.kube.api import connect
     from npu_cluster.prometheus import Prometheus, loads_of
 
     async def work() -> T:
         async with connect(kubeconfig) as api:
-            cache = ClusterCache(api, settings)
-            await cache.load()
-        if settings.metrics.prometheus_url:
-            cache.inventory.set_loads(loads_of(await Prometheus(settings.metrics).readings() or {}))
+            cache = await load_cache(api, config)
+            if answers:
+                await catch_up(api, cache)
+        if (metrics := cache.settings.metrics).prometheus_url:
+            cache.inventory.set_loads(loads_of(await Prometheus(metrics).readings() or {}))
         return view(cache)
 
+    settings_from(config)  # a mistake in the file comes before any trouble with the cluster
     return run(work())
 
 
 @asynccontextmanager
 async def following(
-    kubeconfig: str | None, settings: "Settings"
+    kubeconfig: str | None, config: Path | None
 ) -> AsyncIterator[tuple["Api", "ClusterCache"]]:
     """The cluster, read at once so that errors show, and then kept current."""
-    from npu_cluster.cache.cluster import ClusterCache
+    from npu_cli.installation import load_cache
     from npu_cluster.kube.api import connect
 
+    settings_from(config)
     async with connect(kubeconfig) as api:
-        cache = ClusterCache(api, settings, for_operator=True)
-        await cache.load()
+        cache = await load_cache(api, config, for_operator=True)
         watching = asyncio.create_task(cache.run())
         try:
             yield api, cache

@@ -138,15 +138,22 @@ class Prometheus:
         }
 
 
-async def poll_readings(settings: Metrics, deliver: Callable[[Readings], None]) -> None:
+async def poll_readings(
+    current: Callable[[], Metrics], deliver: Callable[[Readings], None]
+) -> None:
     """Deliver readings every interval: the last good ones until they are stale, then none."""
-    latest: Readings = {}
-    prometheus, fetched = Prometheus(settings), 0.0
-    while settings.prometheus_url:
-        if (fresh := await prometheus.readings()) is not None:
-            latest, fetched = fresh, time.monotonic()
-        deliver(latest if time.monotonic() - fetched <= settings.max_age_seconds else {})
-        await asyncio.sleep(settings.interval_seconds)
+    while True:
+        latest: Readings = {}
+        settings, fetched, due = current(), 0.0, 0.0
+        prometheus = Prometheus(settings)
+        while current() == settings:
+            if settings.prometheus_url and time.monotonic() >= due:
+                if (fresh := await prometheus.readings()) is not None:
+                    latest, fetched = fresh, time.monotonic()
+                deliver(latest if time.monotonic() - fetched <= settings.max_age_seconds else {})
+                due = time.monotonic() + settings.interval_seconds
+            await asyncio.sleep(min(settings.interval_seconds, 1.0))
+        deliver({})
 
 
 def _reading(known: Mapping[str, float]) -> Reading:

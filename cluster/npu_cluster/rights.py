@@ -51,7 +51,11 @@ def needs(account: Account, home: str, name: str) -> Iterator[Access]:
         rows += [
             ("create", "pods/binding"),
             ("create", "configmaps", home),
-            ("get update", "configmaps", home, "npusched-schedule"),
+            *(
+                ("get update", "configmaps", home, f"npusched-{each}")
+                for each in ("schedule", "answers", "settings")
+            ),
+            ("get update", lease, home, "npusched-extender"),
             *_kube_scheduler_rows(home, name),
         ]
     else:
@@ -64,7 +68,7 @@ def needs(account: Account, home: str, name: str) -> Iterator[Access]:
             ("delete", "configmaps", home),
             (read, "configmaps", "volcano-system"),
             (read, lease, "kube-node-lease"),
-            ("create", lease, home),
+            ("create list watch", lease, home),
             ("get update", lease, home, "npusched-operator"),
         ]
     for right in workloads.rights():

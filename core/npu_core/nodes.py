@@ -80,6 +80,7 @@ class Tenant:
     terminating: bool = False
     queue: str = ""  # that admitted it, if queues were defined then
     started: float = 0.0
+    stops_by: float = 0.0  # if it is terminating: when its kubelet kills it
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,6 @@ from npu_core.orders import REBALANCED, UPDATED, EvictionOrder
 from npu_core.scheduling import reasons, wording
 from npu_core.scheduling.decisions import Decisions, Move, Wait
 from npu_core.scheduling.eligibility import incomplete
-from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.snapshot import Snapshot
 from npu_core.workloads import Gang
 from npu_extender.assumptions import Assumptions
@@ -29,15 +28,14 @@ class Announcer:
         recorder: Recorder,
         cache: ClusterCache,
         assumptions: Assumptions,
-        policy: SchedulingPolicy,
+        estimates: Estimates,
     ) -> None:
         self._recorder, self._cache, self._assumptions = recorder, cache, assumptions
         self._said: dict[str, tuple[object, float]] = {}  # gang id -> the gist, and when
         self._orders: set[EvictionOrder] = set()
         self._waits: Sequence[Wait] = ()
-        self._estimates = Estimates(
-            policy, cache.clock, lambda: self._announce_waits(self._cache.clock.now())
-        )
+        self._estimates = estimates
+        estimates.listeners.append(lambda: self._announce_waits(cache.clock.now()))
 
     def announce(self, snapshot: Snapshot, decisions: Decisions, now: float) -> None:
         self._waits = decisions.waits
@@ -45,16 +43,15 @@ class Announcer:
         self._announce_preemptions(snapshot, decisions)
         for move in decisions.moves:
             self._announce_move(move)
-        if any(reasons.is_in_line(wait.reason) for wait in decisions.waits):
-            self._estimates.refresh(snapshot, decisions.memory)
+        if any(isinstance(wait.reason, reasons.Blocked | reasons.Evicting) for wait in self._waits):
+            self._estimates.refresh(snapshot, decisions)
 
     def _announce_waits(self, now: float) -> None:
         said, self._said = self._said, {}
         interval = len(self._waits) / UPDATES_PER_SECOND
         for wait in self._waits:
             gang = wait.waiting.gang
-            forecast = self._estimates.of(gang.id)
-            gist = _gist(wait.reason), bool(forecast and gang.id in forecast.starts)
+            gist = _gist(wait.reason), gang.id in self._estimates.current.forecast.starts
             young = now < wait.waiting.since + INCOMPLETE_SECONDS
             if isinstance(wait.reason, _PASSING) or (young and gist[0] is reasons.Incomplete):
                 continue
@@ -75,9 +72,7 @@ class Announcer:
 
     def _say(self, wait: Wait) -> None:
         gang, message = wait.waiting.gang, wording.describe_wait(wait)
-        forecast = self._estimates.of(gang.id)
-        if forecast and reasons.is_in_line(wait.reason):
-            message += f" {wording.describe_estimate(forecast, gang.id)}"
+        message = f"{message} {self._estimates.current.estimate(wait)}".strip()
         if gang.options.tor_affinity and (problem := self._cache.inventory.switch_problem):
             message += f" {problem}."
         kind = "CannotFit" if reasons.is_permanent(wait.reason) else "Waiting"

@@ -65,6 +65,7 @@ class Assumption:
     arrived: int = 0
     over: asyncio.Event = field(default_factory=asyncio.Event)
     later: frozenset[str] = frozenset()  # members whose pods come only once others are bound
+    start: Start | None = None  # the decision that made it
     resumed: bool = False  # it is what was left when an earlier stage was bound
 
     def not_due(self) -> list[Slot]:
@@ -88,6 +89,7 @@ class Assumptions:
         self._by_gang: dict[str, dict[Assumption, None]] = {}
         self.by_pod: dict[str, Slot] = {}
         self.shrunk: list[Callable[[Assumption], None]] = []
+        self.committed: list[Callable[[Assumption], None]] = []
         self.ended: list[Callable[[Assumption], None]] = []
         cache.pod_listeners.append(self._pod_changed)
 
@@ -121,7 +123,7 @@ class Assumptions:
         return {slot.pod: slot.placement for slot in slots if slot.pod}
 
     def open(self, start: Start, now: float, seconds: float, planned: bool) -> Assumption:
-        assumption = Assumption(start.request, now, now, now + seconds, planned)
+        assumption = Assumption(start.request, now, now, now + seconds, planned, start=start)
         self._by_gang.setdefault(assumption.request.job, {})[assumption] = None
         self.extend(assumption, start.plan.placements)
         self.find_later(assumption)
@@ -131,6 +133,11 @@ class Assumptions:
         if assumption.planned and (gang := self._cache.gangs.get(assumption.request.job)):
             assumption.later = later(gang)
             assumption.indirect |= bool(assumption.later)
+
+    def commit(self, assumption: Assumption) -> None:
+        assumption.committed = True
+        for listener in self.committed:
+            listener(assumption)
 
     def set_aside(self, assumption: Assumption, now: float, seconds: float) -> None:
         """Move the later stages to an assumption of their own, which keeps their chips."""

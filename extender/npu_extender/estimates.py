@@ -1,53 +1,76 @@
-"""Runs the cycle forward now and then, in a thread, for the start times that Events give."""
+"""Works out, now and then and in a thread, when each waiting gang starts and what would help it."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Callable
 
-from npu_cluster.clock import Clock
-from npu_core.scheduling.forecast import Forecast, forecast
-from npu_core.scheduling.memory import Memory
+from npu_cluster.cache.cluster import ClusterCache
+from npu_core.scheduling.advice import advise
+from npu_core.scheduling.answers import Prospects
+from npu_core.scheduling.decisions import Decisions
+from npu_core.scheduling.forecast import forecast
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-# The thread takes turns with placement, so it does less than the CLI and pauses between runs.
-WORK = 200_000
-LEAST_PAUSE_SECONDS = 2.0
+# The thread takes turns with placement, so its work is limited, and it pauses between runs.
+FORECAST_WORK = 1_000_000
+ADVICE_WORK = 2000  # sorts of gang that are advised, times the nodes
+LEAST_PAUSE_SECONDS = 1.0
 PAUSE_FACTOR = 30
+FRESH_SECONDS = 30.0  # for so long, the same question gets the same answer
+
+
+def prospects_of(
+    snapshot: Snapshot, decisions: Decisions, policy: SchedulingPolicy, now: float
+) -> Prospects:
+    most = min(max(ADVICE_WORK // max(len(snapshot.nodes), 1), 1), 20)
+    return Prospects(
+        forecast(snapshot, decisions.memory, policy, now, work=FORECAST_WORK),
+        advise(snapshot, decisions, decisions.waits, policy.placement, most),
+        frozenset(each.gang.id for each in snapshot.waiting if not each.cannot_start),
+    )
 
 
 class Estimates:
-    def __init__(self, policy: SchedulingPolicy, clock: Clock, updated: Callable[[], None]) -> None:
-        self._policy, self._clock, self._updated = policy, clock, updated
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
+        self.current = Prospects()
+        self.listeners: list[Callable[[], None]] = []
         self._task: asyncio.Task[None] | None = None
-        self._latest: tuple[Snapshot, Memory] | None = None
-        self._forecast = Forecast()
-        self._covered: set[str] = set()
+        self._latest: tuple[Snapshot, Decisions] | None = None  # if it has not been worked on
+        self._asked: tuple[object, ...] = ()
+        self._asked_at = 0.0
 
-    def of(self, gang_id: str) -> Forecast | None:
-        """None for a gang that has joined the line since the last run."""
-        return self._forecast if gang_id in self._covered else None
-
-    def refresh(self, snapshot: Snapshot, memory: Memory) -> None:
-        self._latest = snapshot, memory
+    def refresh(self, snapshot: Snapshot, decisions: Decisions) -> None:
+        asked = (
+            snapshot.nodes,
+            snapshot.waiting,
+            snapshot.queues,
+            decisions.memory,
+            self._cache.policy,
+        )
+        now = self._cache.clock.now()
+        if asked == self._asked and now < self._asked_at + FRESH_SECONDS:
+            return
+        self._asked, self._asked_at, self._latest = asked, now, (snapshot, decisions)
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._run())
 
     async def _run(self) -> None:
-        # Most gangs start within moments, and are not worth an estimate.
-        await asyncio.sleep(LEAST_PAUSE_SECONDS)
-        assert self._latest
-        (snapshot, memory), started = self._latest, time.monotonic()
-        try:
-            self._forecast = await asyncio.to_thread(
-                forecast, snapshot, memory, self._policy, self._clock.now(), work=WORK
-            )
-        except Exception:  # placement goes on without estimates
-            log.exception("could not estimate start times")
-        else:
-            self._covered = {each.gang.id for each in snapshot.waiting if not each.cannot_start}
-            self._updated()
-        await asyncio.sleep(PAUSE_FACTOR * (time.monotonic() - started))
+        while self._latest:
+            # Most gangs start within moments, and are not worth an estimate.
+            await asyncio.sleep(LEAST_PAUSE_SECONDS)
+            (snapshot, decisions), self._latest = self._latest, None
+            cache, started = self._cache, time.monotonic()
+            try:
+                self.current = await asyncio.to_thread(
+                    prospects_of, snapshot, decisions, cache.policy, cache.clock.now()
+                )
+            except Exception:  # placement goes on without estimates
+                log.exception("could not estimate start times")
+            for listener in self.listeners:
+                listener()
+            await asyncio.sleep(PAUSE_FACTOR * (time.monotonic() - started))

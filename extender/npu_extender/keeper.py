@@ -8,7 +8,6 @@ from npu_cluster.cache.cluster import ClusterCache
 from npu_core.nodes import Reservation
 from npu_core.recovery.judging import is_whole
 from npu_core.scheduling import reasons
-from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.reasons import Reason
 from npu_core.scheduling.reservations import keeping
 from npu_core.workloads import Gang, Pod, queue_named
@@ -18,8 +17,8 @@ _HOPELESS = (reasons.WrongQueue, reasons.RefusedByScheduler, reasons.BindingRefu
 
 
 class Keeper:
-    def __init__(self, cache: ClusterCache, policy: SchedulingPolicy) -> None:
-        self._cache, self._policy = cache, policy
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
         self._lost: dict[str, tuple[Pod, str, float]] = {}  # by UID: the pod, its gang, and when
         cache.loss_listeners.append(self._note_loss)
 
@@ -27,7 +26,7 @@ class Keeper:
         """An extender that stands by notes losses too, and forgets them when they are too old."""
         now = self._cache.clock.now()
         self._lost[pod.uid] = pod, gang_id, now
-        while next(iter(self._lost.values()))[2] < now - self._policy.hold_seconds:
+        while next(iter(self._lost.values()))[2] < now - self._cache.policy.hold_seconds:
             del self._lost[next(iter(self._lost))]
 
     def keep_for_lost_pods(self, now: float) -> None:
@@ -46,7 +45,7 @@ class Keeper:
                 and cache.workloads.ours(gang)
                 and not (known and known.purpose != "replacement")
             ):
-                until = now + max(pod.stop_grace for pod in lost) + self._policy.hold_seconds
+                until = now + max(pod.stop_grace for pod in lost) + self._cache.policy.hold_seconds
                 queue = queue_named(gang, lost)
                 known = known or Reservation(gang.id, "replacement", until, since=now, queue=queue)
                 if found := self._review(
@@ -88,7 +87,7 @@ class Keeper:
         if standing.orders or reservation.purpose == "replacement":
             return reservation
         # The old pods have gone, and the time that the new ones have to start begins now.
-        moving, policy = reservation.purpose == "move", self._policy
+        moving, policy = reservation.purpose == "move", self._cache.policy
         seconds = policy.rebalance.hold_timeout_seconds if moving else policy.hold_seconds
         return replace(reservation, until=min(reservation.until, now + seconds))
 

@@ -15,7 +15,6 @@ from npu_core.scheduling.cycle import cycle
 from npu_core.scheduling.decisions import Decisions, Move, Start
 from npu_core.scheduling.eligibility import pods_of
 from npu_core.scheduling.memory import Memory
-from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.queues.ceilings import Ceilings
 from npu_core.scheduling.reasons import Reason
 from npu_core.scheduling.requests import restart_request
@@ -40,16 +39,15 @@ class Loop:
     def __init__(
         self,
         cache: ClusterCache,
-        policy: SchedulingPolicy,
         waiting: WaitingList,
         assumptions: Assumptions,
         newcomers: Newcomers,
         keeper: Keeper,
         not_ready_reason: Callable[[], str | None],
     ) -> None:
-        self._cache, self._policy, self._not_ready_reason = cache, policy, not_ready_reason
+        self._cache, self._not_ready_reason = cache, not_ready_reason
         self._waiting, self._assumptions, self._newcomers = waiting, assumptions, newcomers
-        self._keeper, self._moves = keeper, MoveRequests(cache, policy)
+        self._keeper, self._moves = keeper, MoveRequests(cache)
         self.listeners: list[Callable[[Snapshot, Decisions], None]] = []
         self.nudge: Callable[[Pod], None] = lambda _: None
         self._wakeup = asyncio.Event()
@@ -62,6 +60,11 @@ class Loop:
         self._settle = SETTLE_SECONDS
         cache.gang_listeners.append(self.wake)
         cache.node_listeners.append(self.wake)
+        cache.settings_listeners.append(self._settings_changed)
+
+    def _settings_changed(self) -> None:
+        self._tried_on, self._waiting_changed = None, True
+        self.wake()
 
     def wake(self, _: object = None) -> None:
         self._wakeup.set()
@@ -115,13 +118,14 @@ class Loop:
         if not (waiting or moves or remembers or self._use_has_changed(memory)):
             return
         snapshot = self._waiting.snapshots.take(now, self._assumptions.tentative(), moves)
-        openings = self._openings()
+        openings, policy = self._openings(), self._cache.policy
         # In a thread, so that probes, binds and watches go on during a long search.
-        decisions = await asyncio.to_thread(cycle, snapshot, memory, self._policy, now)
+        decisions = await asyncio.to_thread(cycle, snapshot, memory, policy, now)
         pause = PAUSE_FACTOR * (time.monotonic() - started)
         self._paused_until = now + pause
         self._due = min(decisions.due or math.inf, now + max(RESYNC_SECONDS, 4 * pause))
-        if not self._not_ready_reason():
+        # Nothing is started or evicted under settings that have been replaced meanwhile.
+        if policy is self._cache.policy and not self._not_ready_reason():
             self._refresh(self._cache.clock.now())
             current = self._openings() == openings
             if self._commit(snapshot, decisions, now) and current:

@@ -12,7 +12,7 @@ from npu_cluster.kube.leases import Follower
 from npu_cluster.kube.probes import new_registry, probe_routes, serve
 from npu_cluster.kube.reviews import MetricsReaders
 from npu_cluster.prometheus import loads_of, poll_readings
-from npu_cluster.settings import Settings
+from npu_cluster.settings.in_force import SettingsInForce
 from npu_extender.http.server import MutualTls, verb_routes
 from npu_extender.http.verbs import Verbs
 from npu_extender.metrics import Metrics
@@ -48,7 +48,7 @@ class _Standing:
 
 
 async def run(
-    settings: Settings,
+    in_force: SettingsInForce,
     kubeconfig: str | None,
     listen: tuple[str, int],
     *,
@@ -57,7 +57,7 @@ async def run(
     probes: tuple[str, int] | None = None,
     metrics_auth: bool,
 ) -> None:
-    stop = asyncio.Event()
+    stop, settings = asyncio.Event(), in_force.settings
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with connect(kubeconfig) as api:
@@ -69,18 +69,21 @@ async def run(
         registry, max_body = new_registry(cache), settings.limits.body_bytes
         metrics = Metrics(registry)
         service = Service(
-            api, cache, settings, metrics, _Standing(cache, follower).not_ready_reason
+            api, cache, in_force, metrics, _Standing(cache, follower).not_ready_reason
         )
+        registry.register(service.settings)
         public = probe_routes(
             lambda: "stopping" if stop.is_set() else cache.not_ready_reason(),
             registry,
             MetricsReaders(api) if metrics_auth else None,
         )
-        routes = verb_routes(Verbs(service, cache, settings), metrics, max_body) + public
+        routes = verb_routes(Verbs(service, cache), metrics, max_body) + public
         work = (
             cache.run(),
             service.run(),
-            poll_readings(settings.metrics, lambda r: cache.inventory.set_loads(loads_of(r))),
+            poll_readings(
+                lambda: cache.settings.metrics, lambda r: cache.inventory.set_loads(loads_of(r))
+            ),
         )
         everything = asyncio.gather(*work)
         try:

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.cache.openings import Openings
-from npu_cluster.settings import Settings
 from npu_core.placement.planner import (
     Ranking,
     depends_on_neighbours,
@@ -43,19 +42,21 @@ class Newcomers:
     def __init__(
         self,
         cache: ClusterCache,
-        settings: Settings,
         waiting: WaitingList,
         assumptions: Assumptions,
         keeper: Keeper,
         metrics: Metrics,
     ) -> None:
         self._cache, self._waiting, self._keeper = cache, waiting, keeper
-        self._settings, self._assumptions = settings, assumptions
-        # A long search would block the event loop, so it is left to the cycle.
-        self._metrics, self._policy = metrics, quick(settings.policy())
+        self._assumptions, self._metrics = assumptions, metrics
         self._shortlist, self.openings = Shortlist(cache), Openings(cache)
         self._refusals: dict[tuple[object, ...], Refusal] = {}
-        self._refusals_at = -1
+        self._configure()
+        cache.settings_listeners.append(self._configure)
+
+    def _configure(self) -> None:
+        # A long search would block the event loop, so it is left to the cycle.
+        self._policy, self._refusals_at = quick(self._cache.policy.placement), -1
 
     def admit(self, pod: Pod, place: Place, now: float) -> Start | Reason:
         """Put the pod's gang to the cycle's own `admit`. `assume` acts on a start."""
@@ -67,7 +68,7 @@ class Newcomers:
 
     def assume(self, start: Start, now: float) -> Assumption:
         self._report(start.plan.warnings)
-        alone, settings = stands_alone(start.request), self._settings
+        alone, settings = stands_alone(start.request), self._cache.settings
         seconds = settings.claims.ttl_seconds if alone else settings.barrier.timeout_seconds
         return self._assumptions.open(start, now, seconds, planned=not alone)
 

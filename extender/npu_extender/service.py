@@ -7,14 +7,17 @@ from collections.abc import Callable
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api
 from npu_cluster.kube.events import Recorder
-from npu_cluster.settings import Settings
-from npu_cluster.settings.scheduling import scheduling_policy
+from npu_cluster.kube.leases import show_life
+from npu_cluster.live_settings import LiveSettings
+from npu_cluster.settings.in_force import SettingsInForce
 from npu_core.scheduling.decisions import Decisions
 from npu_core.scheduling.rebalance import fragmentation
 from npu_core.snapshot import Snapshot
 from npu_core.workloads import Pod
 from npu_extender.announcing import Announcer
+from npu_extender.answering import AnswerWriter
 from npu_extender.assumptions import Assumptions
+from npu_extender.chronicle import Chronicle
 from npu_extender.delivery.backlog import Backlog
 from npu_extender.delivery.barrier import Barrier
 from npu_extender.delivery.binder import Binder
@@ -23,6 +26,7 @@ from npu_extender.delivery.nominations import Nominator
 from npu_extender.delivery.non_npu_pods import NonNpuPods
 from npu_extender.delivery.overtaking import Overtaker
 from npu_extender.delivery.wakeups import Waker
+from npu_extender.estimates import Estimates
 from npu_extender.keeper import Keeper
 from npu_extender.loop import SETTLE_SECONDS, Loop
 from npu_extender.metrics import Metrics
@@ -41,30 +45,25 @@ class Service:
         self,
         api: Api,
         cache: ClusterCache,
-        settings: Settings,
+        in_force: SettingsInForce,
         metrics: Metrics,
         not_ready_reason: Callable[[], str | None],
     ) -> None:
         """`not_ready_reason` says why nothing may be placed now."""
         self._cache, self._unfit, self._draining = cache, not_ready_reason, False
-        policy = scheduling_policy(settings)
+        self._api, home = api, cache.settings.namespace
+        self.settings = LiveSettings(api, cache, in_force, "extender", self._is_at_work)
         self.assumptions = assumptions = Assumptions(cache)
-        self.waiting = waiting = WaitingList(cache, settings, assumptions)
-        keeper = Keeper(cache, policy)
-        self.newcomers = newcomers = Newcomers(
-            cache, settings, waiting, assumptions, keeper, metrics
-        )
-        self.loop = Loop(
-            cache, policy, waiting, assumptions, newcomers, keeper, self.not_ready_reason
-        )
+        self.waiting = waiting = WaitingList(cache, assumptions)
+        keeper = Keeper(cache)
+        self.newcomers = newcomers = Newcomers(cache, waiting, assumptions, keeper, metrics)
+        self.loop = Loop(cache, waiting, assumptions, newcomers, keeper, self.not_ready_reason)
         self.backlog = backlog = Backlog(cache, waiting, assumptions, newcomers)
-        binder = Binder(api, cache, settings, assumptions, waiting.backoff, not_ready_reason)
-        self.barrier = barrier = Barrier(
-            cache, settings, assumptions, waiting.backoff, binder, metrics
-        )
+        binder = Binder(api, cache, assumptions, waiting.backoff, not_ready_reason)
+        self.barrier = barrier = Barrier(cache, assumptions, waiting.backoff, binder, metrics)
         self.non_npu_pods = NonNpuPods(cache, binder)
         self.direct = DirectBinder(
-            cache, settings, assumptions, backlog, barrier, binder, self._may_place_ahead
+            cache, assumptions, backlog, barrier, binder, self._may_place_ahead
         )
         self.overtaker = Overtaker(
             cache,
@@ -75,17 +74,27 @@ class Service:
             self.direct,
             self._may_place_ahead,
         )
-        self.nominator = Nominator(api, cache, settings, assumptions, backlog, self._is_direct)
+        self.nominator = Nominator(api, cache, assumptions, backlog, self._is_direct)
         self.waker = Waker(api, cache, waiting, assumptions, self.nominator, self.direct)
-        self._announcer = Announcer(Recorder(api, COMPONENT), cache, assumptions, policy)
-        self._writer = schedule_map(api, cache.schedule, settings.namespace, self.not_ready_reason)
+        estimates, self._chronicle = Estimates(cache), Chronicle(cache, assumptions)
+        self._announcer = Announcer(Recorder(api, COMPONENT), cache, assumptions, estimates)
+        self._answers = AnswerWriter(api, cache, estimates, self._chronicle, self._is_at_work)
+        self._writer = schedule_map(api, cache.schedule, home, self.not_ready_reason)
         self.loop.nudge = self.waker.wake
         self.loop.listeners.append(self._decided)
         metrics.claims.set_function(lambda: sum(len(each.slots) for each in assumptions))
-        metrics.fragmentation.set_function(lambda: fragmentation(cache.nodes(), policy.placement))
+        metrics.fragmentation.set_function(
+            lambda: fragmentation(cache.nodes(), cache.policy.placement)
+        )
 
     def not_ready_reason(self) -> str | None:
         return "it is stopping" if self._draining else self._unfit()
+
+    def _is_at_work(self) -> bool:
+        return not self.not_ready_reason()
+
+    def _is_answering(self) -> bool:
+        return self._is_at_work() and self._answers.is_stored
 
     def drain(self) -> None:
         """Let gangs that are being written finish. The next extender plans the others again."""
@@ -96,12 +105,18 @@ class Service:
         async with asyncio.TaskGroup() as tasks:
             for work in (self.loop.run, self._writer.run, self._keep_time, self._look_ahead):
                 tasks.create_task(work())
+            tasks.create_task(self.settings.run())
+            tasks.create_task(self._answers.run())
+            home = self._cache.settings.namespace
+            tasks.create_task(show_life(self._api, home, COMPONENT, self._is_answering))
 
     def _decided(self, snapshot: Snapshot, decisions: Decisions) -> None:
         now = self._cache.clock.now()
         for assumption in self.assumptions if decisions.starts else ():
             self.waker.wake_absent(assumption, now)
         self._announcer.announce(snapshot, decisions, now)
+        self._chronicle.note_cycle(snapshot, decisions, now)
+        self._answers.note_cycle(decisions)
 
     async def _keep_time(self) -> None:
         while True:

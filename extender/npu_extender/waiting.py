@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.cache.snapshots import Snapshots, in_line
-from npu_cluster.settings import Settings
 from npu_core.scheduling import reasons
 from npu_core.scheduling.eligibility import waiting_of
 from npu_core.scheduling.requests import request_for
@@ -21,11 +20,11 @@ from npu_extender.offers import OfferMemory
 
 
 class WaitingList:
-    def __init__(self, cache: ClusterCache, settings: Settings, assumptions: Assumptions) -> None:
+    def __init__(self, cache: ClusterCache, assumptions: Assumptions) -> None:
         self._cache, self._assumptions = cache, assumptions
         self.snapshots = Snapshots(cache, self._describe)
         self.backoff, self._offers = GangBackoff(), OfferMemory()
-        self.schedulers = set(settings.scheduler_names)  # those known to call us
+        self.schedulers = set(cache.settings.scheduler_names)  # those known to call us
         self._refused: set[str] = set()  # by us, which their conditions may not show yet
         self._nudged: set[str] = set()  # woken, to learn whether their scheduler calls us
         self._changed_nodes: set[str] = set()

@@ -7,9 +7,6 @@ from prometheus_client import CollectorRegistry
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api
 from npu_cluster.kube.events import Recorder
-from npu_cluster.settings import Settings
-from npu_core.placement.policy import PlacementPolicy
-from npu_core.recovery.policy import RecoveryPolicy
 from npu_operator.faults.store import Store
 
 
@@ -22,9 +19,6 @@ class Context:
 
     api: Api
     cache: ClusterCache
-    settings: Settings
-    policy: PlacementPolicy
-    recovery: RecoveryPolicy
     store: Store
     recorder: Recorder
     registry: CollectorRegistry

@@ -12,10 +12,11 @@ from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api, ApiError
 from npu_cluster.kube.config_maps import SharedMap, ensure_namespace
 from npu_cluster.kube.events import Recorder, announce_set_aside
-from npu_cluster.kube.leases import Election
+from npu_cluster.kube.leases import Election, show_life
 from npu_cluster.kube.probes import new_registry
 from npu_cluster.kube.retry import retry
-from npu_cluster.settings import Settings
+from npu_cluster.live_settings import LiveSettings
+from npu_cluster.settings.in_force import SettingsInForce
 from npu_operator.context import Context
 from npu_operator.faults.reporting import DryRecorder
 from npu_operator.faults.store import Store
@@ -43,12 +44,17 @@ T = TypeVar("T")
 class Operator:
     """A standby keeps its cache warm, and so takes over as soon as it has the Lease."""
 
-    def __init__(self, api: Api, settings: Settings, *, dry_run: bool, leader_elect: bool) -> None:
+    def __init__(
+        self, api: Api, in_force: SettingsInForce, *, dry_run: bool, leader_elect: bool
+    ) -> None:
+        settings = in_force.settings
         if dry_run:
             # It is there to judge the jobs that another scheduler still runs.
             settings = settings.model_copy(update={"scheduler_names": frozenset()})
-        self._api, self._settings, self._dry_run = api, settings, dry_run
+        self._api, self._home, self._dry_run = api, settings.namespace, dry_run
         self._cache = ClusterCache(api, settings, for_operator=True)
+        self._cache.follow_daemons()
+        self._live = LiveSettings(api, self._cache, in_force, "operator", self._is_at_work)
         self._recorder = (DryRecorder if dry_run else Recorder)(api, COMPONENT)
         elects = leader_elect and not dry_run
         self._election = Election(api, settings.namespace, COMPONENT) if elects else None
@@ -56,6 +62,7 @@ class Operator:
         self._worker: Worker | None = None
         self.config_maps: tuple[SharedMap, ...] = ()  # those that this term keeps up to date
         self.registry = new_registry(self._cache)
+        self.registry.register(self._live)
         Gauge(
             "npusched_failing_writes",
             "Jobs, ConfigMaps and Leases for which the operator's writes keep failing",
@@ -65,6 +72,9 @@ class Operator:
     @property
     def leading(self) -> bool:
         return self._worker is not None
+
+    def _is_at_work(self) -> bool:
+        return self.leading and not self._dry_run
 
     def not_ready_reason(self) -> str | None:
         """Why this replica is not ready."""
@@ -81,11 +91,12 @@ class Operator:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._cache.run())
+                tasks.create_task(self._live.run())
                 await self._cache.workloads.learn_release(self._api)
                 if not self._dry_run:
-                    namespace = self._settings.namespace
-                    await self._insist(partial(ensure_namespace, self._api, namespace))
+                    await self._insist(partial(ensure_namespace, self._api, self._home))
                 if not self._election:
+                    tasks.create_task(show_life(self._api, self._home, COMPONENT, self._is_at_work))
                     await self._lead()
                 while self._election:
                     self._starting = None
@@ -106,26 +117,15 @@ class Operator:
         return await retry(call, ApiError, longest=1, doing="start", failed=failed)
 
     async def _lead(self) -> None:
-        api, cache, settings = self._api, self._cache, self._settings
+        api, cache = self._api, self._cache
         # Budgets that we could not read must be neither refilled nor overwritten.
         legacy, onsets = await self._insist(partial(read_published, api))
         await self._insist(partial(cache.workloads.learn_release, api))
         await cache.until_ready()
-        recovery = settings.recovery_policy(settings.barrier.rollback_seconds)
-        store = Store(api, cache, settings.namespace, legacy, self._dry_run)
+        store = Store(api, cache, self._home, legacy, self._dry_run)
         with self._term() as registry:
-            context = Context(
-                api,
-                cache,
-                settings,
-                settings.policy(),
-                recovery,
-                store,
-                self._recorder,
-                registry,
-                self._dry_run,
-            )
-            fleet = Fleet(cache, recovery, onsets)
+            context = Context(api, cache, store, self._recorder, registry, self._dry_run)
+            fleet = Fleet(cache, onsets)
             publisher, quarantines = Publisher(context, fleet, legacy), Quarantines(context, fleet)
             self._worker = Worker(context, fleet, publisher, quarantines)
             async with asyncio.TaskGroup() as tasks:
@@ -164,6 +164,8 @@ class Operator:
             cache.node_listeners,
             cache.health_listeners,
             cache.pod_listeners,
+            cache.settings_listeners,
+            cache.published.listeners,
             cache.workloads.group_listeners,
             cache.schedule.listeners,
             cache.inventory.rebuilt,

@@ -7,14 +7,14 @@ import kopf
 from npu_cluster.kube.api import connect
 from npu_cluster.kube.probes import probe_routes, serve
 from npu_cluster.kube.reviews import MetricsReaders
-from npu_cluster.settings import Settings
+from npu_cluster.settings.in_force import SettingsInForce
 from npu_operator import handlers
 from npu_operator.leader import Operator
 from npu_operator.publishing.publisher import FAULTS_NAMESPACE, RECORDS_NAMESPACE
 
 
 async def run(
-    settings: Settings,
+    in_force: SettingsInForce,
     kubeconfig: str | None,
     listen: tuple[str, int],
     *,
@@ -25,8 +25,9 @@ async def run(
 ) -> None:
     """Returns after SIGTERM or SIGINT, which kopf handles."""
     logging.getLogger("kopf").setLevel(logging.WARNING)  # it narrates every handler call
+    settings = in_force.settings
     async with connect(kubeconfig) as api:
-        operator = Operator(api, settings, dry_run=dry_run, leader_elect=leader_elect)
+        operator = Operator(api, in_force, dry_run=dry_run, leader_elect=leader_elect)
         memo = handlers.Memo(api, operator)
         readers = MetricsReaders(api) if metrics_auth else None
         routes = probe_routes(operator.not_ready_reason, operator.registry, readers)

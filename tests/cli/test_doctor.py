@@ -11,6 +11,7 @@ from npu_cli.main import app
 from npu_cluster.decode.pods import read_pod
 from npu_cluster.rights import Access
 from npu_cluster.settings import Settings, check_settings
+from npu_cluster.store.settings import PublishedSettings
 from npu_core.health import Health
 from tests.cluster.objects import NPU, pod
 
@@ -36,6 +37,7 @@ READY = Survey(
     has_inventory=True,
     health={"n1": Health()},
     pods=[OURS],
+    published={"extender": PublishedSettings({}, 0), "operator": PublishedSettings({}, 0)},
     **plugin("-volcanoType=true -logLevel=0"),
 )
 
@@ -49,6 +51,17 @@ CASES = {
     "a refused read": ({"refusals": ["pods is forbidden"]}, "access error", "pods is forbidden"),
     "not installed": ({"deployments": []}, "daemons skipped", "not installed"),
     "crashing": ({"deployments": [replace(OPERATOR, ready=0)]}, "daemons error", "logs"),
+    "an invalid edit": (
+        {"published": {"operator": PublishedSettings({}, 0, problem="queues.a.wieght is unknown")}},
+        "settings error",
+        "wieght",
+    ),
+    "an edit that needs a restart": (
+        {"published": {"operator": PublishedSettings({}, 0, waiting=("namespace",))}},
+        "settings warning",
+        "Restart",
+    ),
+    "an overridden Queue": ({"overridden": ["queues.a.weight"]}, "settings warning", "a.weight"),
     "a lost right": (
         {"missing_rights": {"npusched-operator": [Access("delete", "pods")]}},
         "rights error",

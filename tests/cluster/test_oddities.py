@@ -8,7 +8,7 @@ import hypothesis.internal.conjecture.providers
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
-from npu_cli.views.outlook import outlook, why_waiting
+from npu_cli.views.outlook import outlook
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.clock import Clock
 from npu_cluster.settings import Settings
@@ -83,8 +83,9 @@ def live_through(items):
             cache.send(item)
             dict(cache.gangs), cache.nodes()
     with limited_effort():
-        line = outlook(cache, SETTINGS).line
-    assert all(0 < len(why_waiting(decision)) < 5000 for decision in line)
+        found = outlook(cache)
+        line = found.line
+    assert all(0 < len(answer.reason) < 5000 for answer in found.answers().waiting)
     for item in items:
         cache.send(item, deleted=True)
     assert not (cache.gangs.pods or cache.gangs.gang_id_of or cache.nodes())

@@ -9,7 +9,6 @@ from prometheus_client import CollectorRegistry
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode.annotations import write_chips
 from npu_cluster.decode.objects import timestamp
-from npu_cluster.settings.scheduling import scheduling_policy
 from npu_cluster.store.gang_state import state_config_map
 from npu_core.recovery.state import GangState, Record
 from npu_extender.assumptions import Assumptions
@@ -46,12 +45,11 @@ class Extender:
             meta = {"name": f"mindx-dl-deviceinfo-{name}", "namespace": "kube-system"}
             cache.reports.apply({"metadata": meta, "data": data}, 0)
         self.assumptions = assumptions = Assumptions(cache)
-        self.waiting = waiting = WaitingList(cache, settings, assumptions)
+        self.waiting = waiting = WaitingList(cache, assumptions)
         waiting.schedulers.add("default-scheduler")
-        policy, metrics = scheduling_policy(settings), Metrics(CollectorRegistry())
-        keeper = Keeper(cache, policy)
-        self.newcomers = Newcomers(cache, settings, waiting, assumptions, keeper, metrics)
-        self.loop = Loop(cache, policy, waiting, assumptions, self.newcomers, keeper, lambda: None)
+        keeper, metrics = Keeper(cache), Metrics(CollectorRegistry())
+        self.newcomers = Newcomers(cache, waiting, assumptions, keeper, metrics)
+        self.loop = Loop(cache, waiting, assumptions, self.newcomers, keeper, lambda: None)
         self.filter = Filter(cache, waiting, assumptions, self.newcomers)
         self.pods, self._jobs = {}, {}  # by UID; by name
 

@@ -84,7 +84,7 @@ def test_all_three_agree(seed, preemption):
             start.waiting.gang.name: sorted(
                 (each.node, each.chips) for each in start.plan.placements
             )
-            for start in outlook(extender.cache, config).decisions.starts
+            for start in outlook(extender.cache).decisions.starts
         }
         extender.cycle(now)
         started = extender.bind()

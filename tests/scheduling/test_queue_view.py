@@ -4,7 +4,8 @@ from pathlib import Path
 
 from npu_cli.commands.queue import show
 from npu_cli.views.outlook import Outlook
-from npu_cli.views.queue_view import queue_view
+from npu_cli.views.queue_view import queue_row, waiting_row
+from npu_cli.views.source import Source
 from npu_cluster.settings import load_settings
 from npu_core.scheduling.memory import Memory
 from npu_core.snapshot import Snapshot
@@ -24,7 +25,12 @@ def test_shares_positions_and_estimates(capsys):
     line = waiting("huge", *[8] * 7, age=200), waiting("[bold]next", 8)
     site.decide(*line)
     snapshot = Snapshot(site.nodes, line, site.running, **site.fields)
-    view = queue_view(Outlook(snapshot, site.policy, site.decisions, Memory(), NOW))
+    answers = Outlook(snapshot, site.policy, site.decisions, Memory(), NOW).answers()
+    view = {
+        "queues": [queue_row(each) for each in answers.queues],
+        "waiting": [waiting_row(each) for each in answers.waiting],
+        "source": Source(answers, False, NOW, NOW, ()).as_json(),
+    }
     amounts = {q["name"]: (q["share"], q["used"], q["borrowed"]) for q in view["queues"]}
     assert (amounts["vision"], amounts["language"]) == ((16, 24, 8), (16, 8, 0))
     assert [(w["position"], w["estimatedStart"]) for w in view["waiting"]] == [

@@ -9,7 +9,7 @@ from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api, ApiError
 from npu_cluster.kube.credentials import Credentials
 from npu_cluster.kube.kubeconfig import Login
-from npu_cluster.settings import check_settings
+from npu_cluster.settings.in_force import SettingsInForce
 from npu_extender.http.protocol import Bind, Busy, Offer, parse
 from npu_extender.http.verbs import Verbs
 from npu_extender.metrics import Metrics
@@ -27,7 +27,7 @@ class Daemon:
     def __init__(self, name, server, settings, died):
         """`died` is called with the error that ended the daemon."""
         self.host, self._server, self._died = Host(name), server, died
-        self._settings = check_settings(settings, "the script's settings")
+        self._given, self._in_force = settings, None
         self._process = self._session = None
 
     @property
@@ -36,9 +36,16 @@ class Daemon:
 
     def start(self):
         if not self.running:
+            self._in_force = SettingsInForce(self._given, "the script's settings")
             self._process = Process(self.host)
             self._session = Session(self._server, self._process)
             self._process.start(self._guarded(self._process))
+
+    def configure(self, settings):
+        """As if its file had been edited."""
+        self._given = settings
+        if self.running:
+            self._in_force.offer(settings)
 
     def kill(self):
         if self.running:
@@ -56,18 +63,18 @@ class Daemon:
 
 class OperatorDaemon(Daemon):
     async def _run(self, api):
-        await Operator(api, self._settings, dry_run=False, leader_elect=True).run()
+        await Operator(api, self._in_force, dry_run=False, leader_elect=True).run()
 
 
 class ExtenderDaemon(Daemon):
     _verbs = None
 
     async def _run(self, api):
-        cache = ClusterCache(api, self._settings)
+        cache = ClusterCache(api, self._in_force.settings)
         service = Service(
-            api, cache, self._settings, Metrics(CollectorRegistry()), cache.not_ready_reason
+            api, cache, self._in_force, Metrics(CollectorRegistry()), cache.not_ready_reason
         )
-        self._verbs = Verbs(service, cache, self._settings)
+        self._verbs = Verbs(service, cache)
         await asyncio.gather(cache.run(), service.run())
 
     def kill(self):

@@ -34,8 +34,7 @@ spec:
       labels:
         {{- merge (include "npusched.selector" . | fromYaml) $values.podLabels | toYaml | nindent 8 }}
       annotations:
-        # The programs read their files only at start-up.
-        npusched.io/config-checksum: {{ include (print $root.Template.BasePath "/config.yaml") $root | sha256sum | quote }}
+        npusched.io/config-checksum: {{ include "npusched.readAtStart" $root | sha256sum | quote }}
         {{- with $values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -72,6 +71,16 @@ spec:
         - name: prometheus
           secret: {secretName: {{ . | quote }}}
         {{- end }}
+{{- end }}
+
+{{/* What takes a restart to change. The daemons follow every other setting as they run. */}}
+{{- define "npusched.readAtStart" -}}
+{{- $settings := .Values.settings | default dict }}
+{{- range list "watchTimeoutSeconds" "hardware" }}{{ get $settings . | toJson }}{{ end }}
+{{- range $section, $key := dict "health" "source" "barrier" "maxSeconds" "limits" "bodyBytes" "tor" "nslbVersion" }}
+{{- get (get $settings $section | default dict) $key | toJson }}
+{{- end }}
+{{- toJson (list .Chart.Version .Values.schedulerNames .Values.customWeighers) }}
 {{- end }}
 
 {{/* The name of the ConfigMap with custom weighers, if there is one. */}}

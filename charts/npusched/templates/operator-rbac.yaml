@@ -26,7 +26,7 @@
 
 {{- define "npusched.rules.state" }}
 - {apiGroups: [""], resources: [configmaps], verbs: [delete]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [npusched-operator], verbs: [get, update]}
 {{- end }}
 

@@ -25,9 +25,13 @@
 {{- end }}
 
 {{- define "npusched.rules.schedule" }}
-# The extender's eviction orders and reservations. RBAC cannot limit `create` to one name.
+# What the extender decides and publishes, and its sign of life. RBAC cannot limit `create` to one name.
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [npusched-schedule], verbs: [get, update]}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [npusched-schedule, npusched-answers, npusched-settings]
+  verbs: [get, update]
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [npusched-extender], verbs: [get, update]}
 {{- end }}
 
 {{- include "npusched.account" (list . "scheduler" (list

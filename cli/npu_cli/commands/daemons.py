@@ -1,5 +1,6 @@
 """The commands that start the two daemons, and the one that points kube-scheduler at them."""
 
+import asyncio
 import gc
 import ipaddress
 import re
@@ -8,13 +9,16 @@ import sys
 from collections.abc import Coroutine
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
 import typer
 
 from npu_cli.common import Config, Kubeconfig, fail, run, settings_from
 from npu_cli.logs import log_as_json
+
+if TYPE_CHECKING:
+    from npu_cluster.settings.in_force import SettingsInForce
 
 
 class Level(StrEnum):
@@ -69,7 +73,7 @@ def extender(
     from npu_extender import main
     from npu_extender.http.server import MutualTls
 
-    address, settings = _address(listen), settings_from(config)
+    address, settings = _address(listen), _in_force(config)
     tls = (
         MutualTls(tls_cert, tls_key, tls_client_ca)
         if tls_cert and tls_key and tls_client_ca
@@ -92,7 +96,7 @@ def extender(
     daemon = main.run(
         settings, kubeconfig, address, tls=tls, lease=lease, probes=probes, metrics_auth=guarded
     )
-    _serve(daemon, log_level)
+    _serve(daemon, config, settings, log_level)
 
 
 def operator(
@@ -110,7 +114,7 @@ def operator(
     ] = None,
 ) -> None:
     """Restart jobs after faults, carry out evictions and drains, and publish why."""
-    address, settings = _address(listen), settings_from(config)
+    address, settings = _address(listen), _in_force(config)
     from npu_operator import main
 
     probe = _address(liveness) if liveness else None
@@ -124,6 +128,8 @@ def operator(
             metrics_auth=_guards_metrics(metrics_auth, address),
             liveness=probe,
         ),
+        config,
+        settings,
         log_level,
     )
 
@@ -172,14 +178,38 @@ def scheduler_config(
     typer.echo(yaml.safe_dump(document, sort_keys=False), nl=False)
 
 
-def _serve(daemon: Coroutine[Any, Any, None], level: Level) -> None:
+def _in_force(config: Path | None) -> "SettingsInForce":
+    from npu_cluster.settings import SettingsError, read_settings
+    from npu_cluster.settings.in_force import SettingsInForce
+
+    try:
+        return SettingsInForce(read_settings(config), str(config))
+    except SettingsError as error:
+        fail(str(error))
+
+
+def _serve(
+    daemon: Coroutine[Any, Any, None],
+    config: Path | None,
+    settings: "SettingsInForce",
+    level: Level,
+) -> None:
     import uvloop
+
+    from npu_cluster.live_settings import follow_file
+
+    async def work() -> None:
+        following = asyncio.create_task(follow_file(config, settings))
+        try:
+            await daemon
+        finally:
+            following.cancel()
 
     log_as_json(level)
     gc.freeze()  # what has been imported stays, and need not be searched for garbage
     # While a cycle runs in its thread, the event loop waits this long for each of its turns.
     sys.setswitchinterval(0.001)
-    run(daemon, uvloop.new_event_loop)
+    run(work(), uvloop.new_event_loop)
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from npu_cli import common
-from npu_cli.common import Config, Kubeconfig
+from npu_cli.common import Kubeconfig, WhatIf
 
 
 def dashboard(
@@ -15,7 +15,7 @@ def dashboard(
         int, typer.Option("--port", "-p", min=0, max=65535, help="On 127.0.0.1; 0 picks any.")
     ] = 8910,
     kubeconfig: Kubeconfig = None,
-    config: Config = None,
+    config: WhatIf = None,
 ) -> None:
     """Serve a live, read-only page of chips, queues, jobs and the report, on this machine only."""
     from npu_cli.dashboard.server import serve
@@ -23,13 +23,11 @@ def dashboard(
 
     # The page says when the cluster cannot be read. Each watch would say so again here.
     logging.getLogger("npu_cluster.kube").setLevel(logging.ERROR)
-    settings = common.settings_from(config)
+    common.settings_from(config)
 
     async def work() -> None:
         async with connect(kubeconfig) as api:
-            await serve(
-                api, settings, port, lambda url: common.say(f"Open {url} (Ctrl-C stops it)")
-            )
+            await serve(api, config, port, lambda url: common.say(f"Open {url} (Ctrl-C stops it)"))
 
     with suppress(KeyboardInterrupt):
         common.run(work())

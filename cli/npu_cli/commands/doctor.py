@@ -38,13 +38,14 @@ def doctor(
 def _print_findings(kubeconfig: str | None, config: Path | None, output: Format) -> None:
     from npu_cli.doctor.checks import Status, examine
     from npu_cli.doctor.survey import take_survey
+    from npu_cli.installation import find_settings
     from npu_cluster.kube.api import connect
 
-    settings = common.settings_from(config)
+    common.settings_from(config)
 
     async def read() -> "Survey":
         async with connect(kubeconfig) as api:
-            return await take_survey(api, settings)
+            return await take_survey(api, await find_settings(api, config))
 
     findings = examine(common.run(read()))
     errors = sum(finding.status is Status.ERROR for _, finding in findings)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from npu_cli import common
-from npu_cli.common import Config, Format, Kubeconfig, Output
+from npu_cli.common import Format, Kubeconfig, Output, WhatIf
 from npu_cli.views.names import chosen_nodes, listed
 from npu_core.options import LabelReader, quoted
 from npu_core.text import utc
@@ -45,22 +45,22 @@ def drain(
     timeout: Timeout = "30m",
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
-    config: Config = None,
+    config: WhatIf = None,
 ) -> None:
     """Take nodes out of service: cordon them and move their NPU jobs, at no cost in retries."""
     from npu_cli.views.outlook import outlook
     from npu_cluster.cache import maintenance
     from npu_cluster.cache.moves import drain_requests
 
-    settings, seconds = common.settings_from(config), read_timeout(timeout)
+    seconds = read_timeout(timeout)
     say = partial(common.say, err=output is Format.JSON)
 
     async def work() -> None:
-        async with common.following(kubeconfig, settings) as (api, cache):
+        async with common.following(kubeconfig, config) as (api, cache):
             names = chosen_nodes(cache, nodes or (), super_pod)
             now = cache.clock.now()
             due = _read_time(at, now) if at is not None else now
-            found = [*outlook(cache, settings, moves=drain_requests(cache, names)).decisions.moves]
+            found = [*outlook(cache, moves=drain_requests(cache, names)).decisions.moves]
             found = [each for each in found if due == now or not _ends_by(each, due)]
             _preview(names, due, found, output)
             if dry_run:
@@ -132,15 +132,13 @@ def undrain(
     nodes: Nodes = None,
     super_pod: SuperPod = None,
     kubeconfig: Kubeconfig = None,
-    config: Config = None,
+    config: WhatIf = None,
 ) -> None:
     """Give drained nodes back, or call off a drain."""
     from npu_cluster.cache import maintenance
 
-    settings = common.settings_from(config)
-
     async def work() -> None:
-        async with common.following(kubeconfig, settings) as (api, cache):
+        async with common.following(kubeconfig, config) as (api, cache):
             for name in chosen_nodes(cache, nodes or (), super_pod):
                 ours = maintenance.CORDONED_LABEL in cache.inventory.machines[name].labels
                 theirs = maintenance.is_cordoned(cache, name) and not ours

@@ -1,12 +1,11 @@
 """`npusched explain JOB`."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from npu_cli import common
-from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
+from npu_cli.common import Format, Kubeconfig, Namespace, Output, WhatIf
 from npu_cli.views.names import find_job, find_jobs
 from npu_cli.views.placements import show_rows
 
@@ -27,14 +26,14 @@ def explain(
     namespace: Namespace = None,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
-    config: Config = None,
+    config: WhatIf = None,
 ) -> None:
     """Say why a job waits and what would let it start, or why it is where it is."""
-    settings = common.settings_from(config)
+    from npu_cli.views.source import describe_source, source_of
+    from npu_core.text import utc
 
     def view(cache: "ClusterCache") -> dict[str, Any]:
         from npu_cli.views.explanation import explanation
-        from npu_cli.views.outlook import outlook
 
         gangs = cache.gangs
         known = [(i, gang.name) for i, gang in gangs.items() if cache.workloads.ours(gang)]
@@ -45,17 +44,18 @@ def explain(
         first, *others = sorted(
             found, key=lambda gang: (len(gang.bound) >= gang.size, gang.created)
         )
-        focused = replace(outlook(cache, settings), focus=[first.id])
         replicas = [{"name": each.name, "placed": len(each.bound) >= each.size} for each in others]
-        return explanation(cache, first, focused) | {"otherReplicas": replicas}
+        return explanation(cache, first, source_of(cache, [first.id])) | {"otherReplicas": replicas}
 
-    account = common.look(kubeconfig, settings, view)
+    account = common.look(kubeconfig, config, view, answers=True)
     if output is Format.JSON:
         return common.print_json(account)
     common.say(f"{account['namespace']}/{account['name']} is {account['state']}.")
     for key, label in LABELS.items():
         if account[key]:
             common.say(f"{label}: {account[key]}")
+    for note in account["story"]:
+        common.say(f"{utc(note['time'])}: {note['text']}")
     for warning in account["warnings"]:
         common.say(f"Warning: {warning}")
     if account["placements"]:
@@ -67,6 +67,8 @@ def explain(
             f"Of its {len(others)} other replicas, {placed} are placed. "
             f"Name one to see it, as in `npusched explain {others[0]['name']}`."
         )
+    for line in describe_source(account["source"]):
+        common.say(line)
     return None
 
 

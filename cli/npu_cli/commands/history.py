@@ -1,11 +1,12 @@
 """`npusched history`: each incident's timeline."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from npu_cli import common
-from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
+from npu_cli.common import Format, Kubeconfig, Namespace, Output, WhatIf
 from npu_cli.views.names import find_jobs, job_names
 from npu_cluster.clock import Clock
 from npu_cluster.store.documents import StateError
@@ -13,7 +14,6 @@ from npu_core.text import utc
 
 if TYPE_CHECKING:
     from npu_cli.accounting.incidents import Histories
-    from npu_cluster.settings import Settings
 
 
 def history(
@@ -25,11 +25,11 @@ def history(
     node: Annotated[str, typer.Option(help="Only incidents that began on this node.")] = "",
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
-    config: Config = None,
+    config: WhatIf = None,
 ) -> None:
     """Show each incident's timeline, also of deleted jobs: detected, deleted, placed, running."""
     start = 0.0 if since is None else common.moment("--since", since, Clock().now())
-    histories = common.run(_read(kubeconfig, common.settings_from(config), start))
+    histories = common.run(_read(kubeconfig, config, start))
     if job is not None:
         chosen = find_jobs(job, namespace, histories.names.items())
     else:
@@ -53,15 +53,15 @@ def history(
     return None
 
 
-async def _read(kubeconfig: str | None, settings: "Settings", since: float) -> "Histories":
+async def _read(kubeconfig: str | None, config: Path | None, since: float) -> "Histories":
     from npu_cli.accounting.incidents import Histories
-    from npu_cluster.cache.cluster import ClusterCache
+    from npu_cli.installation import load_cache
     from npu_cluster.kube.api import connect
     from npu_cluster.store.ledger.shelf import Shelf
 
     async with connect(kubeconfig) as api:
-        cache, shelf = ClusterCache(api, settings), Shelf(api, settings.namespace)
-        await cache.load()
+        cache = await load_cache(api, config)
+        shelf = Shelf(api, cache.settings.namespace)
         try:
             ledger, problems = await shelf.read(since, api.clock.now()), shelf.problems
         except StateError as error:  # living jobs' histories do not depend on the ledger

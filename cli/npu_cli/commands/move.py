@@ -7,7 +7,7 @@ import typer
 
 from npu_cli import common
 from npu_cli.commands.drain import DryRun, Timeout, Wait, read_timeout
-from npu_cli.common import Config, Format, Kubeconfig, Namespace, Output
+from npu_cli.common import Format, Kubeconfig, Namespace, Output, WhatIf
 from npu_core.options import quoted
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def move(
     timeout: Timeout = "30m",
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
-    config: Config = None,
+    config: WhatIf = None,
 ) -> None:
     """Take one rank off its node. It keeps its number, and no retry is spent."""
     from npu_cli.views import departures
@@ -33,14 +33,14 @@ def move(
     from npu_cluster.kube.api import PODS
     from npu_core.orders import MOVED
 
-    settings, seconds = common.settings_from(config), read_timeout(timeout)
+    seconds = read_timeout(timeout)
 
     async def work() -> None:
-        async with common.following(kubeconfig, settings) as (api, cache):
+        async with common.following(kubeconfig, config) as (api, cache):
             found = _find(cache, pod, namespace)
             gang, states = cache.gangs.of(found), cache.states.by_gang
             request, before = move_request(cache, gang, MOVED, [found]), states.get(gang.id)
-            [departure] = outlook(cache, settings, moves=[request]).decisions.moves
+            [departure] = outlook(cache, moves=[request]).decisions.moves
             if departure.refused:
                 common.fail(f"pod {found.name} cannot leave {found.node}: {departure.why_not}.")
             [row] = departures.rows_of([departure])

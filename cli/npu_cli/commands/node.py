@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from npu_cli import common
-from npu_cli.common import Config, Format, Kubeconfig, Output
+from npu_cli.common import Format, Kubeconfig, Output, WhatIf
 from npu_cli.views.names import known_node
 
 if TYPE_CHECKING:
@@ -28,20 +28,19 @@ def node(
     ] = None,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
-    config: Config = None,
+    config: WhatIf = None,
 ) -> None:
     """Show a node's chips, jobs, faults and quarantine, or lift that quarantine."""
     from npu_cli.views import node_view
 
-    settings = common.settings_from(config)
     if chip is not None and not lift:
         common.fail("--chip goes with --lift.")
 
     async def work() -> dict[str, Any]:
-        async with common.following(kubeconfig, settings) as (api, cache):
+        async with common.following(kubeconfig, config) as (api, cache):
             found = known_node(cache, name)
             if lift:
-                await _lift(api, cache, settings.namespace, found, chip)
+                await _lift(api, cache, cache.settings.namespace, found, chip)
             return node_view.view(cache, found, cache.clock.now())
 
     (common.print_json if output is Format.JSON else node_view.show)(common.run(work()))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from npu_cli import common
-from npu_cli.common import Config, Format, Kubeconfig, Output
+from npu_cli.common import Format, Kubeconfig, Output, WhatIf
 from npu_cli.views.names import job_names
 
 if TYPE_CHECKING:
@@ -19,23 +19,22 @@ def queue(
     name: Annotated[str | None, typer.Argument(help="Show only this queue and its jobs.")] = None,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
-    config: Config = None,
+    config: WhatIf = None,
 ) -> None:
     """Show each queue's share and use, and when each waiting job should start."""
-    settings = common.settings_from(config)
 
     def view(cache: "ClusterCache") -> dict[str, Any]:
-        from npu_cli.views.outlook import outlook
         from npu_cli.views.queue_view import queue_view
+        from npu_cli.views.source import source_of
 
-        return queue_view(outlook(cache, settings))
+        return queue_view(cache, source_of(cache))
 
-    found = common.look(kubeconfig, settings, view)
+    found = common.look(kubeconfig, config, view, answers=True)
     if name:
         names = [each["name"] for each in found["queues"]]
         if name not in names:
             common.fail(f"there is no queue {name!r}. Use one of: {', '.join(names[:20])}.")
-        found = {
+        found |= {
             "queues": [each for each in found["queues"] if name in (each["name"], each["parent"])],
             "waiting": [each for each in found["waiting"] if each["queue"] == name],
         }
@@ -46,8 +45,12 @@ def queue(
 
 
 def show(view: dict[str, Any]) -> None:
+    from npu_cli.views.source import describe_source
+
     _show_queues(view["queues"])
     _show_jobs(view["waiting"])
+    for line in describe_source(view["source"]):
+        common.say(line)
 
 
 def _show_queues(queues: list[dict[str, Any]]) -> None:

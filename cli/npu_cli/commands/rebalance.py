@@ -5,30 +5,29 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from npu_cli import common
-from npu_cli.common import Config, Format, Kubeconfig, Output
+from npu_cli.common import Format, Kubeconfig, Output, WhatIf
 from npu_cli.views.placements import rows_of
 
 if TYPE_CHECKING:
     from npu_cluster.cache.cluster import ClusterCache
+    from npu_cluster.settings.placement import RebalanceSettings
 
 
 def rebalance(
     moves: Annotated[int, typer.Option(min=1, help="The most moves to show.")] = 10,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
-    config: Config = None,
+    config: WhatIf = None,
 ) -> None:
     """Preview the moves that rebalancing would make, and their gains. Nothing is moved."""
     from npu_cli.views.outlook import outlook
     from npu_cluster.cache.moves import rebalance_requests
 
-    settings = common.settings_from(config)
-    rules = settings.rebalance.model_copy(update={"max_concurrent_moves": moves})
-    settings = settings.model_copy(update={"rebalance": rules})
-
-    def view(cache: "ClusterCache") -> list[dict[str, Any]]:
-        requests = rebalance_requests(cache, settings.rebalance_policy())
-        return [
+    def view(cache: "ClusterCache") -> tuple["RebalanceSettings", list[dict[str, Any]]]:
+        rules = cache.settings.rebalance.model_copy(update={"max_concurrent_moves": moves})
+        cache.configure(cache.settings.model_copy(update={"rebalance": rules}))
+        requests = rebalance_requests(cache, cache.policy.rebalance)
+        return rules, [
             {
                 "job": move.request.gang.id,
                 "name": move.request.gang.name,
@@ -36,13 +35,13 @@ def rebalance(
                 "to": move.targets,
                 "gain": sum(move.gains.values()),
                 "parts": move.gains,
-                "placements": rows_of(plan.placements, cache.nodes(), settings.policy()),
+                "placements": rows_of(plan.placements, cache.nodes(), cache.policy.placement),
             }
-            for move in outlook(cache, settings, moves=requests).decisions.moves
+            for move in outlook(cache, moves=requests).decisions.moves
             if (plan := move.destination)
         ]
 
-    found = common.look(kubeconfig, settings, view)
+    rules, found = common.look(kubeconfig, config, view)
     if output is Format.JSON:
         common.print_json(found)
         return

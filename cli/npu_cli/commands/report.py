@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from npu_cli import common
-from npu_cli.common import Config, Kubeconfig
+from npu_cli.common import Kubeconfig, WhatIf
 from npu_cluster.clock import Clock
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def report(
         bool, typer.Option("--trace", help="Write the period's jobs as a trace for `simulate`.")
     ] = False,
     kubeconfig: Kubeconfig = None,
-    config: Config = None,
+    config: WhatIf = None,
 ) -> None:
     """Account for chip-hours: used, borrowed, kept idle, lost to faults and free."""
     from npu_cli.accounting import formats
@@ -57,7 +57,7 @@ def report(
         grouping = views.read_grouping(by)
     except ChoiceError as error:
         common.fail(f"--by {error}")
-    ledger = common.run(_read(kubeconfig, common.settings_from(config).namespace, start))
+    ledger = common.run(_read(kubeconfig, config, start))
     if trace:
         return _deliver(formats.as_trace(ledger, start, end), file)
     suffix = file.suffix.lower().removeprefix(".") if file else ""
@@ -65,12 +65,14 @@ def report(
     return _deliver(_written(views.report(ledger, start, end, grouping), output, file), file)
 
 
-async def _read(kubeconfig: str | None, namespace: str, since: float) -> "Ledger":
+async def _read(kubeconfig: str | None, config: Path | None, since: float) -> "Ledger":
     from npu_cli.accounting.report import NO_LEDGER
+    from npu_cli.installation import find_settings
     from npu_cluster.kube.api import connect
     from npu_cluster.store.ledger.shelf import Shelf
 
     async with connect(kubeconfig) as api:
+        namespace = (await find_settings(api, config)).namespace
         shelf, now = Shelf(api, namespace), api.clock.now()
         ledger = await shelf.read(since, now)
     if not ledger:

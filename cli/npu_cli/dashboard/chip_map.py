@@ -21,7 +21,7 @@ Path = tuple[str, ...]
 
 def paths(cluster: Cluster) -> dict[str, Path]:
     """Each node's groups, from the outermost, with the nodes in the order of the map."""
-    nodes, policy = cluster.cache.nodes(), cluster.outlook.policy.placement
+    nodes, policy = cluster.cache.nodes(), cluster.cache.policy.placement
     groups: dict[str, list[Node]] = defaultdict(list)
     listed = (nodes[each["name"]] for each in cluster.overview["nodes"])
     for node in sorted(listed, key=lambda node: (node.super_pod < 0, node.super_pod, node.rack)):
@@ -126,7 +126,7 @@ def node_detail(cluster: Cluster, name: str) -> Json | None:
     """What `npusched node` shows, with its place on the map and each chip's state there."""
     if not (drawn := next((n for n in cluster.overview["nodes"] if n["name"] == name), None)):
         return None
-    policy = cluster.outlook.policy.placement
+    policy = cluster.cache.policy.placement
     return node_view.view(cluster.cache, name, cluster.now) | {
         "path": paths(cluster)[name],
         "hardware": hardware_of(cluster.cache.nodes()[name], policy),

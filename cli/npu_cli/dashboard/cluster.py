@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from npu_cli.views.names import job_names
-from npu_cli.views.outlook import outlook
 from npu_cli.views.overview import overview
+from npu_cli.views.source import source_of
 from npu_cluster.cache.cluster import ClusterCache
-from npu_cluster.settings import Settings
 from npu_core.ledger.levels import chips_held
-from npu_core.workloads import Gang, chips_for
+from npu_core.workloads import Gang, queue_named
 
 STATES = ("restarting", "waiting", "running", "suspended", "finished")  # as they are listed
 
@@ -29,10 +28,9 @@ class Job:
 class Cluster:
     """Use it before the next `await`: it reads the cache as it goes."""
 
-    def __init__(self, cache: ClusterCache, settings: Settings, now: float) -> None:
-        self.cache, self.settings, self.now = cache, settings, now
-        self.outlook = outlook(cache, settings)
-        self.overview = overview(cache, self.outlook)
+    def __init__(self, cache: ClusterCache, now: float) -> None:
+        self.cache, self.now, self.source = cache, now, source_of(cache)
+        self.overview = overview(cache, self.source)
 
     @cached_property
     def gangs(self) -> dict[str, Gang]:
@@ -50,7 +48,8 @@ class Cluster:
 
     def queue(self, job: str) -> str:
         gang = self.gangs.get(job)
-        return self.cache.queues.tree.resolve(gang.queue, gang.namespace) if gang else ""
+        named = gang and queue_named(gang, gang.bound)
+        return self.cache.queues.tree.resolve(named or "", gang.namespace) if gang else ""
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
@@ -65,15 +64,8 @@ class Cluster:
     @cached_property
     def _waiting(self) -> dict[str, tuple[str, float, float]]:
         """Each waiting gang's reason, chips and the start of its wait."""
-        reasons = {each["job"]: each["reason"] for each in self.overview["waiting"]}
-        return {
-            each.gang.id: (
-                reasons.get(each.gang.id, ""),
-                sum(chips_for(m.shape, each.gang.options) for m in each.request.members),
-                each.since,
-            )
-            for each in self.outlook.snapshot.waiting
-        }
+        line = self.source.answers.waiting
+        return {each.gang: (each.detail or each.reason, each.chips, each.since) for each in line}
 
     def _job(self, gang: Gang) -> Job:
         nodes, stored = self.cache.nodes(), self.cache.states.by_gang.get(gang.id)

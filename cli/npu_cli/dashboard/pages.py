@@ -19,7 +19,6 @@ from npu_cli.views.node_view import conditions
 from npu_cli.views.queue_view import queue_view
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import ApiError, Json
-from npu_cluster.settings import Settings
 from npu_cluster.store.documents import StateError
 from npu_cluster.store.ledger.shelf import Shelf
 from npu_core.ledger.entries import Entry, Interruption, Ledger, Run
@@ -34,8 +33,8 @@ KEEP_FACTOR = 20
 
 
 class Pages:
-    def __init__(self, cache: ClusterCache, shelf: Shelf, settings: Settings) -> None:
-        self._cache, self._shelf, self._settings = cache, shelf, settings
+    def __init__(self, cache: ClusterCache, shelf: Shelf) -> None:
+        self._cache, self._shelf = cache, shelf
         self._kept: dict[object, tuple[float, Any]] = {}
         self._reading = asyncio.Lock()
 
@@ -60,7 +59,7 @@ class Pages:
 
     async def queues(self, _: web.Request) -> Page:
         cluster = self._cluster()
-        view = queue_view(cluster.outlook)
+        view = queue_view(self._cache, cluster.source)
         estimates = {
             each["job"]: start and datetime.fromisoformat(start).timestamp()
             for each in view["waiting"]
@@ -82,7 +81,7 @@ class Pages:
         cluster = self._cluster()
         values: Json = {"name": name, "ledger_problem": problem, "job": None}
         if found := next((j for j in cluster.jobs.values() if name in (j.name, j.id)), None):
-            why = explanation(self._cache, cluster.gangs[found.id], cluster.outlook)
+            why = explanation(self._cache, cluster.gangs[found.id], cluster.source)
             values |= {"name": found.name, "job": found, "why": why}
         namesakes = (i for i, n in histories.names.items() if name in (i, f"{i.split('/')[0]}/{n}"))
         if not (known := [found.id] if found else list(namesakes)):
@@ -105,7 +104,7 @@ class Pages:
         return "report.html", {"report": made, "since": since, "by": by, "absent": NO_LEDGER}
 
     def _cluster(self) -> Cluster:
-        return Cluster(self._cache, self._settings, self._cache.clock.now())
+        return Cluster(self._cache, self._cache.clock.now())
 
     async def _histories(self) -> tuple[Histories, str | None]:
         """Living jobs' incidents are shown even if the ledger cannot be read."""

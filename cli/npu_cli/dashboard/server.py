@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from npu_cli.dashboard.pages import Page, Pages
 from npu_cli.dashboard.rendering import STATIC, render
+from npu_cli.installation import load_cache
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api, ApiError
 from npu_cluster.kube.errors import ListenError
-from npu_cluster.settings import Settings
 from npu_cluster.store.documents import StateError
 from npu_cluster.store.ledger.shelf import Shelf
 
@@ -27,11 +28,10 @@ HEADERS = {
 }
 
 
-async def serve(api: Api, settings: Settings, port: int, ready: Callable[[str], None]) -> None:
+async def serve(api: Api, config: Path | None, port: int, ready: Callable[[str], None]) -> None:
     """Runs until it is cancelled. `ready` gets the page's address."""
-    cache = ClusterCache(api, settings)
-    await cache.load()
-    runner = web.AppRunner(_application(api, cache, settings), access_log=None, shutdown_timeout=1)
+    cache = await load_cache(api, config)
+    runner = web.AppRunner(_application(api, cache), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
@@ -46,7 +46,7 @@ async def serve(api: Api, settings: Settings, port: int, ready: Callable[[str], 
         await asyncio.shield(runner.cleanup())
 
 
-def _application(api: Api, cache: ClusterCache, settings: Settings) -> web.Application:
+def _application(api: Api, cache: ClusterCache) -> web.Application:
     def respond(page: Page, status: int = 200) -> web.Response:
         template, values = page
         frame = {"server": api.host, "problem": cache.not_ready_reason(), "now": cache.clock.now()}
@@ -76,7 +76,7 @@ def _application(api: Api, cache: ClusterCache, settings: Settings) -> web.Appli
         response.headers.update(HEADERS)
         return response
 
-    pages = Pages(cache, Shelf(api, settings.namespace), settings)
+    pages = Pages(cache, Shelf(api, cache.settings.namespace))
     application = web.Application(middlewares=[guard])
     application.add_routes(
         [

@@ -87,6 +87,24 @@ def daemons(survey: Survey) -> Iterator[Finding]:
             yield Finding(Status.ERROR, f"No pod of {key} is ready.", fix)
 
 
+def settings(survey: Survey) -> Iterator[Finding]:
+    published = survey.published
+    if not published:
+        yield Finding(Status.SKIPPED, "No daemon has published its settings yet.")
+    for problem in dict.fromkeys(each.problem for each in published.values() if each.problem):
+        fix = "Correct it. The earlier settings stay in force, but a daemon that restarts fails."
+        yield Finding(Status.ERROR, " ".join(problem.splitlines()), fix)
+    if waiting := {name for each in published.values() for name in each.waiting}:
+        message = f"The change of {_some(waiting)} is not in force."
+        yield Finding(Status.WARNING, message, "Restart both daemons.")
+    if len({repr(each.settings) for each in published.values()}) > 1:
+        message = "The extender and the operator have different settings."
+        yield Finding(Status.WARNING, message, "Give both the same file.")
+    if survey.overridden:
+        message = f"Volcano's Queue objects are overridden by {_some(survey.overridden)}."
+        yield Finding(Status.WARNING, message, "Set each field in one place only.")
+
+
 def rights(survey: Survey) -> Iterator[Finding]:
     if survey.missing_rights is None:
         yield _UNREAD
@@ -244,6 +262,7 @@ CHECKS: dict[str, tuple[Callable[[Survey], Iterator[Finding]], str]] = {
     "kubernetes": (kubernetes, "Its release has no known problem."),
     "access": (access, "You may read everything that the checks need."),
     "daemons": (daemons, "The chart's pods are ready."),
+    "settings": (settings, "Both daemons follow their file."),
     "rights": (rights, "The daemons and kube-scheduler have every right that they need."),
     "schedulers": (schedulers, "No other scheduler places NPU pods."),
     "queue": (default_queue, "The Queue `default` exists."),

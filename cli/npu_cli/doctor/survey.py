@@ -14,6 +14,8 @@ from npu_cluster.kube.api import CONFIG_MAPS, Api, ApiError, Json, Resource
 from npu_cluster.kube.watch import SetAside
 from npu_cluster.rights import Access, Account, is_allowed, needs
 from npu_cluster.settings import Settings
+from npu_cluster.store.settings import NAME as SETTINGS
+from npu_cluster.store.settings import PublishedSettings, read_published_settings
 from npu_core.health import Health
 from npu_core.placement.hardware.selection import build_of, is_guessed, own_kind
 from npu_core.workloads import Pod
@@ -61,6 +63,8 @@ class Survey:
     pods: list[Pod] = field(default_factory=list)  # those that use NPUs and have not finished
     complaints: list[tuple[str, str]] = field(default_factory=list)  # on their jobs, by name
     set_aside: list[SetAside] = field(default_factory=list)
+    published: dict[str, PublishedSettings] = field(default_factory=dict)  # by daemon
+    overridden: list[str] = field(default_factory=list)  # settings that overrule a Queue object
 
 
 async def take_survey(api: Api, settings: Settings) -> Survey:
@@ -104,6 +108,9 @@ def _note_inventory(survey: Survey, cache: ClusterCache) -> None:
     for name, node in cache.nodes().items():
         if is_guessed(build := build_of(node), kinds) and (kind := own_kind(build, kinds)):
             survey.guessed[name] = kind.name
+    survey.published = read_published_settings(cache.published.config_maps.get(SETTINGS))
+    for ref, fields in cache.queues.overridden():
+        survey.overridden += (f"queues.{ref.name}.{each}" for each in fields)
     survey.switch_problem = cache.inventory.switch_problem or None
     survey.pods = [p for p in gangs.pods.values() if uses_npus(p.shape) and not p.finished]
     for gang in (gangs[key] for key in sorted({gangs.gang_id_of[pod.uid] for pod in survey.pods})):

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from npu_cli.views.outlook import Outlook, why_waiting
+from npu_cli.views.queue_view import waiting_row
+from npu_cli.views.source import Source
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Json
 from npu_core.masks import ids_of
@@ -13,15 +14,11 @@ from npu_core.placement.topology.levels import domains_of
 CHIP_STATES = ("free", "used", "held", "faulty", "withheld")
 
 
-def overview(cache: ClusterCache, outlook: Outlook) -> Json:
-    policy = outlook.policy.placement
+def overview(cache: ClusterCache, source: Source) -> Json:
+    policy = cache.policy.placement
     nodes = [_node(node, policy) for _, node in sorted(cache.nodes().items()) if node.chips]
     chips = Counter(state for node in nodes for state in node["chips"].values())
-    waiting = [
-        {"job": gang.id, "name": gang.name, "priority": gang.priority, "reason": why_waiting(each)}
-        for each in outlook.line
-        for gang in [each.waiting.gang]
-    ]
+    waiting = [waiting_row(each) for each in source.answers.waiting]
     return {
         "chips": {state: chips[state] for state in CHIP_STATES},
         "nodes": nodes,
@@ -36,6 +33,7 @@ def overview(cache: ClusterCache, outlook: Outlook) -> Json:
             }
             for reservation in cache.reservations
         ],
+        "source": source.as_json(),
         "warnings": _blind_spots(cache),
         "incidents": [
             {

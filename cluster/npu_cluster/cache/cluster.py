@@ -8,10 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from npu_cluster.cache import published
 from npu_cluster.cache.disruption import BudgetIndex
 from npu_cluster.cache.gangs import GangIndex
 from npu_cluster.cache.health import HealthIndex
 from npu_cluster.cache.nodes import NodeIndex
+from npu_cluster.cache.published import Published
 from npu_cluster.cache.queues import QueueIndex
 from npu_cluster.cache.schedule import ScheduleIndex
 from npu_cluster.cache.states import StateIndex
@@ -25,6 +27,7 @@ from npu_cluster.kube.deep_json import TOO_DEEP, is_too_deep
 from npu_cluster.kube.parallel import each
 from npu_cluster.kube.watch import Handler, NewWatch, Watch
 from npu_cluster.settings import Settings
+from npu_cluster.settings.scheduling import scheduling_policy
 from npu_cluster.store import schedule
 from npu_core.health import Health
 from npu_core.nodes import Node
@@ -49,7 +52,11 @@ class ClusterCache:
     """
 
     def __init__(self, api: Api, settings: Settings, *, for_operator: bool = False) -> None:
-        self._api, self._settings, self.clock = api, settings, api.clock
+        self._api, self.clock = api, api.clock
+        # Read these two when they are needed, since `configure` replaces them.
+        self.settings, self.policy = settings, scheduling_policy(settings)
+        self.settings_listeners: list[Callable[[], None]] = []
+        self.published = Published(self.clock)
         self.npu_resources = settings.npu_resources()
         self.gang_listeners: list[Callable[[str], None]] = []
         self.node_listeners: list[Callable[[str], None]] = []  # also its pods and reservations
@@ -96,6 +103,25 @@ class ClusterCache:
                 await asyncio.wait(running)
                 for watch in self.watches:
                     watch.forget_position()
+
+    def follow_daemons(self) -> None:
+        """Also watch whether the daemons run. Call this before `load` or `run`."""
+        home = self.settings.namespace
+        self.watches.append(
+            self.watch(k8s.LEASES, self.published.learn_lease, namespace=home, optional=True)
+        )
+
+    def configure(self, settings: Settings) -> None:
+        """Follow new settings. Those in NEED_RESTART must be as they were."""
+        self.settings, self.policy = settings, scheduling_policy(settings)
+        self.reports.configure(settings.health)
+        self.reports.tick(self.clock.now())
+        self.queues.configure(settings)
+        self.gangs.configure(settings.limits.gang_size, settings.faults.sub_healthy_strategy)
+        for name in self.inventory.machines:
+            self._health_changed(name)
+        for listener in self.settings_listeners:
+            listener()
 
     def reload(self) -> None:
         """List everything again. Until that is done, the cache is not ready."""
@@ -190,7 +216,7 @@ class ClusterCache:
             self.references.volumes.pod_changed(pod, exists=False)
 
     def _serves(self, scheduler: str) -> bool:
-        names = self._settings.scheduler_names
+        names = self.settings.scheduler_names
         return scheduler in names if names else scheduler != "default-scheduler"
 
     def _reference_changed(self, reader: str) -> None:
@@ -207,7 +233,7 @@ class ClusterCache:
     def watch(
         self, resource: Resource, changed: Handler, removed: Handler | None = None, **how: Any
     ) -> Watch:
-        timeout = self._settings.watch_timeout_seconds
+        timeout = self.settings.watch_timeout_seconds
         return Watch(self._api, resource, changed, removed or changed, timeout=timeout, **how)
 
     def _batching(self, seconds: float) -> NewWatch:
@@ -222,11 +248,17 @@ class ClusterCache:
         )
         self._state_watch = self.watch(
             k8s.CONFIG_MAPS,
-            lambda item: (self.schedule if _is_schedule(item) else self.states).apply(item),
-            namespace=self._settings.namespace,
+            self._learn_config_map,
+            namespace=self.settings.namespace,
             labelSelector="!npusched.io/ledger",  # it is large, and no decision reads it
         )
         yield from (self.pod_watch, self._state_watch)
+
+    def _learn_config_map(self, item: Json) -> None:
+        if (name := item["metadata"]["name"]) in published.NAMES:
+            self.published.apply(item)
+        else:
+            (self.schedule if name == schedule.NAME else self.states).apply(item)
 
     def _other_watches(self, for_operator: bool) -> Iterator[Watch]:
         def on_lease(item: Json) -> None:
@@ -272,7 +304,3 @@ class ClusterCache:
         self.inventory.touch(name)
         for listener in self.health_listeners:
             listener(name)
-
-
-def _is_schedule(item: Json) -> bool:
-    return bool(item["metadata"]["name"] == schedule.NAME)

@@ -222,10 +222,21 @@ class GangIndex(Mapping[str, Gang]):
         if value is not None:
             self._priorities[name] = value
 
+    def configure(self, max_gang: int, sub_healthy: str) -> None:
+        if (max_gang, sub_healthy) != (self._site.max_gang, self.lineage.sub_healthy):
+            self._site, self.lineage.sub_healthy = (
+                replace(self._site, max_gang=max_gang),
+                sub_healthy,
+            )
+            self._redraw_all()
+
     def set_unreadable(self, resource: Resource, cause: str | None) -> None:
         self.lineage.unreadable.pop(resource, None)
         if cause:
             self.lineage.unreadable[resource] = cause
+        self._redraw_all()
+
+    def _redraw_all(self) -> None:
         for roster in list(self._rosters.values()):
             self._redraw(roster)
         for gang_id in list(self._built):

@@ -82,6 +82,10 @@ class HealthIndex:
         report = self._reports.get(("device", node))
         return report if isinstance(report, Devices) else None
 
+    def configure(self, settings: HealthSettings) -> None:
+        self._settings, self._next_lapse = settings, 0.0
+        self._stale.clear()  # the next tick judges every report's age again
+
     def status(self, source: str, node: str) -> Status:
         report = self._reports.get((source, node))
         return report if isinstance(report, Status) else _HEALTHY

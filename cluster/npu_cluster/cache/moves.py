@@ -8,7 +8,6 @@ from npu_cluster.cache.maintenance import drain_time, gangs_on, is_asked_to_move
 from npu_core.orders import DRAINED, GROWN, MOVED, REBALANCED, UPDATED
 from npu_core.placement.policy import RebalancePolicy
 from npu_core.scheduling.elastic import growth_request, is_elastic, shrink_request
-from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.requests import missing
 from npu_core.scheduling.rollouts import group_to_replace
 from npu_core.snapshot import MoveRequest, Waiting
@@ -45,8 +44,8 @@ def rebalance_requests(cache: ClusterCache, policy: RebalancePolicy) -> Iterator
 class MoveRequests:
     """Follows the drains and moves that people ask for, and times the periodic requests."""
 
-    def __init__(self, cache: ClusterCache, policy: SchedulingPolicy) -> None:
-        self._cache, self._policy = cache, policy
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
         self._drains: dict[str, float] = {}  # node -> when it is due
         self._moves: dict[str, None] = {}  # pod UIDs
         self._next_growth = self._next_rebalance = 0.0
@@ -55,7 +54,7 @@ class MoveRequests:
         cache.pod_listeners.append(self._pod_changed)
 
     def take(self, waiting: Iterable[Waiting], now: float) -> list[MoveRequest]:
-        cache, policy, self.changed = self._cache, self._policy, False
+        cache, policy, self.changed = self._cache, self._cache.policy, False
         requests = [*drain_requests(cache, (n for n, due in self._drains.items() if due <= now))]
         for pod in map(cache.gangs.pods.__getitem__, self._moves):
             if cache.workloads.ours(gang := cache.gangs.of(pod)):
@@ -77,11 +76,13 @@ class MoveRequests:
         for each in waiting:
             state = each.gang.options.elastic and self._cache.states.by_gang.get(each.gang.id)
             if state and is_elastic(each.gang, self._cache.workloads.control(each.gang).status()):
-                yield from filter(None, [shrink_request(each, state, now, self._policy.recovery)])
+                yield from filter(
+                    None, [shrink_request(each, state, now, self._cache.policy.recovery)]
+                )
 
     def _growing(self, now: float) -> Iterator[MoveRequest]:
         """Only a gang that has been restarted can have shrunk, so it has stored state."""
-        cache, recovery = self._cache, self._policy.recovery
+        cache, recovery = self._cache, self._cache.policy.recovery
         for gang_id, state in cache.states.by_gang.items():
             if not (gang := cache.gangs.get(gang_id)) or not gang.options.elastic:
                 continue

@@ -360,6 +360,7 @@ class NodeIndex:
             terminating=pod.terminating,
             queue=pod.queue,
             started=pod.started,
+            stops_by=pod.stops_by if pod.terminating else 0.0,
         )
 
 

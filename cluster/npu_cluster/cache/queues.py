@@ -10,6 +10,7 @@ from npu_cluster.kube.watch import NewWatch, Watch
 from npu_cluster.settings import Settings
 from npu_core.scheduling.queues.tree import ROOT, Amount, Queue, QueueTree
 from npu_core.shapes import HOST_RESOURCES
+from npu_core.workloads import Ref
 
 QUEUES = Resource("scheduling.volcano.sh/v1beta1", "queues")
 
@@ -57,11 +58,25 @@ class QueueIndex:
     def __init__(self, settings: Settings, changed: Callable[[], None]) -> None:
         self._settings, self._changed = settings, changed
         self._read: dict[str, Queue] = {}
+        self._refs: dict[str, Ref] = {}
         self._tree: QueueTree | None = None
         self.statuses: dict[str, Json] = {}  # of the Queue objects, by name
 
     def watches(self, watch: NewWatch) -> Iterator[Watch]:
         yield watch(QUEUES, self._apply, self._remove, optional=True)
+
+    def configure(self, settings: Settings) -> None:
+        self._settings, self._tree = settings, None
+        self._changed()
+
+    def overridden(self) -> Iterator[tuple[Ref, list[str]]]:
+        """Each Queue object that says something else than the settings do, with those fields."""
+        for name, spec in self._settings.queues.items():
+            if read := self._read.get(name):
+                used, blank = self.tree.queues[name], Queue(name)
+                differing = (k for k in spec.given() if getattr(read, k) != getattr(used, k))
+                if found := sorted(k for k in differing if getattr(read, k) != getattr(blank, k)):
+                    yield self._refs[name], found
 
     @property
     def tree(self) -> QueueTree:
@@ -76,6 +91,9 @@ class QueueIndex:
 
     def _apply(self, item: Json) -> None:
         queue = read_queue(item)
+        self._refs[queue.name] = Ref(
+            QUEUES.api_version, "Queue", queue.name, item["metadata"]["uid"]
+        )
         self.statuses[queue.name] = item.get("status") or {}
         if self._read.get(queue.name) != queue:
             self._read[queue.name], self._tree = queue, None
@@ -83,6 +101,7 @@ class QueueIndex:
 
     def _remove(self, item: Json) -> None:
         self.statuses.pop(name := item["metadata"]["name"], None)
+        self._refs.pop(name, None)
         if self._read.pop(name, None):
             self._tree = None
             self._changed()

@@ -63,15 +63,22 @@ class Snapshots:
         return self._waiting
 
     def take(
-        self, now: float, tentative: Set[str] = frozenset(), moves: Sequence[MoveRequest] = ()
+        self,
+        now: float,
+        tentative: Set[str] = frozenset(),
+        moves: Sequence[MoveRequest] = (),
+        imagined: Sequence[Waiting] = (),
     ) -> Snapshot:
+        """`imagined` gangs do not exist. They join the line in place of any with their id."""
         self.refresh(now)
         cache = self._cache
         budgets = cache.budgets.left(cache.schedule.order_of)
-        eligible = any(not each.cannot_start for each in self._waiting.values())
+        ids = {each.gang.id for each in imagined}
+        waiting = (*(each for each in self._waiting.values() if each.gang.id not in ids), *imagined)
+        eligible = any(not each.cannot_start for each in waiting)
         return Snapshot(
             dict(sorted(cache.nodes().items())),
-            tuple(self._waiting.values()),
+            waiting,
             self._running_now(budgets) if eligible else {},
             dict(cache.reservations.returning),
             budgets,

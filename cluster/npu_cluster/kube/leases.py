@@ -6,6 +6,7 @@ import math
 import socket
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 
 from npu_cluster.decode.objects import timestamp
@@ -17,6 +18,24 @@ log = logging.getLogger(__name__)
 LEASE_SECONDS = 15
 RENEW_DEADLINE_SECONDS = 10.0  # a leader stops well before another may start
 RETRY_SECONDS = 1.0
+BEAT_SECONDS = 3.0
+ALIVE_SECONDS = 10.0  # a daemon whose Lease has not been renewed for so long is not at work
+
+
+async def show_life(api: Api, namespace: str, name: str, at_work: Callable[[], bool]) -> None:
+    """Renew a Lease that nobody competes for. It tells readers that what we publish is current."""
+    while True:
+        if not at_work():
+            await asyncio.sleep(RETRY_SECONDS / 4)
+            continue
+        try:
+            lease = await api.get(LEASES, namespace, name)
+            body = {"metadata": {"name": name}, **(lease or {})}
+            body["spec"] = {"renewTime": timestamp(api.clock.now())}
+            await (api.replace if lease else api.create)(LEASES, namespace, body)
+        except ApiError as error:
+            log.warning("cannot renew Lease %s: %s", name, error)
+        await asyncio.sleep(BEAT_SECONDS)
 
 
 class Election:

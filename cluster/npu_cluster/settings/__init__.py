@@ -2,6 +2,7 @@
 
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -16,7 +17,14 @@ from npu_cluster.settings.runtime import HealthSettings, RuntimeSettings
 from npu_core.options import quoted
 from npu_core.shapes import DYNAMIC_VNPU
 
-__all__ = ["HealthSettings", "Settings", "SettingsError", "check_settings", "load_settings"]
+__all__ = [
+    "HealthSettings",
+    "Settings",
+    "SettingsError",
+    "check_settings",
+    "load_settings",
+    "read_settings",
+]
 
 
 class Settings(LedgerSettings, RecoverySettings, PlacementSettings, QueueSettings, RuntimeSettings):
@@ -26,15 +34,20 @@ class Settings(LedgerSettings, RecoverySettings, PlacementSettings, QueueSetting
 
 def load_settings(path: Path | None) -> Settings:
     """Read and check a settings file, custom weighers included."""
+    return check_settings(read_settings(path), str(path))
+
+
+def read_settings(path: Path | None) -> dict[str, Any]:
+    """What the file says, unchecked."""
     if path is None:
-        return Settings()
+        return {}
     try:
         documents = read_documents(path) or [{}]
     except FileError as error:
         raise SettingsError(str(error)) from None
     if len(documents) > 1 or not isinstance(documents[0], dict):
         raise SettingsError(f"{path} must hold one mapping, such as `graceOverTime: 900`.")
-    return check_settings(documents[0], str(path))
+    return documents[0]
 
 
 def check_settings(given: dict[str, object], origin: str) -> Settings:

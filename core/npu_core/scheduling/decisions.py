@@ -1,5 +1,6 @@
 """What one scheduling cycle decides."""
 
+import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
@@ -19,6 +20,7 @@ class Start:
     plan: Plan
     queue: str = ""  # that admits it, if queues are defined
     displaces: Set[str] = frozenset()  # incomplete gangs that must give up their promised chips
+    turn: float = math.inf  # how many gangs the cycle had tried before it; a newcomer comes last
 
     @property
     def request(self) -> Request:
@@ -31,6 +33,8 @@ class Wait:
     waiting: Waiting
     reason: Reason
     ahead: int = 0  # gangs that go before it and want the same hardware
+    turn: int = 0  # how many gangs the cycle had tried when it, or one just like it, failed
+    pool: frozenset[str] = frozenset()  # the nodes that suit it, if it needs only its turn
 
 
 @dataclass(frozen=True, slots=True)

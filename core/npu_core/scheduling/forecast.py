@@ -9,12 +9,14 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from npu_core.orders import EvictionOrder
 from npu_core.scheduling.eligibility import request_signature
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.playback import Playback
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.requests import restart_request, what_if
 from npu_core.snapshot import Running, Snapshot, Waiting
+from npu_core.workloads import LEAST_GRACE
 
 # Cycles times the nodes and gangs that each looks at: a second or two of work.
 WORK = 2_000_000
@@ -27,6 +29,7 @@ class Forecast:
     starts: Mapping[str, float] = field(default_factory=dict)  # by gang id; absent if unknown
     complete: bool = True  # False: it ran out of work, so the absent ones may merely be far back
     doubted: frozenset[str] = frozenset()  # gangs that free chips alone may not start
+    evictions: tuple[EvictionOrder, ...] = ()  # all that it took
 
 
 def forecast(
@@ -53,9 +56,9 @@ def forecast(
         work -= FIXED_WORK + len(snapshot.nodes) + len(future.cluster.running)
         work -= CLASS_WORK * len(future.cluster.waiting.classes)
         if work < 0:
-            return Forecast(future.starts, complete=False, doubted=doubted)
+            break
         future.step()
-    return Forecast(future.starts, doubted=doubted)
+    return Forecast(future.starts, work >= 0, doubted, tuple(future.evictions))
 
 
 class _Future:
@@ -68,6 +71,7 @@ class _Future:
         # When which pods of a gang are gone, with the start of the run that this is about.
         self._ends: list[tuple[float, str, tuple[str, ...], float]] = []
         self._evicted: dict[str, Running] = {}
+        self.evictions: list[EvictionOrder] = []
         self._moved = now
         for running in snapshot.running.values():
             if now < running.ends < math.inf and running.gang:
@@ -76,7 +80,8 @@ class _Future:
             if node.draining:
                 self.cluster.nodes[name] = replace(node, free=node.free | node.draining, draining=0)
             for tenant in (each for each in node.tenants if each.terminating):
-                self._end(now + policy.grace_seconds, tenant.job, (tenant.key,))
+                gone = min(max(tenant.stops_by, now + LEAST_GRACE), now + policy.grace_seconds)
+                self._end(gone, tenant.job, (tenant.key,))
 
     def step(self) -> None:
         cluster, now = self.cluster, self.now
@@ -92,9 +97,16 @@ class _Future:
             if running := order.pods and cluster.running.get(order.gang):
                 cluster.stop(order.gang)
                 self._evicted[order.gang] = running
-            if running or any(cluster.running.pop(pod, None) for pod in order.pods):
-                self._end(now + self._policy.grace_seconds, order.gang, order.pods)
+            lone = filter(None, [cluster.running.pop(pod, None) for pod in order.pods])
+            if victim := running or next(lone, None):
+                self.evictions.append(order)
+                self._end(now + self._grace_of(victim), order.gang, order.pods)
         self._advance(decisions.due)
+
+    def _grace_of(self, victim: Running) -> float:
+        """An evicted pod gets its own grace period, up to `graceOverTime`."""
+        most, pods = self._policy.grace_seconds, victim.gang.pods if victim.gang else ()
+        return min(max((max(pod.grace, LEAST_GRACE) for pod in pods), default=most), most)
 
     def _advance(self, due: float | None) -> None:
         # With nothing left to end, only a timer that is near can start anything.

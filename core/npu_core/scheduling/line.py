@@ -6,7 +6,7 @@ from npu_core.nodes import workload_of
 from npu_core.scheduling import reasons
 from npu_core.scheduling.classes import EquivalenceClass, QueuedGang
 from npu_core.scheduling.decisions import Wait
-from npu_core.scheduling.pools import Positions
+from npu_core.scheduling.pools import Pool, Positions
 from npu_core.scheduling.queues.order import Order
 from npu_core.scheduling.reasons import Reason
 from npu_core.scheduling.state import CycleState
@@ -27,6 +27,7 @@ class Line:
         apart = (*state.earlier, *state.paused, *state.loans.values())
         self._order = Order(state.waiting, accounts, first, apart, state.policy, state.now)
         self._reasons: dict[int, Reason] = {}  # by the gang's serial
+        self._turns: dict[int | EquivalenceClass, int] = {}
         self._failed: dict[EquivalenceClass, Reason] = {}
 
     @property
@@ -39,10 +40,12 @@ class Line:
             if earlier := self._state.earlier.get(queued.gang):
                 self._state.transaction.release(earlier)
             yield queued
+            self._state.turn += 1
 
     def leave_waiting(self, queued: QueuedGang, reason: Reason) -> None:
         state, gang = self._state, queued.gang
         self._reasons[queued.serial] = reason
+        self._turns[queued.serial] = self._turns[queued.alike] = state.turn
         if not isinstance(reason, reasons.Evicting) and gang not in state.returning:
             state.accounts.release(gang)
         if gang not in state.reservations and gang not in self._order.apart:
@@ -64,9 +67,10 @@ class Line:
         started = {id(start.waiting) for start in state.starts}
         for queued in self._order.all_gangs():
             if id(queued.waiting) not in started:
-                reason, ahead = self._reason(queued), 0
+                reason, ahead, pool = self._reason(queued), 0, Pool()
                 if reasons.is_in_line(reason):
-                    ahead = positions.join(state.waiting.pool_of(queued.alike))
+                    ahead = positions.join(pool := state.waiting.pool_of(queued.alike))
                     state.accounts.start(queued.waiting)
-                waits.append(Wait(queued.waiting, reason, ahead))
+                turn = self._turns.get(queued.serial, self._turns.get(queued.alike, 0))
+                waits.append(Wait(queued.waiting, reason, ahead, turn, pool))
         return waits

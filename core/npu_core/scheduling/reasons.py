@@ -1,9 +1,9 @@
 """Why a gang waits. `wording` puts each reason into words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from npu_core.nodes import Reservation
-from npu_core.plans import Refusal
+from npu_core.plans import Plan, Refusal
 from npu_core.scheduling.queues.shares import Ceiling
 
 
@@ -90,6 +90,7 @@ class Evicting:
     """Room is being made for it."""
 
     gangs: int  # 0 when the pods in its way were leaving anyway
+    plan: Plan | None = field(default=None, compare=False)  # in the cycle that chose its victims
 
 
 Blocked = NoRoom | AtCeiling  # making room, or waiting for it, could start the gang

@@ -48,7 +48,7 @@ class Starter:
             answer, self.displaced = replace(answer, displaces=self._displacing), True
             state.transaction.forget(self._displacing)
             self._tentative -= self._displacing
-        state.starts.append(answer)
+        state.starts.append(replace(answer, turn=state.turn))
         state.transaction.assume(answer.request, answer.plan)
         state.accounts.start(queued.waiting)
         if lender := self._index.lender(answer.plan):

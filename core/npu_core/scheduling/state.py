@@ -34,7 +34,7 @@ class CycleState:
         self.loans = standing_loans(memory.loans, snapshot, waiting.by_id)
         self.starts: list[Start] = []
         self.reservations: dict[str, Reservation] = {}  # those made or renewed by this cycle
-        self.due = math.inf
+        self.due, self.turn = math.inf, 0
         self._resume_reservations()
         self._resume_orders()
         self._open_accounts()

@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 
 from npu_cluster.cache.cluster import ClusterCache
-from npu_cluster.settings import Settings
 from npu_core.scheduling.eligibility import incomplete
 from npu_core.scheduling.wording import describe
 from npu_extender.assumptions import Assumption, Assumptions, Slot, Stage
@@ -19,20 +18,18 @@ class Barrier:
     def __init__(
         self,
         cache: ClusterCache,
-        settings: Settings,
         assumptions: Assumptions,
         backoff: GangBackoff,
         binder: Binder,
         metrics: Metrics,
     ) -> None:
-        self._cache, self._limits, self._assumptions = cache, settings.barrier, assumptions
+        self._cache, self._assumptions = cache, assumptions
         self._backoff, self._binder, self._metrics = backoff, binder, metrics
-        self._stage_seconds = settings.holds.seconds
         assumptions.shrunk.append(self._commit_if_whole)
 
     async def arrive(self, slot: Slot, now: float) -> str | None:
         """Wait for the member's Binding to be written. Returns the error, if there is one."""
-        assumption, limits = slot.assumption, self._limits
+        assumption, limits = slot.assumption, self._cache.settings.barrier
         if slot.arrival is None:
             # The other members were bound directly while kube-scheduler was asking about this one.
             late = assumption.committed and slot.stage is Stage.ANSWERED
@@ -84,13 +81,13 @@ class Barrier:
             if reason := self._assumptions.why_lapsed(slot):
                 self._assumptions.drop(assumption, reason)
                 return
-        assumption.committed = True
-        self._assumptions.set_aside(assumption, now, self._stage_seconds)
+        self._assumptions.commit(assumption)
+        self._assumptions.set_aside(assumption, now, self._cache.policy.hold_seconds)
         self._backoff.committed(assumption.request.job)
         if len(slots) > 1:
             created = [self._cache.gangs.pods[slot.pod].created for slot in slots]
             assumption.batch = f"{int(max(created))}/{len(slots)}"
-            assumption.deadline = now + self._limits.timeout_seconds
+            assumption.deadline = now + self._cache.settings.barrier.timeout_seconds
             self._metrics.gang_wait.observe(max(now - min(created), 0))
         for slot in slots:
             if slot.stage is not Stage.ANSWERED:
@@ -98,7 +95,10 @@ class Barrier:
 
     def _is_provisioning(self, assumption: Assumption, now: float) -> bool:
         """Whether kube-scheduler waits for a member's volume, which ties it to the planned node."""
-        if assumption.committed or now >= assumption.started + self._limits.max_seconds:
+        if (
+            assumption.committed
+            or now >= assumption.started + self._cache.settings.barrier.max_seconds
+        ):
             return False
         answered = (s.pod for s in assumption.slots.values() if s.stage is Stage.ANSWERED)
         pods = filter(None, map(self._cache.gangs.pods.get, answered))

@@ -11,7 +11,6 @@ from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode import annotations as keys
 from npu_cluster.kube.api import PODS, Api, ApiError, Json
 from npu_cluster.kube.retry import retry
-from npu_cluster.settings import Settings
 from npu_core.shapes import DYNAMIC_VNPU, Shape
 from npu_core.workloads import Pod
 from npu_extender.assumptions import Assumptions, Slot
@@ -33,14 +32,12 @@ class Binder:
         self,
         api: Api,
         cache: ClusterCache,
-        settings: Settings,
         assumptions: Assumptions,
         backoff: GangBackoff,
         not_ready_reason: Callable[[], str | None],
     ) -> None:
         self._api, self._cache, self._assumptions = api, cache, assumptions
         self._backoff, self._not_ready_reason = backoff, not_ready_reason
-        self._patience = settings.barrier.admission_seconds
         self._tasks: set[asyncio.Task[None]] = set()
         self._locks: WeakValueDictionary[Turn, asyncio.Lock] = WeakValueDictionary()
         self._queuing: Counter[Turn] = Counter()
@@ -118,7 +115,8 @@ class Binder:
             if pod.annotations.get(keys.PREDICATE_TIME, keys.CONSUMED) != keys.CONSUMED
             if not pod.finished and _confusable(pod.shape) == (resource, count)
         )
-        return max(unconsumed, default=0) + self._patience - self._cache.clock.now()
+        patience = self._cache.settings.barrier.admission_seconds
+        return max(unconsumed, default=0) + patience - self._cache.clock.now()
 
     async def _write_until_known(self, slot: Slot) -> str | None:
         """Returns the error. A Binding can be stored although its reply is lost."""

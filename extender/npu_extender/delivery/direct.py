@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 
 from npu_cluster.cache.cluster import BINDING_BATCH_SECONDS, ClusterCache
-from npu_cluster.settings import Settings
 from npu_core.workloads import Pod
 from npu_extender.assumptions import Assumption, Assumptions, Slot, Stage, same_needs
 from npu_extender.delivery.backlog import Backlog
@@ -65,7 +64,6 @@ class DirectBinder:
     def __init__(
         self,
         cache: ClusterCache,
-        settings: Settings,
         assumptions: Assumptions,
         backlog: Backlog,
         barrier: Barrier,
@@ -75,18 +73,21 @@ class DirectBinder:
         """`ready` lets the gangs in line go first, and says whether pods may still be placed."""
         self._cache, self._assumptions, self._backlog = cache, assumptions, backlog
         self._barrier, self._binder, self._ready = barrier, binder, ready
-        self._from_nodes = settings.claims.bind_directly_from_nodes
         self._echo = ECHO_SECONDS
         # Lone pods that have a place, and wait for their turn on its node.
         self._queued: dict[Turn, deque[Slot]] = {}
 
     @property
     def allowed(self) -> bool:
-        return self._from_nodes > 0
+        return self._cache.settings.claims.bind_directly_from_nodes > 0
 
     @property
     def active(self) -> bool:
-        return 0 < self._from_nodes <= len(self._cache.inventory.machines)
+        return (
+            0
+            < self._cache.settings.claims.bind_directly_from_nodes
+            <= len(self._cache.inventory.machines)
+        )
 
     def takes(self, pod: Pod) -> bool:
         return is_plain(pod, self._cache) and self.active

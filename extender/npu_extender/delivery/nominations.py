@@ -12,7 +12,6 @@ from collections.abc import Callable, Hashable, Sequence
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode import annotations as keys
 from npu_cluster.kube.api import Api, Json
-from npu_cluster.settings import Settings
 from npu_core.workloads import Pod
 from npu_extender.assumptions import Assumptions, Slot, Stage
 from npu_extender.delivery.backlog import Backlog
@@ -27,13 +26,12 @@ class Nominator:
         self,
         api: Api,
         cache: ClusterCache,
-        settings: Settings,
         assumptions: Assumptions,
         backlog: Backlog,
         bound_directly: Callable[[Pod], bool],
     ) -> None:
         self._cache, self._assumptions, self._backlog = cache, assumptions, backlog
-        self._from_nodes, self._bound_directly = settings.claims.nominate_from_nodes, bound_directly
+        self._bound_directly = bound_directly
         self._ahead: set[str] = set()
         self._offer: tuple[Hashable, frozenset[str], float] = (None, frozenset(), 0.0)
         self._marked: set[str] = set()  # waiting pods that carry a nomination of ours
@@ -44,7 +42,11 @@ class Nominator:
 
     @property
     def active(self) -> bool:
-        return 0 < self._from_nodes <= len(self._cache.inventory.machines)
+        return (
+            0
+            < self._cache.settings.claims.nominate_from_nodes
+            <= len(self._cache.inventory.machines)
+        )
 
     def note(self, pod: Pod, offered: Sequence[str], *, whole_offer: bool) -> str | None:
         """Note that kube-scheduler has asked about the pod.

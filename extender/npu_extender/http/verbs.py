@@ -6,7 +6,6 @@ from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode.objects import dig
 from npu_cluster.decode.shapes import uses_npus
 from npu_cluster.kube.api import Json
-from npu_cluster.settings import Settings
 from npu_cluster.workloads.base import MALFORMED
 from npu_core.options import quoted
 from npu_core.scheduling import reasons
@@ -18,8 +17,8 @@ from npu_extender.service import Service
 
 
 class Verbs:
-    def __init__(self, service: Service, cache: ClusterCache, settings: Settings) -> None:
-        self._service, self._cache, self._settings = service, cache, settings
+    def __init__(self, service: Service, cache: ClusterCache) -> None:
+        self._service, self._cache = service, cache
         self._assumptions = service.assumptions
         self._filter = Filter(cache, service.waiting, service.assumptions, service.newcomers)
 
@@ -125,7 +124,7 @@ class Verbs:
         if not pod.waiting:
             raise Busy(f"pod {pod.name} is bound, gated or being deleted")
         if pod.scheduler not in (
-            self._settings.scheduler_names or self._service.waiting.schedulers
+            self._cache.settings.scheduler_names or self._service.waiting.schedulers
         ):
             raise Busy(
                 f"pod {pod.name} belongs to scheduler {quoted(pod.scheduler)}, which does not use "
@@ -166,7 +165,7 @@ class Verbs:
             elif uid not in pods:
                 # Written by hand, to try the extender out: no watch will ever report it gone.
                 self._cache.learn_pod(item)
-                ttl = self._settings.claims.ttl_seconds
+                ttl = self._cache.settings.claims.ttl_seconds
                 asyncio.get_running_loop().call_later(ttl, self._forget_unbound, uid)
         except MALFORMED as error:
             raise BadRequest(f"Pod is not a valid pod: {error!r}"[:300]) from None

@@ -38,7 +38,7 @@ class Worker:
         self, context: Context, fleet: Fleet, publisher: Publisher, quarantines: Quarantines
     ) -> None:
         self._context, self._cache, self._store = context, context.cache, context.store
-        self._recovery, self._fleet = context.recovery, fleet
+        self._fleet = fleet
         self._publisher, self._quarantines = publisher, quarantines
         self._actor, self._reporter = Actor(context), Reporter(context, fleet)
         self.queue = WorkQueue(self._reconcile, self._refused, self._cache.clock)
@@ -51,6 +51,7 @@ class Worker:
         cache.gang_listeners.append(self._gang_changed)
         cache.pod_listeners.append(self._pod_changed)
         self._fleet.listeners.append(self._node_changed)
+        cache.settings_listeners.append(self._settings_changed)
         try:
             for gang_id in {
                 *cache.gangs,
@@ -66,6 +67,11 @@ class Worker:
             await asyncio.Future()
         finally:
             await self.queue.close()
+
+    def _settings_changed(self) -> None:
+        """Timers that are running may now be due sooner."""
+        for gang_id in self._cache.states.by_gang:
+            self.queue.add(gang_id)
 
     def _node_changed(self, node: str) -> None:
         for gang_id in self._cache.gang_ids_on(node):
@@ -129,7 +135,7 @@ class Worker:
                 return self._cache.clock.now() + RECHECK_SECONDS, 0.0
             control = self._cache.workloads.control(gang)
             situation = self._situation(gang, control.status())
-            decision = step(state, situation, self._cache.clock.now(), self._recovery)
+            decision = step(state, situation, self._cache.clock.now(), self._cache.policy.recovery)
             calm = gang.options.fault_scheduling == "off" or gang_id in self._cache.gangs.waiting
             calm = calm and not (decision.state.incident or decision.state.reservation)
             pause = (IDLE_PAUSE_FACTOR if calm else PAUSE_FACTOR) * (time.monotonic() - started)
@@ -190,7 +196,7 @@ class Worker:
                 state = replace(state, reservation=None, incident=None)
             due = now + RECHECK_SECONDS
         elif state:
-            state, due = after_gang(state, now, self._recovery)
+            state, due = after_gang(state, now, self._cache.policy.recovery)
         elif gang:
             return None
         await self._store.save(gang_id, state)

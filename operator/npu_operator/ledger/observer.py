@@ -9,7 +9,6 @@ from npu_core.ledger.book import Book, Stay
 from npu_core.ledger.entries import Key, Run, Span, Use
 from npu_core.ledger.levels import chips_held, hardware_of, levels
 from npu_core.masks import ids_of
-from npu_core.placement.policy import PlacementPolicy
 from npu_core.recovery.state import Record
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Gang, Pod, queue_named
@@ -26,8 +25,8 @@ class _Sighting(NamedTuple):
 
 
 class Observer:
-    def __init__(self, cache: ClusterCache, policy: PlacementPolicy) -> None:
-        self._cache, self._policy = cache, policy
+    def __init__(self, cache: ClusterCache) -> None:
+        self._cache = cache
         self.wakeup = asyncio.Event()
         self._holding: dict[str, _Sighting] = {}  # by pod UID
         self._changed: dict[str, _Sighting] = {}
@@ -78,7 +77,7 @@ class Observer:
         for name, when in times.items():
             spans = []
             if node := nodes.get(name):
-                hardware = hardware_of(node, self._policy)
+                hardware = hardware_of(node, self._cache.policy.placement)
                 spans = list(levels(node, self._cache.health(name), hardware, self._queue_by_id))
             book.set_levels(name, spans, round(when, 2))
         self._sure = now
@@ -148,7 +147,7 @@ class Observer:
             end=round(end, 2),
             chips=chips_held(pod, node),
             node=pod.node,
-            hardware=hardware_of(node, self._policy) if node else pod.hardware,
+            hardware=hardware_of(node, self._cache.policy.placement) if node else pod.hardware,
             gang=gang.id,
             queue=queue,
             pod=_short(pod.uid),

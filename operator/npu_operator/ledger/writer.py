@@ -34,9 +34,9 @@ class LedgerWriter:
     """Make it before recovery runs, which deletes the histories of jobs that are gone."""
 
     def __init__(self, context: Context) -> None:
-        settings, registry = context.settings, context.registry
+        settings, registry = context.cache.settings, context.registry
         self._cache = context.cache
-        self._observer = Observer(context.cache, context.policy)
+        self._observer = Observer(context.cache)
         self._shelf = WritableShelf(context.api, settings.namespace, settings.ledger)
         self._counters = Counters(registry)
         self._book: Book | None = None
@@ -97,6 +97,7 @@ class LedgerWriter:
         if book.unsaved or self._complaint or now >= self._shelf.head.at + HEARTBEAT_SECONDS:
             self._next_write = now + BATCH_SECONDS
             await self._save(book, now)
+            self._shelf.limits = self._cache.settings.ledger
             await self._shelf.tidy(lambda: self._retire(book, now))
             self._complaint = ""
 

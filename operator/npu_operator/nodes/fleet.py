@@ -9,7 +9,6 @@ from dataclasses import replace
 from npu_cluster.cache.cluster import ClusterCache
 from npu_core.recovery import brake
 from npu_core.recovery.judging import unhealthy_chips
-from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.situation import NodeView
 
 log = logging.getLogger(__name__)
@@ -22,11 +21,9 @@ LONGEST_BURST_SECONDS = 15.0
 class Fleet:
     """Every age here counts from when we saw a change, since a node's own clock may be wrong."""
 
-    def __init__(
-        self, cache: ClusterCache, policy: RecoveryPolicy, known_onsets: Mapping[str, float]
-    ) -> None:
+    def __init__(self, cache: ClusterCache, known_onsets: Mapping[str, float]) -> None:
         """`known_onsets` keeps old faults from looking, after a restart, like a mass failure."""
-        self._cache, self._policy = cache, policy
+        self._cache = cache
         self.listeners: list[Callable[[str], None]] = []
         self.npu_nodes: set[str] = set()
         self.lapsed: set[str] = set()
@@ -63,7 +60,7 @@ class Fleet:
                 continue
             heartbeats = self._cache.heartbeats.items()
             silence = {node: now - max(seen, self._doubted_until) for node, seen in heartbeats}
-            limit = self._policy.heartbeat_seconds or math.inf
+            limit = self._cache.policy.recovery.heartbeat_seconds or math.inf
             late = {node for node, seconds in silence.items() if seconds >= limit / 2}
             lapsed = {node for node in late if silence[node] >= limit}
             changed = (late ^ self._late) | (lapsed ^ self.lapsed)
@@ -89,7 +86,7 @@ class Fleet:
         elif not health.exists and not self._cache.gang_ids_on(node):
             self.npu_nodes.discard(node)  # removing empty nodes is no failure
         view, counted = self.view(node), node in self.npu_nodes
-        down = counted and brake.is_down(view, now, self._policy)
+        down = counted and brake.is_down(view, now, self._cache.policy.recovery)
         if down and node not in self._down:
             self.failing.pop(node, None)  # an old fault of a chip must not hide it from the brake
         (self._down.add if down else self._down.discard)(node)
@@ -100,7 +97,7 @@ class Fleet:
         onsets, nodes, now = self.failing.values(), len(self.npu_nodes), self._cache.clock.now()
         was_braked, self._brake_until = (
             self.braked(now),
-            brake.engaged_until(onsets, nodes, self._policy),
+            brake.engaged_until(onsets, nodes, self._cache.policy.recovery),
         )
         if was_braked != self.braked(now):
             verdict = "resuming" if was_braked else "pausing"
@@ -110,7 +107,7 @@ class Fleet:
             self._doubted_until = now
         if now >= self._burst_ends:
             self._burst_began = now
-        self._burst_ends = brake.burst_until(onsets, nodes, self._policy)
+        self._burst_ends = brake.burst_until(onsets, nodes, self._cache.policy.recovery)
         self.burst_until = min(self._burst_ends, self._burst_began + LONGEST_BURST_SECONDS)
 
 

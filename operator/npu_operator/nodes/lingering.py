@@ -12,7 +12,7 @@ def lingering_map(context: Context) -> SharedMap:
     def edit(config_map: Json) -> None:
         config_map["data"] = lingering_data(dict(lingering))
 
-    shared = SharedMap(context.api, context.settings.namespace, NAME, edit)
+    shared = SharedMap(context.api, context.cache.settings.namespace, NAME, edit)
     lingering.listeners.append(shared.touch)
     shared.touch()
     return shared

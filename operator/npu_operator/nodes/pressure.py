@@ -9,22 +9,21 @@ from npu_core.nodes import Node
 from npu_operator.context import Context
 from npu_operator.rounds import in_rounds
 
+ROUND_SECONDS = 60.0
+
 
 class PressureLabels:
     def __init__(self, context: Context) -> None:
-        self._api, self._cache, self._settings = context.api, context.cache, context.settings
+        self._api, self._cache = context.api, context.cache
         self._readings: Readings = {}
         self._since: dict[tuple[str, str], float | None] = {}
         self._wakeup = asyncio.Event()
 
     async def run(self) -> None:
-        """Without Prometheus the labels are the administrator's, and are left alone."""
-        metrics = self._settings.metrics
-        if metrics.prometheus_url:
-            await asyncio.gather(
-                poll_readings(metrics, self._take),
-                in_rounds(self._cache, self._round, self._wakeup, metrics.max_age_seconds),
-            )
+        await asyncio.gather(
+            poll_readings(lambda: self._cache.settings.metrics, self._take),
+            in_rounds(self._cache, self._round, self._wakeup, ROUND_SECONDS),
+        )
 
     def _take(self, readings: Readings) -> None:
         self._readings = readings
@@ -32,6 +31,9 @@ class PressureLabels:
         self._wakeup.set()
 
     async def _round(self) -> None:
+        """Without Prometheus the labels are the administrator's, and are left alone."""
+        if not self._cache.settings.metrics.prometheus_url:
+            return
         before, self._since = self._since, {}
         changes = {name: self._judge(node, before) for name, node in self._cache.nodes().items()}
         for name, labels in changes.items():
@@ -41,7 +43,7 @@ class PressureLabels:
     def _judge(
         self, node: Node, since: dict[tuple[str, str], float | None]
     ) -> dict[str, str | None]:
-        rules, changes = self._settings.pressure, {}
+        rules, changes = self._cache.settings.pressure, {}
         limits = {"memory": rules.memory_percent, "thermal": rules.celsius}
         for kind, level in pressure_levels(node, self._readings.get(node.name, {})).items():
             label, key = f"npusched.io/pressure-{kind}", (node.name, kind)

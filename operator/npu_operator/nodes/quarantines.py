@@ -27,14 +27,14 @@ class _Sighting:
 
 class Quarantines:
     def __init__(self, context: Context, fleet: Fleet) -> None:
-        self._cache, self._fleet, self._recovery = context.cache, fleet, context.recovery
+        self._cache, self._fleet = context.cache, fleet
         self._recorder = context.recorder
         self._news: list[tuple[str, str, str]] = []  # Events to emit once the edit is stored
         self._unhealthy: dict[str, int] = {}
         self._pending: deque[_Sighting] = deque()
         self._applied = 0
         self.config_map = SharedMap(
-            context.api, context.settings.namespace, NAME, self._edit, self._saved
+            context.api, context.cache.settings.namespace, NAME, self._edit, self._saved
         )
         for node in self._cache.inventory.machines:
             self._node_changed(node)
@@ -59,7 +59,7 @@ class Quarantines:
         self.config_map.touch()
 
     def _edit(self, config_map: Json) -> None:
-        stored, rules = read_records(config_map), self._recovery
+        stored, rules = read_records(config_map), self._cache.policy.recovery
         records = dict(stored)
         for seen in self._pending:
             record = quarantine.forgiven(records.get(seen.node, QuarantineRecord()), seen.at, rules)

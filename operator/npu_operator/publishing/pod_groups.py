@@ -43,7 +43,7 @@ def phase_of(pods: Sequence[Pod], minimum: int, gang: Gang | None) -> str:
 
 class PodGroups:
     def __init__(self, context: Context) -> None:
-        self._api, self._cache, self._policy = context.api, context.cache, context.policy
+        self._api, self._cache = context.api, context.cache
         self._dirty = set(self._cache.gangs.groups)
         self._reworded = 0.0
         self._wakeup = asyncio.Event()
@@ -105,7 +105,9 @@ class PodGroups:
             return "JobValidateFailed", problem
         if not (refused := next((pod for pod in waiting if pod.unschedulable), None)):
             return None
-        if refusal := invalid(request_for(gang, refused), self._cache.nodes(), self._policy):
+        if refusal := invalid(
+            request_for(gang, refused), self._cache.nodes(), self._cache.policy.placement
+        ):
             return "JobValidateFailed", refusal.reason
         queues = self._cache.queues.tree
         queue = queues.resolve(queue_named(gang, gang.bound), gang.namespace)

@@ -8,6 +8,7 @@ from typing import TypeVar
 from npu_cluster.decode.objects import strings
 from npu_cluster.kube.api import CONFIG_MAPS, Api, Json
 from npu_cluster.kube.config_maps import SharedMap
+from npu_cluster.store.settings import HOME
 from npu_core.huawei import faults, jobs, records
 from npu_core.huawei.adoption import Legacy, read_legacy, read_onsets
 from npu_core.huawei.faults import Budget, FaultJob
@@ -133,6 +134,7 @@ class Publisher:
         room = _room(config_map) - size_of(config_map["data"] | {records.KEY: ""})
         limit = min(records.MAX_BYTES, room)
         config_map["data"][records.KEY] = records.render_records(self._histories.values(), limit)
+        config_map["metadata"].setdefault("annotations", {})[HOME] = self._cache.settings.namespace
         watch_over(config_map)
 
 

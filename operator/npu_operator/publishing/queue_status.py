@@ -29,6 +29,7 @@ def _as_numbers(allocated: Json) -> dict[str, int]:
 class QueueStatus:
     def __init__(self, context: Context) -> None:
         self._api, self._cache = context.api, context.cache
+        self._recorder = context.recorder
         self._seen: object = None
         self._changes = 0
         self._cache.node_listeners.append(self._node_changed)
@@ -41,6 +42,12 @@ class QueueStatus:
 
     async def _round(self) -> None:
         queues = self._cache.queues
+        for ref, fields in queues.overridden():
+            names = ", ".join(f"queues.{ref.name}.{field}" for field in fields)
+            message = (
+                f"npusched's settings override this Queue: change {names} there, or remove it."
+            )
+            self._recorder.emit_on("", ref, "Overridden", message)
         statuses = dict(queues.statuses)
         if not statuses or self._seen == (seen := (self._changes, queues.tree, statuses)):
             return

@@ -12,7 +12,10 @@ from npu_operator.publishing.publisher import FAULTS_NAMESPACE
 
 class SwitchMap:
     def __init__(self, context: Context) -> None:
-        self._cache, self._wanted = context.cache, context.policy.nslb_version == "2.0"
+        self._cache, self._wanted = (
+            context.cache,
+            context.cache.policy.placement.nslb_version == "2.0",
+        )
         self._config_map = SharedMap(context.api, FAULTS_NAMESPACE, "tor-share-cm", self._edit)
 
     async def run(self) -> None:

@@ -82,7 +82,7 @@ class WritableShelf(Shelf):
 
     def __init__(self, api: Api, namespace: str, limits: LedgerLimits) -> None:
         super().__init__(api, namespace)
-        self._limits, self._writer = limits, uuid.uuid4().hex[:10]
+        self.limits, self._writer = limits, uuid.uuid4().hex[:10]
         self.head = Head(since=0, detailed_since=0, at=0)
         self._tail: Sequence[Entry] = ()
         self._version = ""  # the head's; empty after a write whose fate is not known
@@ -107,7 +107,7 @@ class WritableShelf(Shelf):
     async def tidy(self, live: Callable[[], Container[Key]]) -> None:
         """Keep within the limits. `live` gives the keys of the entries that may still change."""
         await self._find_head()
-        days, max_bytes = self._limits.days, self._limits.max_bytes
+        days, max_bytes = self.limits.days, self.limits.max_bytes
         if layout.needs_checkpoint(self.head, max_bytes):
             read = await self._readable((*self.head.checkpoint, *self.head.journal))
             await self._change(layout.checkpointed, read, live())

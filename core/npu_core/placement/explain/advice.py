@@ -1,6 +1,7 @@
 """The smallest change that would let a waiting job start, found by trying changes on a copy."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from npu_core.nodes import (
     UNITS_PER_SHARED_CHIP,
     Node,
     chips_of,
+    occupy,
     settled,
     vacate,
     workload_of,
@@ -24,7 +26,7 @@ from npu_core.placement.planner import plan
 from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import counted
 from npu_core.placement.search.clearing import VictimSearch, fewest
-from npu_core.plans import Plan, Request
+from npu_core.plans import Member, Plan, Request
 from npu_core.scheduling.preemption.search import choose_victims
 from npu_core.snapshot import Running
 
@@ -60,7 +62,7 @@ def smallest_change(request: Request, nodes: Mapping[str, Node], policy: Placeme
             )
     nodes = {name: settled(node) for name, node in nodes.items()}
     for change in (
-        *(() if too_large else (_releases, _sharing, _repairs, _departures, _both)),
+        *(() if too_large else _CHANGES),
         _purchase,
     ):
         if advice := change(request, nodes, policy):
@@ -207,6 +209,35 @@ def _departures(request: Request, nodes: Mapping[str, Node], policy: PlacementPo
     return found[0] if found else None
 
 
+def _moves(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> str | None:
+    """Jobs of one pod each that are in the way, hold fewer chips, and have somewhere to go."""
+    tenants = [tenant for node in nodes.values() for tenant in node.tenants]
+    pods, workload = Counter(tenant.job for tenant in tenants), workload_of(request.job)
+    small = {
+        tenant.job: tenant
+        for tenant in tenants
+        if pods[tenant.job] == 1 and workload_of(tenant.job) != workload
+        if tenant.shape.in_chips and tenant.shape.count < request.whole_chips
+    }
+    jobs = {job: Running(job, request.priority - 1) for job in small}
+    if not (found := choose_victims(request, nodes, jobs, {}, policy)):
+        return None
+    moving, after = [small[job] for job in found.victims], dict(nodes)
+    sources = [
+        name for name, node in nodes.items() if any(t.job in found.victims for t in node.tenants)
+    ]
+    after |= {name: vacate(nodes[name], moving) for name in sources}
+    for placement in found.plan.placements:
+        after[placement.node] = occupy(after[placement.node], [request.tenant(placement)])
+    for tenant in sorted(moving, key=lambda each: -each.shape.count):
+        move = Request(tenant.job, (Member(tenant.key, 0, tenant.shape, tenant.labels),))
+        if not isinstance(there := plan(move, after, policy), Plan):
+            return None
+        (placement,) = there.placements
+        after[placement.node] = occupy(after[placement.node], [move.tenant(placement)])
+    return f"move {_named(found.victims, request)} off {_listed(sources)}, with `npusched move`"
+
+
 def _both(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> str | None:
     changed, advice = _apply(_REMEDIES, request, nodes)
     sparing = replace(request, avoid=frozenset(advice))
@@ -234,6 +265,10 @@ def _purchase(request: Request, nodes: Mapping[str, Node], policy: PlacementPoli
     if not count and most < len(request.members):
         return f"change the job, or add over {most} nodes like {model}"
     return f"add {counted(count, 'node')} like {model}" if count else None
+
+
+# Least disturbing first.
+_CHANGES = (_releases, _sharing, _moves, _repairs, _departures, _both)
 
 
 def _copy(node: Node, index: int) -> Node:

@@ -45,6 +45,7 @@ class Preemptor:
         self._evicted: set[str] = set()  # by this cycle
         # Questions that found no victims, each with the disruption budgets that were in the way.
         self._failed: dict[object, tuple[str, ...]] = {}
+        self._plans: dict[str, Plan] = {}
         self.turns = state.memory.turns
 
     def make_room(self, queued: QueuedGang, blocked: reasons.Blocked) -> Reason:
@@ -66,7 +67,8 @@ class Preemptor:
         state.reservations[queued.gang] = found
         state.transaction.reserve(found)
         self._accounts.reserve(found)
-        return reasons.Evicting(sum(order.beneficiary == queued.gang for order in state.orders))
+        victims = sum(order.beneficiary == queued.gang for order in state.orders)
+        return reasons.Evicting(victims, self._plans.get(queued.gang))
 
     def _may_evict(self, queued: QueuedGang, blocked: reasons.Blocked) -> bool:
         if isinstance(blocked, reasons.AtCeiling):
@@ -112,6 +114,7 @@ class Preemptor:
             budgets = self._blocking_budgets(queued, names, causes) if self._explaining else ()
             return self._failed.setdefault(key, budgets)
         state.budget.note_success()
+        self._plans[gang] = found.plan
         for victim in found.victims:
             self._order(self._running[victim], causes[victim], gang)
         state.transaction.evict({uid for v in found.victims for uid in self._running[v].pods})

@@ -1,0 +1,70 @@
+"""How one gang is doing, in the words that `explain`, the page and a tenant's status share."""
+
+from npu_cluster.cache.cluster import ClusterCache
+from npu_core.masks import chip_names
+from npu_core.nodes import Node, chips_of
+from npu_core.recovery.state import POD_FAILED
+from npu_core.scheduling import reasons
+from npu_core.scheduling.answers import Answer, Answers
+from npu_core.scheduling.eligibility import incomplete
+from npu_core.scheduling.notes import Note
+from npu_core.scheduling.wording import describe
+from npu_core.workloads import Gang
+
+
+def standing_of(cache: ClusterCache, gang: Gang, answer: Answer | None) -> tuple[str, str, str]:
+    """The gang's state, the reason for it, and what would let it start.
+
+    The state is `placed`, `waiting`, `restarting`, `suspended`, `stopped` or `finished`.
+    """
+    stored = cache.states.by_gang.get(gang.id)
+    last = stored.records[0] if stored and stored.records else None
+    if last and last.cause == POD_FAILED and not (last.restarted or gang.bound or answer):
+        return (
+            "stopped",
+            "It crashed with no fault-retry-times left.",
+            "Mend it, and submit it again.",
+        )
+    if gang.finished or (gang.pods and all(pod.finished for pod in gang.pods)):
+        return "finished", "", ""
+    if gang.suspended and stored and stored.incident:
+        return "restarting", describe(reasons.Restarting()), ""
+    if gang.suspended:
+        outcome = f" Its last incident: {last.outcome}." if last else ""
+        return "suspended", f"Its spec says so.{outcome}", "Resume it, or wait for its queue to."
+    if answer:
+        return "waiting", answer.reason, answer.advice
+    if lack := incomplete(gang):
+        return "waiting", gang.problem or describe(lack), ""
+    return "placed", "", ""
+
+
+def story_of(gang: Gang, answers: Answers) -> list[Note]:
+    """What it passed, was passed by or was evicted for, oldest first."""
+    story = list(answers.notes.get(gang.id, ()))
+    started = min((pod.bound_at for pod in gang.bound), default=0.0)
+    # A pod's times are cut to the second.
+    noted = any(note.kind == "started" and note.time >= started - 1 for note in story)
+    if started >= answers.notes_since - 1 and started and not noted:
+        story.append(Note(started, "started", "It started in its turn, and passed no older job."))
+    return sorted(story, key=lambda note: note.time - (note.kind != "started"))
+
+
+def warnings_of(cache: ClusterCache, gang: Gang) -> list[str]:
+    """Its invalid labels, and faults under it that nothing will act on."""
+    warnings, nodes = list(gang.options.warnings), cache.nodes()
+    for pod in gang.bound if gang.options.fault_scheduling == "off" else ():
+        if (node := nodes.get(pod.node)) and (fault := _fault_under(cache, node, pod.uid)):
+            warnings.append(
+                f"Pod {pod.name} runs on {fault}. Without fault-scheduling it is not restarted."
+            )
+            break
+    return warnings
+
+
+def _fault_under(cache: ClusterCache, node: Node, uid: str) -> str:
+    devices = cache.health(node.name).devices
+    chips = chips_of(tenant for tenant in node.tenants if tenant.key == uid)
+    if broken := chips & (devices.unhealthy if devices else 0):
+        return f"faulty NPUs of {node.name} ({', '.join(chip_names(node.resource, broken))})"
+    return "" if node.ready else f"{node.name}, which is not Ready"

@@ -75,7 +75,7 @@ def test_killed_before_and_after_each_write_of_an_incident(cluster):
     state = cluster.state("train")
     assert (state["total"], state["charged"], len(state["records"])) == (1, 1, 1)
     assert deadlines == {state["records"][0]["detected"] + 2}
-    assert cluster.records("train")["TotalRescheduleTimes"] == 1
+    assert cluster.wait(lambda: cluster.records("train"))["TotalRescheduleTimes"] == 1
     assert not cluster.get(job)["spec"]["suspend"]
 
 

@@ -61,8 +61,9 @@ def test_force_brings_healthy_ranks_back_and_tells_everyone(cluster):
 
     assert [after[rank].node == before[rank].node for rank in range(3)] == [True, False, True]
     assert reasons(cluster, "train") == ["CardUnhealthy"]
-    assert cluster.budget("train") == {"UUID": job["metadata"]["uid"], "Times": 2}
-    assert cluster.fault_nodes()[before[1].node]["UnhealthyNPU"] == ["Ascend910-3"]
+    cluster.wait(lambda: cluster.budget("train") == {"UUID": job["metadata"]["uid"], "Times": 2})
+    listed = cluster.wait(lambda: cluster.fault_nodes().get(before[1].node))
+    assert listed["UnhealthyNPU"] == ["Ascend910-3"]
     lost = cluster.config_map(cluster.namespace, "fault-config-train", "fault-npus")
     assert lost["FaultRankIds"] == ["11"]
     assert not cluster.get(job)["status"].get("failed")

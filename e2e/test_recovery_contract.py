@@ -51,7 +51,8 @@ def test_a_crashing_replica_backs_off_and_then_costs_only_itself(cluster):
     cluster.crash(cluster.layout("serve")[0].pod)
     cluster.wait(lambda: "fault-retry-times" in cluster.refusals("serve"))
     assert cluster.running("serve", 2) == {rank: before[rank] for rank in (1, 2)}
-    assert (cluster.get(serve)["spec"]["replicas"], cluster.budget("serve")["Times"]) == (3, 0)
+    assert cluster.get(serve)["spec"]["replicas"] == 3
+    cluster.wait(lambda: cluster.budget("serve")["Times"] == 0, "the spent budget to be published")
 
 
 # Name: the hardware, how many pods run, and the pods that a fault under the first one costs.
@@ -124,7 +125,7 @@ def test_a_rank_that_clusterd_isolates_returns_in_place(cluster):
     after = cluster.running("train", 2, replacing={1: before[1]})
     assert cluster.pods(after[1].pod)[0]["metadata"]["annotations"]["reschedule-in-place"] == "true"
     assert (reasons(cluster, "train"), after[0]) == (["RelationFaultSeparate"], before[0])
-    assert cluster.budget("train")["Times"] == 1
+    assert cluster.wait(lambda: cluster.budget("train"))["Times"] == 1
 
 
 def test_a_burst_of_failures_stops_only_the_first_few_jobs(cluster):

@@ -48,6 +48,7 @@ TROUBLES = {
     "FilterSlow": filter_calls(fast=10, slow=1),
     "WeigherFailing": {"weigher_failures_total": "0+1"},
     "WritesRefused": {"failing_writes": "2+0"},
+    "SettingsIgnored": {'settings_ignored{problem="queue.oder is unknown"}': "1+0"},
     "LedgerFailing": {"ledger_failing": "1+0"},
     "KindUnreadable": {'kind_unreadable{source="rayjobs.ray.io"}': "1+0"},
     "ObjectsSetAside": {'objects_set_aside{source="pods"}': "1+0"},

@@ -179,6 +179,12 @@ class SimulatedCluster:
         (vars(host) if hasattr(host, kind) else host.lagging)[kind] = now() + seconds
         self.facts.note_trouble(seconds)
 
+    def configure(self, **change):
+        """Edit both daemons' settings file, by a merge patch."""
+        self.facts.settings = merged(self.facts.settings, change)
+        for daemon in self._daemons.values():
+            daemon.configure(self.facts.settings)
+
     def step_clock(self, name, seconds):
         self._daemons[name].host.clock_error += seconds
 

@@ -15,7 +15,7 @@ SHORT_TIMERS = {
 FEATURES = (
     *("queues", "priorities", "limits", "services", "budgets", "elastic", "drains", "moves"),
     *("rebalancing", "faults", "outages", "crashes", "slow stops", "kills", "trouble", "clocks"),
-    *("users", "updates", "policies", "volumes", "sweeps", "cpu ceilings"),
+    *("users", "updates", "policies", "volumes", "sweeps", "cpu ceilings", "edits"),
 )
 DAEMONS = ("extender", "operator")
 TROUBLES = ("partitioned", "refusing", "losing", "pods", "configmaps", "jobs", "nodes")
@@ -175,6 +175,13 @@ class _Draw:
         rng, name = self.rng, self.rng.choice(self.services)
         rollout = Step("rollout", name, rng.choice([0, 8]))
         return [rng.choice([rollout, rollout, Step("scale", name, rng.randint(1, 3))])]
+
+    def edits(self):
+        """No ceiling is lowered, since a Binding that is under way would seem to break it."""
+        rng = self.rng
+        change = rng.choice([{"weight": 3}, {"capability": None}, {"deserved": 8}])
+        queues = {rng.choice(self.queues): change} if self.queues else {}
+        return [Step("configure", queues=queues, queue={"reclaim": rng.random() < 0.5})]
 
     def policies(self):
         return [Step("refuse_bindings", self.workload())] if self.rng.random() < 0.4 else []

@@ -53,6 +53,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The operator's writes fail, so jobs are not recovered. Its log says why.
+      - alert: NpuschedSettingsIgnored
+        expr: max(npusched_settings_ignored) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An edit of the settings is invalid, or needs a restart. `npusched doctor` names it.
       - alert: NpuschedLedgerFailing
         expr: max(npusched_ledger_failing) == 1
         for: 10m

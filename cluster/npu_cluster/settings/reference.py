@@ -11,11 +11,12 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from npu_cluster.settings import Settings
+from npu_cluster.settings.in_force import NEED_RESTART
 
 HEAD = """\
 # Settings
 
-Every command takes `--config FILE`, a YAML file; the chart takes the same under `settings:`.
+The daemons take `--config FILE`, a YAML file; the chart takes the same under `settings:`.
 All settings are optional, and a dotted name stands for nested keys. Give both daemons the same
 file. `npusched config check FILE` checks one without a cluster.
 
@@ -25,11 +26,27 @@ weighers:
   pack: {multiplier: 2}
 ```
 
+## Changing settings
+
+Both daemons follow an edit within three seconds of the file's changing, and lose no incident or
+reservation. A kubelet takes up to a minute or two to bring an edited ConfigMap to the file.
+`kubectl -n npusched get configmap npusched-settings -o yaml` shows what is in force.
+
+| The edit | Then | Event on that ConfigMap |
+|---|---|---|
+| is invalid, or empties the file | nothing changes. Correct it before a daemon restarts, which would fail | `InvalidSettings` |
+| changes RESTART, or adds or removes a resource under `hardware` | that part waits for a restart, which `helm upgrade` does by itself. The rest applies | `RestartNeeded` |
+
+`npusched doctor` and the metric `npusched_settings_ignored` name both too. A Volcano Queue with a
+field that a setting overrides gets the Event `Overridden`.
+
+## All settings
+
 `make docs` writes this page from the settings models.
 
 | Setting | Default | Meaning |
 |---|---|---|
-"""
+""".replace("RESTART", ", ".join(f"`{name}`" for name in NEED_RESTART))  # noqa: E501
 
 
 def _docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:

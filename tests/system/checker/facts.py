@@ -56,7 +56,7 @@ def chips_of(reservation):
 
 class Facts:
     def __init__(self, server, kubelets, settings):
-        self.server, self.kubelets, self._settings = server, kubelets, settings
+        self.server, self.kubelets, self.settings = server, kubelets, settings
         self.failure = asyncio.get_running_loop().create_future()
         self.story, self.counts = [], Counter()
         self.lives, self.crashes = {}, Counter()  # by pod UID; by workload
@@ -66,7 +66,7 @@ class Facts:
         self.trouble_until = self.pods_changed = self.last_step = 0.0
 
     def setting(self, *path, default):
-        found = dig(self._settings, *path)
+        found = dig(self.settings, *path)
         return default if found is None else found
 
     def flag(self, invariant, detail):

@@ -38,7 +38,10 @@ class Settled:
             statuses = dig(life.pod, "status", "containerStatuses") or [{}]
             crashed = statuses[0].get("restartCount") or life.pod["status"]["phase"] == "Failed"
             watched = facts.is_active(life.workload) and self._retries(life.workload)
-            if present and crashed and watched:
+            # Once a sweep's retries are spent, a trial that crashes is left as it is.
+            sweep = facts.is_job(life.workload) and not facts.is_gang(life.workload)
+            left = sweep and facts.crashes[life.workload] > self._retries(life.workload)
+            if present and crashed and watched and not left:
                 return 3, f"the crash of {name} has not been acted on"
         for name, workload in facts.workloads.items():
             if workload["spec"].get("suspend") and not holds(workload, "Complete"):

@@ -15,7 +15,13 @@ from npu_cluster.kube.config_maps import SharedMap
 from npu_cluster.kube.events import Recorder
 from npu_cluster.settings import SettingsError, read_settings
 from npu_cluster.settings.in_force import SettingsInForce
-from npu_cluster.store.settings import NAME, PublishedSettings, settings_data
+from npu_cluster.store.documents import StateError
+from npu_cluster.store.settings import (
+    NAME,
+    PublishedSettings,
+    read_published_settings,
+    settings_data,
+)
 from npu_core.text import printable
 from npu_core.workloads import Ref
 
@@ -100,7 +106,7 @@ class LiveSettings(Collector):
 
     def _publish(self, complaint: tuple[str, str] | None) -> None:
         stored = self._cache.published.config_maps.get(NAME)
-        if not (stored and self._data().items() <= stored["data"].items()):
+        if not (stored and self._is_said_in(stored)):
             self._map.touch()
         elif complaint:
             ref = Ref("v1", "ConfigMap", NAME, stored["metadata"]["uid"])
@@ -114,13 +120,19 @@ class LiveSettings(Collector):
             return "RestartNeeded", f"Restart both daemons for {', '.join(waiting)} to change."
         return None
 
-    def _data(self) -> dict[str, str]:
+    def _is_said_in(self, config_map: Json) -> bool:
+        """A daemon that restarts with the same settings has nothing new to say."""
+        try:
+            said = read_published_settings(config_map).get(self._daemon)
+        except StateError:
+            return self._data(self._since).items() <= config_map["data"].items()
+        return bool(said and self._data(said.since).items() <= config_map["data"].items())
+
+    def _data(self, since: float) -> dict[str, str]:
         now = self._in_force
-        published = PublishedSettings(
-            now.given, self._since, now.problem[:LONGEST_PROBLEM], now.waiting
-        )
+        published = PublishedSettings(now.given, since, now.problem[:LONGEST_PROBLEM], now.waiting)
         return settings_data(self._daemon, published)
 
     def _edit(self, config_map: Json) -> None:
         if self._leads():
-            config_map["data"] |= self._data()
+            config_map["data"] |= self._data(self._since)

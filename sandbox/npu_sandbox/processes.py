@@ -1,5 +1,6 @@
 """Child processes that can be stopped, killed and restarted one by one, and never linger."""
 
+import atexit
 import contextlib
 import signal
 import socket
@@ -7,22 +8,25 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from npu_sandbox.errors import SandboxError
 
-_handed_out: set[int] = set()
+_port_holders = ExitStack()
+atexit.register(_port_holders.close)
 
 
 def free_port() -> int:
-    """A port is unbound while its owner restarts, so none is handed out twice."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port: int = probe.getsockname()[1]
-        if port not in _handed_out:
-            _handed_out.add(port)
-            return port
+    """A port stays bound here, or any connection could take it while its owner restarts.
+
+    Its owner can still listen on it, since servers set SO_REUSEADDR too.
+    """
+    holder = _port_holders.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port: int = holder.getsockname()[1]
+    return port
 
 
 def exit_on_signals() -> None:

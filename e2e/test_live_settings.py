@@ -44,9 +44,10 @@ def test_an_edit_takes_effect_and_a_mistake_is_named(cluster):
     assert any("wieght" in each["message"] for each in findings if each["check"] == "settings")
     assert not cluster.bound("second")
 
-    file.write_text(yaml.safe_dump({"queues": {name: {"capability": 16}}}))
-    cluster.running("second")
     wanted = {"queues": {name: {"capability": 16}}}
+    cluster.monitor.checker.queues = wanted["queues"]
+    file.write_text(yaml.safe_dump(wanted))
+    cluster.running("second")
     cluster.wait(lambda: [each.get("settings") for each in in_force()] == [wanted] * 2)
     assert ignoring() == [0, 0]
 

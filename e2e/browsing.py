@@ -15,11 +15,11 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 
 @contextmanager
 def dashboard(kubeconfig, *options):
-    """Yields the process and the page's address, without its last slash."""
+    """Yields the process and the address that it prints, with the token."""
     command = [*NPUSCHED, "dashboard", "--port", "0", "--kubeconfig", kubeconfig, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield process, re.search(r"http://[\d.:]+", process.stdout.readline())[0]
+            yield process, re.search(r"http://\S+", process.stdout.readline())[0]
         finally:
             process.terminate()
 

@@ -109,7 +109,7 @@ def test_kubectl_completes_commands_and_flags():
 def test_a_thousand_nodes_fit_one_screen_without_colour():
     nodes = [
         {"name": f"n{i}", "superPod": i // 48, "rack": None, "withheld": ""}
-        | {"chips": {"0": "used", "1": "free"}}
+        | {"chips": {"0": "used", "1": "free"}, "impaired": {}, "remarks": []}
         for i in range(1000)
     ]
     nodes[50]["chips"]["1"] = "faulty"

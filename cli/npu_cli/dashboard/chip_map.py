@@ -1,7 +1,7 @@
 """The map: the cluster's nodes in nested groups, and what colours their chips."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from string import ascii_uppercase
 
 from npu_cli.dashboard.cluster import Cluster
@@ -11,6 +11,7 @@ from npu_cluster.kube.api import Json
 from npu_core.ledger.levels import hardware_of
 from npu_core.masks import ids_of
 from npu_core.nodes import Node
+from npu_core.recovery.state import Culprit, IncidentPod
 
 COLOURINGS = ("health", "job", "queue")
 MOST_CHIPS_DRAWN = 2048  # beyond this, a cell is a node
@@ -67,6 +68,25 @@ def chip_map(cluster: Cluster, within: Sequence[str], colouring: str) -> Json:
         ],
         "legend": painter.legend,
         "troubled": [(node["name"], why) for node in shown if (why := trouble(node))],
+        **_jobs_in_trouble(cluster, {node["name"] for node in shown} if within else None),
+    }
+
+
+def _jobs_in_trouble(cluster: Cluster, nodes: set[str] | None) -> Json:
+    """With `nodes`, only those whose trouble touched one of them."""
+
+    def is_here(pods: Iterable[IncidentPod | Culprit]) -> bool:
+        return nodes is None or any(pod.node in nodes for pod in pods)
+
+    states = cluster.cache.states.by_gang
+    here = {i for i, each in states.items() if each.incident and is_here(each.incident.members)}
+    crashed = (
+        i for i, each in states.items() if each.records and is_here(each.records[0].culprits)
+    )
+    jobs = (cluster.job(cluster.gangs[i]) for i in sorted(crashed) if i in cluster.gangs)
+    return {
+        "incidents": [each for each in cluster.overview["incidents"] if each["job"] in here],
+        "stopped": [job for job in jobs if job.state == "stopped"],
     }
 
 
@@ -103,15 +123,20 @@ class _Painter:
         for chip, state in node["chips"].items():
             job = self._owners[node["name"]].get(chip)
             title = f"Chip {chip}: {state}" + (f", {self._cluster.name(job)}" if job else "")
-            cells.append((*self._paint(state, job), title))
+            paint, mark = self._paint(state, job)
+            if impaired := node["impaired"].get(chip):
+                paint, mark, title = f"{paint} impaired", f"{mark}!", f"{title}; {impaired}"
+            cells.append((paint, mark, title))
         return {"name": node["name"], "trouble": trouble(node), "chips": cells}
 
     def cell(self, node: Json) -> tuple[str, str, str, str]:
         """A node that several share has the paint of whoever has most of it."""
         state, jobs = node_summary(node), Counter(self._owners[node["name"]].values())
         job = jobs.most_common(1)[0][0] if jobs else None
-        paint = self._paint("used" if job and state == "partly used" else state, job)
-        return node["name"], *paint, state
+        paint, mark = self._paint("used" if job and state == "partly used" else state, job)
+        if node["impaired"] or node["remarks"]:
+            paint, mark = f"{paint} impaired", mark or "!"
+        return node["name"], paint, mark, "; ".join(filter(None, (state, trouble(node))))
 
     def _key(self, job: str) -> str:
         return self._cluster.queue(job) if self._by_queue else self._cluster.name(job)
@@ -126,10 +151,9 @@ def node_detail(cluster: Cluster, name: str) -> Json | None:
     """What `npusched node` shows, with its place on the map and each chip's state there."""
     if not (drawn := next((n for n in cluster.overview["nodes"] if n["name"] == name), None)):
         return None
-    policy = cluster.cache.policy.placement
     return node_view.view(cluster.cache, name, cluster.now) | {
         "path": paths(cluster)[name],
-        "hardware": hardware_of(cluster.cache.nodes()[name], policy),
+        "impaired": drawn["impaired"],
         "states": drawn["chips"],
         "counts": _count([drawn]),
     }

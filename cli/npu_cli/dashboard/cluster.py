@@ -3,14 +3,21 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from npu_cli.views.explanation import queue_of
 from npu_cli.views.names import job_names
 from npu_cli.views.overview import overview
 from npu_cli.views.source import source_of
 from npu_cluster.cache.cluster import ClusterCache
-from npu_core.ledger.levels import chips_held
-from npu_core.workloads import Gang, queue_named
+from npu_cluster.cache.standing import standing_of, warnings_of
+from npu_cluster.kube.api import Json
+from npu_core.ledger.levels import chips_held, hardware_of
+from npu_core.workloads import Gang
 
-STATES = ("restarting", "waiting", "running", "suspended", "finished")  # as they are listed
+# As they are listed.
+STATES = (
+    *("restarting", "stopped", "waiting", "starting", "running"),
+    *("suspended", "finished", "deleted"),
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,12 @@ class Job:
     chips: float
     since: float
     time_limit: float
-    note: str
+    note: str = ""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("restarting", "waiting", "starting", "running")
 
 
 class Cluster:
@@ -30,13 +42,17 @@ class Cluster:
 
     def __init__(self, cache: ClusterCache, now: float) -> None:
         self.cache, self.now, self.source = cache, now, source_of(cache)
-        self.overview = overview(cache, self.source)
+        self.line = {each.gang: each for each in self.source.answers.waiting}
+
+    @cached_property
+    def overview(self) -> Json:
+        return overview(self.cache, self.source)
 
     @cached_property
     def gangs(self) -> dict[str, Gang]:
         """Other schedulers' jobs are there too if they hold chips."""
-        holding = {job for node in self.overview["nodes"] for job in node["jobs"]}
-        ours = self.cache.workloads.ours
+        nodes, ours = self.cache.nodes().values(), self.cache.workloads.ours
+        holding = {tenant.job for node in nodes for tenant in node.tenants if tenant.chips}
         return {i: gang for i, gang in self.cache.gangs.items() if i in holding or ours(gang)}
 
     @cached_property
@@ -47,40 +63,47 @@ class Cluster:
         return self.names.get(job, job)
 
     def queue(self, job: str) -> str:
-        gang = self.gangs.get(job)
-        named = gang and queue_named(gang, gang.bound)
-        return self.cache.queues.tree.resolve(named or "", gang.namespace) if gang else ""
+        return queue_of(self.cache, gang) if (gang := self.gangs.get(job)) else ""
+
+    def hardware(self, name: str) -> str:
+        """The node's kind, as the report names it."""
+        node = self.cache.nodes().get(name)
+        return hardware_of(node, self.cache.policy.placement) if node else ""
+
+    def logical_ids(self, node: str, chips: list[int]) -> list[int]:
+        """The chips' numbers in a pod's annotation, or nothing where those are the same."""
+        machine = self.cache.inventory.machines.get(node)
+        known = machine.logical_ids if machine else None
+        return [known.get(chip, chip) for chip in chips] if known else []
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
         """Those that need attention come first, and waiting ones are in their order."""
-        place = {each["job"]: index for index, each in enumerate(self.overview["waiting"])}
-        jobs = sorted(
-            map(self._job, self.gangs.values()),
-            key=lambda job: (STATES.index(job.state), place.get(job.id, 0), -job.chips, job.name),
-        )
-        return {job.id: job for job in jobs}
+        place = {job: index for index, job in enumerate(self.line)}
 
-    @cached_property
-    def _waiting(self) -> dict[str, tuple[str, float, float]]:
-        """Each waiting gang's reason, chips and the start of its wait."""
-        line = self.source.answers.waiting
-        return {each.gang: (each.detail or each.reason, each.chips, each.since) for each in line}
+        def order(job: Job) -> tuple[int, int, bool, float, str]:
+            urgency = STATES.index(job.state), place.get(job.id, 0), not job.warnings
+            return *urgency, -job.chips, job.name
 
-    def _job(self, gang: Gang) -> Job:
+        return {job.id: job for job in sorted(map(self.job, self.gangs.values()), key=order)}
+
+    def job(self, gang: Gang) -> Job:
+        """Its state is that of `explain`, but a placed job is starting, running or restarting."""
         nodes, stored = self.cache.nodes(), self.cache.states.by_gang.get(gang.id)
         chips = sum(chips_held(pod, nodes.get(pod.node)) for pod in gang.bound)
-        note, lacking, since = self._waiting.get(gang.id, ("", 0, gang.created))
-        if stored and stored.incident:
+        answer, since = self.line.get(gang.id), gang.created
+        state, note, _ = standing_of(self.cache, gang, answer)
+        warnings = warnings_of(self.cache, gang)
+        if answer and state == "waiting":
+            note, chips, since = answer.detail or note, chips + answer.chips, answer.since
+        if state == "finished" and (failed := sum(pod.phase == "Failed" for pod in gang.pods)):
+            warnings.append(f"{failed} of its {len(gang.pods)} pods failed.")
+        if stored and stored.incident and state not in ("stopped", "finished"):
             state, since = "restarting", stored.incident.detected
             note = f"{stored.incident.cause}. {note}".strip()
-        elif gang.finished or (gang.pods and all(pod.finished for pod in gang.pods)):
-            state = "finished"
-        elif gang.suspended:
-            state = "suspended"
-        elif gang.id in self._waiting or not gang.bound:
-            state = "waiting"
-        else:
-            state, since = "running", min(pod.started or pod.created for pod in gang.bound)
-        name, queue = self.name(gang.id), self.queue(gang.id)
-        return Job(gang.id, name, state, queue, chips + lacking, since, gang.time_limit, note)
+        elif state == "placed":
+            up = gang.bound and all(pod.phase == "Running" for pod in gang.bound)
+            state = "running" if up else "starting"
+            since = min((pod.started or pod.created for pod in gang.bound), default=since)
+        facts = self.queue(gang.id), chips, since, gang.time_limit, note, tuple(warnings)
+        return Job(gang.id, self.name(gang.id), state, *facts)

@@ -1,42 +1,42 @@
 """What each address shows."""
 
-import asyncio
-import time
-from collections.abc import Callable
-from datetime import datetime
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from aiohttp import web
 
+from npu_cli.accounting.formats import as_csv
 from npu_cli.accounting.incidents import Histories
 from npu_cli.accounting.periods import ChoiceError, read_moment
-from npu_cli.accounting.report import NO_LEDGER, read_grouping, report
+from npu_cli.accounting.report import NO_LEDGER
 from npu_cli.dashboard.chip_map import COLOURINGS, chip_map, node_detail
-from npu_cli.dashboard.cluster import STATES, Cluster
+from npu_cli.dashboard.cluster import STATES, Cluster, Job
+from npu_cli.dashboard.past import Incident, Past
+from npu_cli.dashboard.period import Period, fields_of
+from npu_cli.dashboard.readings import Reading, Readings
 from npu_cli.dashboard.timeline import timeline
 from npu_cli.views.explanation import explanation
+from npu_cli.views.names import matching_jobs
 from npu_cli.views.node_view import conditions
 from npu_cli.views.queue_view import queue_view
 from npu_cluster.cache.cluster import ClusterCache
-from npu_cluster.kube.api import ApiError, Json
-from npu_cluster.store.documents import StateError
-from npu_cluster.store.ledger.shelf import Shelf
-from npu_core.ledger.entries import Entry, Interruption, Ledger, Run
-
-T = TypeVar("T")
-Page = tuple[str, Json]  # a template, and its values
+from npu_cluster.cache.maintenance import drain_time
+from npu_cluster.kube.api import Json
+from npu_core.orders import DRAINED
 
 LISTED_JOBS = 300
-INCIDENTS_SINCE = "30d"
-# What was made of the ledger is kept for this many times as long as it took to make.
-KEEP_FACTOR = 20
+PAST_SINCE = "30d"
+
+
+class Page(NamedTuple):
+    template: str
+    values: Json  # the frame also shows how current its `cluster` and its `reading` are
+    status: int = 200
 
 
 class Pages:
-    def __init__(self, cache: ClusterCache, shelf: Shelf) -> None:
-        self._cache, self._shelf = cache, shelf
-        self._kept: dict[object, tuple[float, Any]] = {}
-        self._reading = asyncio.Lock()
+    def __init__(self, cache: ClusterCache, readings: Readings) -> None:
+        self._cache, self._readings = cache, readings
 
     async def map(self, request: web.Request) -> Page:
         within, colouring = request.query.getall("in", []), request.query.get("colour", "health")
@@ -45,90 +45,109 @@ class Pages:
         view = chip_map(cluster := self._cluster(), within, colouring)
         if within and not view["groups"]:
             raise web.HTTPNotFound(text=f"There is no NPU node in {' / '.join(within)}.")
-        return "map.html", {"cluster": cluster, "map": view, "within": within, "colour": colouring}
+        values = {"cluster": cluster, "map": view, "within": within, "colour": colouring}
+        return Page("map.html", values)
 
     async def node(self, request: web.Request) -> Page:
-        name, (histories, problem) = request.match_info["name"], await self._histories()
-        if not (node := node_detail(self._cluster(), name)):
+        name, (reading, past) = request.match_info["name"], await self._past()
+        if not (node := node_detail(cluster := self._cluster(), name)):
             raise web.HTTPNotFound(text=f"There is no NPU node called {name}.")
-        jobs = (histories.of(job, node=name) for job in histories.troubled)
-        incidents = [(job, incident) for job in jobs for incident in job["incidents"]]
-        incidents.sort(key=lambda pair: -pair[1]["detected"])
-        values = {"node": node, "conditions": list(conditions(node)), "incidents": incidents}
-        return "node.html", values | {"ledger_problem": problem}
+        incidents = _newest_first(past.incidents_on(name, self._histories(past)))
+        due = drain_time(self._cache, name)
+        moved = {
+            f"{job['namespace']}/{job['name']}"
+            for job, each in incidents
+            if due is not None and each["cause"] == DRAINED and each["detected"] >= due
+        }
+        values = {"node": node, "conditions": list(conditions(node)), "moved": sorted(moved)}
+        shown = {"cluster": cluster, "reading": reading, "incidents": incidents}
+        return Page("node.html", values | shown)
 
     async def queues(self, _: web.Request) -> Page:
         cluster = self._cluster()
         view = queue_view(self._cache, cluster.source)
-        estimates = {
-            each["job"]: start and datetime.fromisoformat(start).timestamp()
-            for each in view["waiting"]
-            for start in [each["estimatedStart"]]
-        }
-        return "queues.html", {"cluster": cluster, **view, "timeline": timeline(cluster, estimates)}
+        kinds = sorted({kind for each in view["queues"] for kind in each["resources"]})
+        values = {"cluster": cluster, "kinds": kinds, "timeline": timeline(cluster)}
+        return Page("queues.html", view | values)
 
     async def jobs(self, request: web.Request) -> Page:
-        text, state = request.query.get("find", "").strip(), request.query.get("state", "")
-        every = self._cluster().jobs.values()
-        found = [job for job in every if text.lower() in f"{job.name} {job.queue}".lower()]
+        asked = {key: request.query.get(key, "").strip() for key in ("find", "queue", "state")}
+        text, queue, state = asked["find"].lower(), asked["queue"], asked["state"]
+        if state not in ("", *STATES):
+            raise web.HTTPBadRequest(text=f"A job's state is one of: {', '.join(STATES)}.")
+        reading, past = await self._past() if text or state == "deleted" else (None, Past())
+        cluster, lineage = self._cluster(), self._cache.queues.tree.lineage
+        living = {f"{gang.namespace}/{gang.name}" for gang in cluster.gangs.values()}
+        deleted = (job for name, job in past.jobs.items() if name not in living)
+        found = [
+            job
+            for job in (*cluster.jobs.values(), *deleted)
+            if text in f"{job.name} {job.queue}".lower()
+            and (not queue or queue in lineage.get(job.queue, (job.queue,)))
+        ]
         counts = {each: sum(job.state == each for job in found) for each in STATES}
-        chosen = [job for job in found if state in ("", job.state)]
-        listed = {"jobs": chosen[:LISTED_JOBS], "more": max(len(chosen) - LISTED_JOBS, 0)}
-        return "jobs.html", listed | {"counts": counts, "find": text, "state": state}
+        listed = _listed([job for job in found if state in ("", job.state)])
+        values = {"cluster": cluster, "reading": reading, "counts": counts, "asked": asked}
+        return Page("jobs.html", values | listed)
 
     async def job(self, request: web.Request) -> Page:
-        name, (histories, problem) = request.match_info["name"], await self._histories()
-        cluster = self._cluster()
-        values: Json = {"name": name, "ledger_problem": problem, "job": None}
-        if found := next((j for j in cluster.jobs.values() if name in (j.name, j.id)), None):
-            why = explanation(self._cache, cluster.gangs[found.id], cluster.source)
-            values |= {"name": found.name, "job": found, "why": why}
-        namesakes = (i for i, n in histories.names.items() if name in (i, f"{i.split('/')[0]}/{n}"))
-        if not (known := [found.id] if found else list(namesakes)):
-            raise web.HTTPNotFound(text=f"There is no NPU job called {name}.")
-        jobs = [histories.of(job) for job in known if job in histories.names]
-        return "job.html", values | {"incidents": [(j, i) for j in jobs for i in j["incidents"]]}
+        """A name also means a service's replicas, and the deleted jobs that bore it."""
+        name, (reading, past) = request.match_info["name"], await self._past()
+        cluster, histories = self._cluster(), self._histories(past)
+        known = past.names | histories.names | {i: gang.name for i, gang in cluster.gangs.items()}
+        if not (ids := matching_jobs(name, None, known.items())):
+            doubt = f" {reading.problem}" if reading.problem else ""
+            raise web.HTTPNotFound(text=f"There is no NPU job called {name}.{doubt}")
+        living = [cluster.job(cluster.gangs[i]) for i in ids if i in cluster.gangs]
+        summaries = (histories.of(i) for i in ids if i in histories.names)
+        values: Json = {
+            "name": name,
+            "cluster": cluster,
+            "reading": reading,
+            "several": len({known[i] for i in ids}) > 1,
+            "runs": past.runs(ids),
+            "incidents": _newest_first((job, i) for job in summaries for i in job["incidents"]),
+        }
+        if len(living) == 1:
+            values["why"] = explanation(self._cache, cluster.gangs[living[0].id], cluster.source)
+        return Page("job.html", values | _listed(living))
 
     async def report(self, request: web.Request) -> Page:
-        since, by = request.query.get("since", "30d"), request.query.get("by", "queue")
+        fields = fields_of(request.query)
         try:
-            grouping, start = read_grouping(by), read_moment(since, self._cache.clock.now())
+            period = Period.read(fields, self._cache.clock.now())
+        except ChoiceError as error:
+            return Page("report.html", {"fields": fields, "mistake": str(error)}, 400)
+        reading = await self._readings.latest(tuple(fields.values()), period.since, period.report)
+        return Page("report.html", {"fields": fields, "reading": reading, "absent": NO_LEDGER})
+
+    async def report_csv(self, request: web.Request) -> web.Response:
+        try:
+            period = Period.read(fields_of(request.query), self._cache.clock.now())
         except ChoiceError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
-
-        def view(ledger: Ledger) -> Json:
-            made = report(ledger, start, ledger.until, grouping)
-            return made | {"notes": [*self._shelf.problems, *made["notes"]]}
-
-        made = await self._from_ledger((since, by), start, view)
-        return "report.html", {"report": made, "since": since, "by": by, "absent": NO_LEDGER}
+        if not (made := (await self._readings.read(period.since, period.report)).value):
+            raise web.HTTPNotFound(text=NO_LEDGER)
+        name = f"npu-use-{made['since'][:10]}-{made['until'][:10]}.csv"
+        headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+        return web.Response(text=as_csv(made), content_type="text/csv", headers=headers)
 
     def _cluster(self) -> Cluster:
         return Cluster(self._cache, self._cache.clock.now())
 
-    async def _histories(self) -> tuple[Histories, str | None]:
-        """Living jobs' incidents are shown even if the ledger cannot be read."""
+    def _histories(self, past: Past) -> Histories:
+        return Histories(self._cache, past.interruptions, self._cache.clock.now())
 
-        def of_jobs(ledger: Ledger) -> list[Entry]:
-            return [entry for entry in ledger.entries if isinstance(entry, Run | Interruption)]
+    async def _past(self) -> tuple[Reading[Past], Past]:
+        """Living jobs are shown even if the ledger cannot be read."""
+        since = read_moment(PAST_SINCE, self._cache.clock.now())
+        reading = await self._readings.latest("past", since, lambda ledger: Past(ledger.entries))
+        return reading, reading.value or Past()
 
-        entries, problem = None, self._cache.not_ready_reason()
-        try:
-            since = read_moment(INCIDENTS_SINCE, self._cache.clock.now())
-            entries = None if problem else await self._from_ledger("jobs", since, of_jobs)
-        except (ApiError, StateError) as error:
-            problem = str(error)
-        return Histories(self._cache, entries or (), self._cache.clock.now()), problem
 
-    async def _from_ledger(
-        self, key: object, since: float, make: Callable[[Ledger], T]
-    ) -> T | None:
-        async with self._reading:
-            began = time.monotonic()
-            self._kept = {k: kept for k, kept in self._kept.items() if kept[0] > began}
-            if key not in self._kept:
-                ledger = await self._shelf.read(since, self._cache.clock.now())
-                made = await asyncio.to_thread(make, ledger) if ledger else None
-                self._kept[key] = began + KEEP_FACTOR * (time.monotonic() - began), made
-            result: T | None = self._kept[key][1]
-            return result
+def _newest_first(incidents: Iterable[Incident]) -> list[Incident]:
+    return sorted(incidents, key=lambda pair: -pair[1]["detected"])
+
+
+def _listed(jobs: list[Job]) -> Json:
+    return {"jobs": jobs[:LISTED_JOBS], "more": max(len(jobs) - LISTED_JOBS, 0)}

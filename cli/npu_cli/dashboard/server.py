@@ -1,24 +1,27 @@
-"""Serves the pages on loopback. It has the user's credentials, so no other site may read it."""
+"""Serves the pages on loopback. It has the user's credentials, so nobody else may read it."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from urllib.parse import quote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from npu_cli.dashboard.access import ADDRESS, Access
+from npu_cli.dashboard.contact import Contact
 from npu_cli.dashboard.pages import Page, Pages
+from npu_cli.dashboard.readings import Readings
 from npu_cli.dashboard.rendering import STATIC, render
 from npu_cli.installation import load_cache
+from npu_cli.views.source import absent_daemons
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api, ApiError
 from npu_cluster.kube.errors import ListenError
 from npu_cluster.store.documents import StateError
 from npu_cluster.store.ledger.shelf import Shelf
 
-ADDRESS = "127.0.0.1"
-# With any port, since a tunnel may change it.
-OWN_NAMES = (ADDRESS, "localhost", "[::1]")
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
     "frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
@@ -31,7 +34,9 @@ HEADERS = {
 async def serve(api: Api, config: Path | None, port: int, ready: Callable[[str], None]) -> None:
     """Runs until it is cancelled. `ready` gets the page's address."""
     cache = await load_cache(api, config)
-    runner = web.AppRunner(_application(api, cache), access_log=None, shutdown_timeout=1)
+    access, contact = Access(), Contact(api, cache)
+    application = _application(api, cache, access, contact)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
@@ -40,43 +45,55 @@ async def serve(api: Api, config: Path | None, port: int, ready: Callable[[str],
             raise ListenError(
                 f"cannot listen on {ADDRESS}:{port}: {error.strerror}. Pass another --port."
             ) from error
-        ready(f"http://{ADDRESS}:{runner.addresses[0][1]}/")
-        await cache.run()
+        ready(f"http://{ADDRESS}:{runner.addresses[0][1]}/?token={quote(access.token, safe='')}")
+        await asyncio.gather(cache.run(), contact.run())
     finally:
         await asyncio.shield(runner.cleanup())
 
 
-def _application(api: Api, cache: ClusterCache) -> web.Application:
-    def respond(page: Page, status: int = 200) -> web.Response:
-        template, values = page
-        frame = {"server": api.host, "problem": cache.not_ready_reason(), "now": cache.clock.now()}
-        text = render(template, **frame, **values)
-        return web.Response(text=text, status=status, content_type="text/html")
+def _application(
+    api: Api, cache: ClusterCache, access: Access, contact: Contact
+) -> web.Application:
+    def respond(page: Page) -> web.Response:
+        frame = {
+            "server": api.host,
+            "now": cache.clock.now(),
+            "problem": contact.problem,
+            # While the cluster cannot be read, a daemon's silence says nothing about it.
+            "absent_daemons": {} if contact.problem else absent_daemons(cache),
+            "cluster": None,
+            "reading": None,
+        }
+        text = render(page.template, **frame | page.values)
+        return web.Response(text=text, status=page.status, content_type="text/html")
 
     def showing(page: Callable[[web.Request], Awaitable[Page]]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
-            return respond(await page(request))
+            began = time.thread_time()
+            response = respond(await page(request))
+            response.headers["Server-Timing"] = f"cpu;dur={1000 * (time.thread_time() - began):.0f}"
+            return response
 
         return handle
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if refusal := access.refusal(request):
+            return web.Response(status=403, text=f"{refusal}\n", headers=HEADERS)
         response: web.StreamResponse
         try:
-            if _is_own(request.headers.get("Host", "")):
-                response = await handler(request)
-            else:
-                response = web.Response(status=403, text=f"Open this page as {ADDRESS}.\n")
+            response = await handler(request)
         except web.HTTPClientError as error:
             values = {"title": error.reason, "message": error.text}
-            response = respond(("error.html", values), error.status)
+            response = respond(Page("error.html", values, error.status))
         except (ApiError, StateError) as error:
-            values = {"title": "The ledger cannot be read", "message": str(error)}
-            response = respond(("error.html", values), 502)
+            values = {"title": "The cluster cannot be read", "message": str(error)}
+            response = respond(Page("error.html", values, 502))
         response.headers.update(HEADERS)
+        access.remember(request, response)
         return response
 
-    pages = Pages(cache, Shelf(api, cache.settings.namespace))
+    pages = Pages(cache, Readings(Shelf(api, cache.settings.namespace), cache.clock))
     application = web.Application(middlewares=[guard])
     application.add_routes(
         [
@@ -86,13 +103,8 @@ def _application(api: Api, cache: ClusterCache) -> web.Application:
             web.get("/jobs", showing(pages.jobs)),
             web.get("/jobs/{name:.+}", showing(pages.job)),
             web.get("/report", showing(pages.report)),
+            web.get("/report.csv", pages.report_csv),
             web.static("/static", STATIC),
         ]
     )
     return application
-
-
-def _is_own(host: str) -> bool:
-    """A site whose name resolves to this machine would otherwise count as this page's origin."""
-    name, _, port = host.lower().rpartition(":")
-    return (name if port.isdecimal() else host.lower()) in OWN_NAMES

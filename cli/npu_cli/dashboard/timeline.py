@@ -1,6 +1,5 @@
 """Running jobs, reservations and estimated starts, laid out on one axis of time."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from npu_cli.accounting.periods import length
@@ -19,9 +18,10 @@ class Row(NamedTuple):
     bars: list[tuple[str, float, float | None]]  # style, start, and end if it is known
 
 
-def timeline(cluster: Cluster, estimates: Mapping[str, float | None]) -> Json:
+def timeline(cluster: Cluster) -> Json:
     """Places are fractions of the width."""
     now, jobs = cluster.now, cluster.jobs.values()
+    estimates = {job: answer.start for job, answer in cluster.line.items()}
     held = [
         Row(
             cluster.name(reservation.holder),
@@ -38,10 +38,10 @@ def timeline(cluster: Cluster, estimates: Mapping[str, float | None]) -> Json:
         for reservation in cluster.cache.reservations
         if reservation.holder
     ]
-    in_line = (job for job in jobs if job.id in estimates)
+    in_line = (cluster.jobs[job] for job in estimates if job in cluster.jobs)
     sections = {
-        "Running": [_running(job, now) for job in jobs if job.state == "running"],
-        "Reserved": held,
+        "Running": [_running(job, now) for job in jobs if job.state in ("starting", "running")],
+        "Held": held,
         "Waiting": [_waiting(job, estimates[job.id], now) for job in in_line],
     }
     # A reservation may stand for days, and must not squeeze everything else into a corner.
@@ -97,7 +97,7 @@ def _waiting(job: Job, start: float | None, now: float) -> Row:
         return Row(job.name, job.chips, "start unknown", [("wait", job.since, now)])
     start = max(start, now)
     run = ("planned", start, start + job.time_limit) if job.time_limit else ("open", start, None)
-    text = f"starts in about {length(start - now)}" if start > now + 1 else "starts now"
+    text = f"starts within {length(start - now)}" if start > now + 1 else "starts now"
     return Row(job.name, job.chips, text, [("wait", job.since, start), run])
 
 

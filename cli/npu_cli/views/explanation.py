@@ -21,7 +21,7 @@ _SHARES = TypeAdapter(dict[str, FiniteFloat])
 
 def explanation(cache: ClusterCache, gang: Gang, source: Source) -> Json:
     stored, returning = cache.states.by_gang.get(gang.id), cache.reservations.returning.get(gang.id)
-    held, queue = "", returning.queue if returning else queue_named(gang, gang.bound)
+    held = ""
     if kept := cache.schedule.memory.reservations.get(gang.id, returning):
         held = f"{kept.purpose}, on {len(kept.chips)} node(s), until {utc(kept.until)}"
     placements = (replace(placement_of(gang, pod), shares=_shares(pod)) for pod in gang.bound)
@@ -34,7 +34,7 @@ def explanation(cache: ClusterCache, gang: Gang, source: Source) -> Json:
         "state": state,
         "reason": answer.detail or reason if answer and state == "waiting" else reason,
         "advice": advice,
-        "queue": cache.queues.tree.resolve(queue or gang.queue, gang.namespace),
+        "queue": queue_of(cache, gang),
         "position": answer.position if answer else None,
         "estimate": answer.estimate if answer else "",
         "estimatedStart": estimated_start(answer),
@@ -48,6 +48,12 @@ def explanation(cache: ClusterCache, gang: Gang, source: Source) -> Json:
         "placements": rows_of(placements, cache.nodes(), cache.policy.placement),
         "source": source.as_json(),
     }
+
+
+def queue_of(cache: ClusterCache, gang: Gang) -> str:
+    returning = cache.reservations.returning.get(gang.id)
+    named = returning.queue if returning else queue_named(gang, gang.bound)
+    return cache.queues.tree.resolve(named or gang.queue, gang.namespace)
 
 
 def _shares(pod: Pod) -> dict[str, float]:

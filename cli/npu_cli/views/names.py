@@ -27,20 +27,33 @@ def job_names(known: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {i: name if uses[name] == 1 else i for i, name in names.items()}
 
 
-def find_jobs(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> list[str]:
+def matching_jobs(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> list[str]:
     """The ids of all that `name`, `namespace/name` or an id may mean, among (id, name) pairs.
 
     A workload's name also means its replicas, which are called `name:3`.
     """
-    space, _, name = given.strip().rpartition("/")
-    space = space or namespace or ""
-    jobs = {i: n for i, n in known if space in ("", i.partition("/")[0])}
-    matches = [i for i, n in jobs.items() if name in (n, n.partition(":")[0], i.partition("/")[2])]
-    if not matches:
+    _, name, jobs = _in_namespace(given, namespace, known)
+    return sorted(
+        i for i, n in jobs.items() if name in (n, n.partition(":")[0], i.partition("/")[2])
+    )
+
+
+def find_jobs(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> list[str]:
+    """Like `matching_jobs`, but there must be one at least."""
+    space, name, jobs = _in_namespace(given, namespace, known)
+    if not (matches := matching_jobs(given, namespace, jobs.items())):
         close = get_close_matches(name, set(jobs.values()), n=1)
         hint = f"Did you mean {close[0]}?" if close else "`npusched status` lists the jobs."
         fail(f"there is no NPU job {name!r}{f' in namespace {space}' if space else ''}. {hint}")
-    return sorted(matches)
+    return matches
+
+
+def _in_namespace(
+    given: str, namespace: str | None, known: Iterable[tuple[str, str]]
+) -> tuple[str, str, dict[str, str]]:
+    space, _, name = given.strip().rpartition("/")
+    space = space or namespace or ""
+    return space, name, {i: n for i, n in known if space in ("", i.partition("/")[0])}
 
 
 def find_job(given: str, namespace: str | None, known: Iterable[tuple[str, str]]) -> str:

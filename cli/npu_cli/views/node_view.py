@@ -43,6 +43,7 @@ def view(cache: ClusterCache, name: str, now: float) -> Json:
         "ready": node.ready,
         "withheld": node.withheld if node.resource and node.withheld else None,
         "cordoned": is_cordoned(cache, name),
+        "switch": cache.health(name).switch,
         "drain": None if due is None else rfc3339(due),
         "chips": [_chip(node, devices, barred, names, chip) for chip in ids_of(node.chips)],
         "jobs": [
@@ -128,6 +129,8 @@ def show(node: Json) -> None:
 def conditions(node: Json) -> Iterator[str]:
     if node["withheld"]:
         yield f"It takes no new NPU pods: {node['withheld']}."
+    if node["switch"] == "SubHealthy":
+        yield "Its switch is sub-healthy."
     if node["drain"]:
         yield f"It is drained from {node['drain']}; `npusched undrain {node['name']}` ends that."
     elif node["cordoned"]:
@@ -138,7 +141,7 @@ def conditions(node: Json) -> Iterator[str]:
             ("The node", "") if whole else (f"Chip {each['chip']}", f" --chip {each['chip']}")
         )
         yield f"{what} is in quarantine until {each['until']}, because {each['reason']}."
-        yield f"  To lift it: npusched node {node['name']} --lift{option}"
+        yield f"  To lift it: `npusched node {node['name']} --lift{option}`"
 
 
 def _table(title: str, rows: list[Json], *columns: str) -> None:

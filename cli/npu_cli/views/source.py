@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from npu_cli.accounting.periods import length
 from npu_cli.installation import is_what_if
 from npu_cli.views.outlook import outlook
 from npu_cluster.cache.answers import current_answers
@@ -37,23 +38,31 @@ class Source:
 def source_of(cache: ClusterCache, focus: Collection[str] | None = None) -> Source:
     """What the extender published. With other settings, or before an install: a what-if."""
     now, published = cache.clock.now(), cache.published
-    notices = tuple(
-        f"No {daemon} is running{_since(published.last_heard(daemon))}, so {lack}."
-        for daemon, lack in _WITHOUT.items()
-        if not published.is_running(daemon)
-    )
+    notices = tuple(absent_daemons(cache).values())
     if not is_what_if(cache) and (answers := current_answers(cache)):
         as_of = max(answers.decided, published.last_heard("extender") or 0.0)
         return Source(answers, True, as_of, now, notices)
     return Source(replace(outlook(cache), focus=focus).answers(), False, now, now, notices)
 
 
+def absent_daemons(cache: ClusterCache) -> dict[str, str]:
+    """A notice for each daemon that does not run."""
+    return {
+        daemon: f"No {daemon} is running{_since(cache.published.last_heard(daemon))}, so {lack}."
+        for daemon, lack in _WITHOUT.items()
+        if not cache.published.is_running(daemon)
+    }
+
+
 def describe_source(source: Json) -> list[str]:
     """The lines that end a command's output, from `Source.as_json`."""
-    origin = f"As the extender had decided {source['ageSeconds']} s ago."
+    return [*(f"Warning: {notice}" for notice in source["notices"]), describe_origin(source)]
+
+
+def describe_origin(source: Json) -> str:
     if not source["published"]:
-        origin = "This is a what-if, worked out here: no extender has decided with these settings."
-    return [*(f"Warning: {notice}" for notice in source["notices"]), origin]
+        return "This is a what-if, worked out here: no extender has decided with these settings."
+    return f"As the extender had decided {length(source['ageSeconds'])} ago."
 
 
 def _since(heard: float | None) -> str:

@@ -1,6 +1,6 @@
 """Draws the overview. Every state has a character of its own, so colour is only an extra."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rich.columns import Columns
@@ -78,8 +78,12 @@ def node_summary(node: Json) -> str:
 
 
 def trouble(node: Json) -> str | None:
-    faulty = list(node["chips"].values()).count("faulty")
-    return str(node["withheld"]) or (f"{faulty} faulty" if faulty else None)
+    chips = Counter(state for state in node["chips"].values() if state == "faulty")
+    chips.update(node["impaired"].values())
+    by_drain = node["withheld"] == "cordoned" and "drained" in node["remarks"]
+    counts = (f"{count} {what}" for what, count in chips.items())
+    parts = ("" if by_drain else node["withheld"], *node["remarks"], *counts)
+    return ", ".join(filter(None, parts)) or None
 
 
 def _lists(view: Json) -> Iterator[Text]:

@@ -59,7 +59,6 @@ def assert_fits_a_phone(page):
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], page.url
     for box in (cell.bounding_box() for cell in page.locator("td.why").all()):
         assert not box or (box["width"] > 250 and box["height"] < 250), page.url
-    page.screenshot(path=f'/tmp/bshots/{time.time():.1f}p.png', full_page=True); page.set_viewport_size({'width':1280,'height':720}); page.screenshot(path=f'/tmp/bshots/{time.time():.1f}w.png', full_page=True)  # SHOT
     page.set_viewport_size(before)
 
 
@@ -127,7 +126,7 @@ def test_from_an_empty_cluster_down_to_a_broken_chip(cluster, page, tmp_path):
 
 
 def test_jobs_that_stop_suffer_move_or_go_are_shown_as_such(cluster, page):
-    nodes, home = cluster.add_nodes(4, "950", super_pod_size=4), cluster.namespace
+    nodes, home = cluster.add_nodes(6, "950", super_pod_size=3), cluster.namespace
     policy = {"huawei.com/schedule_policy": "chip8-node8-ra64-sp", "sp-block": "8"}
     atlas_950 = {"resource": "huawei.com/npu", "annotations": policy}
     retries = {"fault-scheduling": "force", "fault-retry-times": "1"}
@@ -138,12 +137,17 @@ def test_jobs_that_stop_suffer_move_or_go_are_shown_as_such(cluster, page):
         page.get_by_label("Find jobs").fill("half typed")
         first = cluster.running("spent")
         cluster.finish(first[0].pod)
-        cluster.finish(cluster.running("spent", replacing=first)[0].pod)
+        (seat,) = cluster.running("spent", replacing=first).values()
+        cluster.finish(seat.pod)
         expect(page.locator("tr", has_text="spent")).to_contain_text("no fault-retry-times left")
         expect(page.locator(".tag")).to_have_text("stopped")
         expect(page.get_by_label("Find jobs")).to_have_value("half typed")
         expect(page.get_by_label("Find jobs")).to_be_focused()
         assert_fits_a_phone(page)
+
+        for number in range(2):
+            shown = page.request.get(f"{url}/?in=Super-pod {number}").text()
+            assert ("Stopped jobs" in shown) == (nodes.index(seat.node) // 3 == number)
 
         cluster.delete(spent)
         page.goto(f"{url}/jobs?find={home}/spent")
@@ -159,19 +163,24 @@ def test_jobs_that_stop_suffer_move_or_go_are_shown_as_such(cluster, page):
         assert_fits_a_phone(page)
 
         cluster.job("mover", **atlas_950)
-        (seat,) = cluster.running("mover").values()
+        (seat,) = (layout := cluster.running("mover")).values()
         page.goto(f"{url}/nodes/{seat.node}")
         cluster.cli("drain", seat.node)
         expect(page.locator("#conditions")).to_contain_text(f"The drain has moved {home}/mover.")
         expect(page.locator("#incidents")).to_contain_text("Drained")
         assert_fits_a_phone(page)
+        cluster.running("mover", replacing=layout)
         taken = {pod["spec"]["nodeName"] for pod in cluster.bound()} | {seat.node}
-        later, gone = (node for node in (*nodes, *cluster.add_nodes(1)) if node not in taken)
+        later, gone, *_ = (node for node in nodes if node not in taken)
         cluster.cli("drain", later, "--at", "4h")
         cluster.nodes.fault(gone, "plugin")
+        cluster.deployment("prefill", 2)
         page.goto(url)
-        for words in (f"{seat.node}drained", f"{later}to be drained at", f"advertised by {gone}"):
-            expect(main).to_contain_text(words)
+        expect(page.locator("aside li", has_text=seat.node)).to_contain_text("drained")
+        expect(page.locator("aside li", has_text=later)).to_contain_text("to be drained at")
+        expect(main).to_contain_text(f"no longer advertised by {gone}")
+        page.goto(f"{url}/jobs/{home}/prefill")
+        expect(page.locator("#replicas td.name")).to_have_count(2)
 
 
 def test_the_page_the_cli_the_events_and_the_extender_agree_through_a_reclaim(cluster, page):

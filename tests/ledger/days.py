@@ -21,7 +21,9 @@ def day_from(start):
         node, job = f"n{number}", f"team-{number % 3}/run-{start:.0f}-{number}"
         book.set_levels(node, [level(Use.CAPACITY, 8, node)], start)
         chips = tuple(range(8))
-        book.record([stay(job, start + 60, start + 60 + DAY / 2, job, node, chips, submitted=start)])
+        book.record(
+            [stay(job, start + 60, start + 60 + DAY / 2, job, node, chips, submitted=start)]
+        )
         book.set_levels(node, [], start + DAY)
     return list(book.entries.values())
 

@@ -122,11 +122,12 @@ class LiveSettings(Collector):
 
     def _is_said_in(self, config_map: Json) -> bool:
         """A daemon that restarts with the same settings has nothing new to say."""
+        stored: dict[str, str] = config_map["data"]
         try:
             said = read_published_settings(config_map).get(self._daemon)
         except StateError:
-            return self._data(self._since).items() <= config_map["data"].items()
-        return bool(said and self._data(said.since).items() <= config_map["data"].items())
+            return self._data(self._since).items() <= stored.items()
+        return bool(said and self._data(said.since).items() <= stored.items())
 
     def _data(self, since: float) -> dict[str, str]:
         now = self._in_force

@@ -96,8 +96,6 @@ class Cluster:
         warnings = warnings_of(self.cache, gang)
         if answer and state == "waiting":
             note, chips, since = answer.detail or note, chips + answer.chips, answer.since
-        if state == "finished" and (failed := sum(pod.phase == "Failed" for pod in gang.pods)):
-            warnings.append(f"{failed} of its {len(gang.pods)} pods failed.")
         if stored and stored.incident and state not in ("stopped", "finished"):
             state, since = "restarting", stored.incident.detected
             note = f"{stored.incident.cause}. {note}".strip()

@@ -39,6 +39,9 @@ def source_of(cache: ClusterCache, focus: Collection[str] | None = None) -> Sour
     """What the extender published. With other settings, or before an install: a what-if."""
     now, published = cache.clock.now(), cache.published
     notices = tuple(absent_daemons(cache).values())
+    if published.is_blind():
+        home = cache.settings.namespace
+        notices = (f"You may not list Leases in {home}, so it is unknown whether the daemons run.",)
     if not is_what_if(cache) and (answers := current_answers(cache)):
         as_of = max(answers.decided, published.last_heard("extender") or 0.0)
         return Source(answers, True, as_of, now, notices)

@@ -106,10 +106,10 @@ class ClusterCache:
 
     def follow_daemons(self) -> None:
         """Also watch whether the daemons run. Call this before `load` or `run`."""
-        home = self.settings.namespace
-        self.watches.append(
-            self.watch(k8s.LEASES, self.published.learn_lease, namespace=home, optional=True)
-        )
+        home, published = self.settings.namespace, self.published
+        leases = self.watch(k8s.LEASES, published.learn_lease, namespace=home, optional=True)
+        published.is_blind = lambda: bool(leases.unreadable)
+        self.watches.append(leases)
 
     def configure(self, settings: Settings) -> None:
         """Follow new settings. Those in NEED_RESTART must be as they were."""

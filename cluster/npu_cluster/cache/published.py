@@ -23,6 +23,7 @@ class Published:
         self._clock = clock
         self.config_maps: dict[str, Json] = {}
         self.listeners: list[Callable[[str], None]] = []  # with the ConfigMap's name
+        self.is_blind: Callable[[], bool] = lambda: False  # the Leases may not be read
         self._renewed: dict[str, float] = {}  # by the Lease's name
         self._answers: Answers | None = None
 
@@ -43,7 +44,9 @@ class Published:
         return self._renewed.get(f"npusched-{daemon}") or None
 
     def is_running(self, daemon: str) -> bool:
-        return self._clock.now() - (self.last_heard(daemon) or 0.0) < ALIVE_SECONDS
+        """True unless it is known not to be."""
+        silence = self._clock.now() - (self.last_heard(daemon) or 0.0)
+        return silence < ALIVE_SECONDS or self.is_blind()
 
     def answers(self) -> Answers | None:
         """None if no extender has published any that this release can read."""

@@ -53,6 +53,9 @@ def story_of(gang: Gang, answers: Answers) -> list[Note]:
 def warnings_of(cache: ClusterCache, gang: Gang) -> list[str]:
     """Its invalid labels, and faults under it that nothing will act on."""
     warnings, nodes = list(gang.options.warnings), cache.nodes()
+    failed = sum(pod.phase == "Failed" for pod in gang.pods)
+    if failed and (gang.finished or all(pod.finished for pod in gang.pods)):
+        warnings.append(f"{failed} of its {len(gang.pods)} pods failed.")
     for pod in gang.bound if gang.options.fault_scheduling == "off" else ():
         if (node := nodes.get(pod.node)) and (fault := _fault_under(cache, node, pod.uid)):
             warnings.append(

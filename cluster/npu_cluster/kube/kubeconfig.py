@@ -15,6 +15,7 @@ from npu_cluster.kube.proxies import proxy_for
 
 REREAD_SECONDS = 60.0  # as often as kubectl's library reads a token file
 EXPIRY_MARGIN_SECONDS = 10.0
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class CredentialsError(Exception):
@@ -31,6 +32,7 @@ class Login:
     server_name: str | None = None
     proxy: str | None = field(default=None, repr=False)
     lifetime: float = math.inf  # seconds until it should be read again
+    namespace: str = "default"  # the one that kubectl would use
 
 
 class Kubeconfig:
@@ -67,12 +69,17 @@ class Kubeconfig:
             host, server_name = configuration.host.rstrip("/"), configuration.tls_server_name
             proxy = proxy_for(host, configuration.proxy, os.environ)
             tls = self._tls(configuration)
-            return Login(host, tuple(headers), tls, server_name, proxy, lifetime)
+            return Login(host, tuple(headers), tls, server_name, proxy, lifetime, self._namespace())
         except Exception as error:  # the loader passes on whatever a malformed file causes
             raise CredentialsError(
                 f"cannot load cluster credentials from {self._source}: {error}. "
                 "Pass --kubeconfig FILE or set KUBECONFIG."
             ) from error
+
+    def _namespace(self) -> str:
+        if self._in_cluster:
+            return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
+        return str(self._loader.current_context["context"].get("namespace") or "default")
 
     async def _load(self, configuration: Any) -> float:
         """Returns the seconds for which the credentials can be used."""

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 
-from npu_cluster.decode.objects import timestamp
+from npu_cluster.decode.objects import seconds, timestamp
 from npu_cluster.kube.api import LEASES, Api, ApiError, Json
 from npu_cluster.kube.watch import Watch
 
@@ -51,6 +51,7 @@ class Election:
         self._api, self._namespace, self._name = api, namespace, name
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.refusal: ApiError | None = None  # why the last attempt failed
+        self.predecessor_heard = 0.0  # when another last renewed the Lease
         self._lease: Json = {}
         self._seen = 0.0
         self._renewed = float("-inf")
@@ -102,7 +103,7 @@ class Election:
             return False
         ours = {"holderIdentity": self.identity, "leaseDurationSeconds": LEASE_SECONDS}
         if holder != self.identity:
-            ours["acquireTime"] = now
+            ours["acquireTime"], self.predecessor_heard = now, seconds(spec.get("renewTime"))
         body = {"metadata": {"name": self._name}, **(lease or {})}
         body["spec"] = spec | ours | {"renewTime": now}
         write = self._api.replace if lease else self._api.create

@@ -117,6 +117,7 @@ spec:
     - expression: >-
         request.userInfo.username.endsWith('-scheduler') ?
         variables.name in ['npusched-schedule', 'npusched-answers', 'npusched-settings'] :
+        variables.name == 'npusched-status' ||
         variables.name.startsWith('reset-config-') || variables.name.startsWith('fault-config-') ||
         (request.namespace + '/' + variables.name) in ['mindx-dl/job-reschedule-reason',
         'volcano-system/vcjob-fault-npu-cm', 'volcano-system/tor-share-cm'] ||

@@ -203,6 +203,8 @@ rules:
   - {apiGroups: [""], resources: [namespaces], resourceNames: ["npusched"], verbs: [get]}
   # reset-config-<job> and fault-config-<job>, in each job's namespace. RBAC cannot match a prefix.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
+  # Each namespace's status, which is written again if it is edited, and deleted once it is empty.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [npusched-status], verbs: [list, watch, delete]}
 ---
 # Source: npusched/templates/scheduler-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -412,6 +414,19 @@ rules:
     resourceNames: [npusched-scheduler]
     verbs: [get, list, watch, update]
 ---
+# Source: npusched/templates/tenant-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: npusched-liveness
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: liveness
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [npusched-extender, npusched-operator], verbs: [get]}
+---
 # Source: npusched/templates/operator-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -523,6 +538,20 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: npusched-scheduler}
 subjects:
   - {kind: ServiceAccount, name: npusched-scheduler, namespace: "npusched"}
+---
+# Source: npusched/templates/tenant-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: npusched-liveness
+  namespace: "npusched"
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+    app.kubernetes.io/component: liveness
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: npusched-liveness}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 ---
 # Source: npusched/templates/monitoring.yaml
 apiVersion: v1

@@ -1,5 +1,6 @@
 """Huawei's own job files, unchanged, and the hardware that they do not cover."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,14 @@ def test_static_vnpus_are_left_to_the_kubelet(cluster):
     cluster.pod("slice", 1, resource="huawei.com/Ascend310P-4c")
     (pod,) = cluster.wait(lambda: running(cluster), "the slice")
     assert "predicate-time" not in pod["metadata"]["annotations"]
+
+    def billed():
+        done = cluster.cli("report", "--by", "node", "-o", "json", check=False)
+        rows = json.loads(done.stdout)["rows"] if done.stdout else ()
+        return [row for row in rows if row["node"] == pod["spec"]["nodeName"] and row["chipHours"]]
+
+    [row] = cluster.wait(billed, "the ledger to count the slice")
+    assert row["hardware"] and row["freeChipHours"] > row["chipHours"] > 0
 
 
 def test_a_kind_added_in_the_settings_is_placed_by_its_rules(cluster):

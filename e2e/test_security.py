@@ -195,6 +195,8 @@ def test_our_own_accounts_write_only_what_they_need(bare_cluster, release):
     assert patches(operator, node, {"metadata": {"labels": {"npusched.io/pressure-memory": "a"}}})
     assert patches(operator, node, {"spec": {"unschedulable": True}})
     assert writes(operator, cluster.namespace, "reset-config-train")
+    assert writes(operator, cluster.namespace, "npusched-status")
+    assert not writes(operator, cluster.namespace, "npusched-status-2")
     assert writes(operator, "npusched", "job-1")
     assert patches(operator, pod, {"spec": {"activeDeadlineSeconds": 1}})
     edits_of_custom_resources(cluster, operator)

@@ -16,6 +16,7 @@ from npu_core.text import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from npu_cli.tenant import Tenant
     from npu_cluster.cache.cluster import ClusterCache
     from npu_cluster.kube.api import Api
     from npu_cluster.settings import Settings
@@ -43,6 +44,9 @@ WhatIf = Annotated[
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="Format.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The job's namespace.")]
+OwnNamespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="Show what this namespace's tenants see.")
+]
 
 
 def fail(message: str) -> NoReturn:
@@ -87,6 +91,11 @@ def run(
         with asyncio.Runner(loop_factory=new_loop) as runner:
             return runner.run(work)
     except (ApiError, ListenError, SettingsError, StateError) as error:
+        if isinstance(error, ApiError) and error.status == 403:
+            fail(
+                f"this needs more rights than you have: {' '.join(str(error).split())}. With the "
+                "role `view` in a namespace, `queue`, `explain`, `history` and `report` work there."
+            )
         fail(str(error))
 
 
@@ -106,15 +115,25 @@ def look(
     view: Callable[["ClusterCache"], T],
     *,
     answers: bool = False,
+    own_view: Callable[["Tenant"], T] | None = None,
+    namespace: str | None = None,
 ) -> T:
-    """Read the cluster once, and return what `view` makes of it, which may show `answers`."""
+    """Read the cluster once, and return what `view` makes of it, which may show `answers`.
+
+    If the user may not read the cluster, `own_view` gets the status of the `namespace`.
+    """
     from npu_cli.installation import catch_up, load_cache
+    from npu_cli.tenant import Tenant, or_tenant
     from npu_cluster.kube.api import connect
     from npu_cluster.prometheus import Prometheus, loads_of
 
     async def work() -> T:
         async with connect(kubeconfig) as api:
-            cache = await load_cache(api, config)
+            loading = load_cache(api, config)
+            cache = await (or_tenant(api, config, namespace, loading) if own_view else loading)
+            if isinstance(cache, Tenant):
+                assert own_view
+                return own_view(cache)
             if answers:
                 await catch_up(api, cache)
         if (metrics := cache.settings.metrics).prometheus_url:
@@ -123,6 +142,24 @@ def look(
 
     settings_from(config)  # a mistake in the file comes before any trouble with the cluster
     return run(work())
+
+
+def look_at_namespace(kubeconfig: str | None, config: Path | None, namespace: str) -> "Tenant":
+    from npu_cli.tenant import read_tenant
+    from npu_cluster.kube.api import connect
+
+    async def work() -> "Tenant":
+        async with connect(kubeconfig) as api:
+            return await read_tenant(api, namespace)
+
+    if config:
+        fail("a namespace's status rests on the settings in force: leave out --config or -n.")
+    return run(work())
+
+
+def namespace_in(job: str | None, namespace: str | None) -> str | None:
+    """The namespace that `NAMESPACE/NAME` or the option names."""
+    return (job or "").strip().rpartition("/")[0] or namespace
 
 
 @asynccontextmanager

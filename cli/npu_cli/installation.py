@@ -43,6 +43,8 @@ async def load_cache(api: Api, config: Path | None, *, for_operator: bool = Fals
     if not config:
         cache.published.listeners.append(follow)
     await cache.load()
+    if unread := [watch.name for watch in cache.watches if watch.unreadable]:
+        log.warning("warning: cannot read %s, so the answer may be wrong", ", ".join(unread))
     return cache
 
 

@@ -66,6 +66,7 @@ def needs(account: Account, home: str, name: str) -> Iterator[Access]:
             ("patch", "podgroups.scheduling.k8s.io/status"),
             ("get create update", "configmaps"),
             ("delete", "configmaps", home),
+            ("list watch delete", "configmaps", "", "npusched-status"),
             (read, "configmaps", "volcano-system"),
             (read, lease, "kube-node-lease"),
             ("create list watch", lease, home),

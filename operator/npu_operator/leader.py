@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from prometheus_client import CollectorRegistry, Gauge
 
 from npu_cluster.cache.cluster import ClusterCache
-from npu_cluster.kube.api import Api, ApiError
+from npu_cluster.decode.objects import dig, seconds
+from npu_cluster.kube.api import LEASES, Api, ApiError
 from npu_cluster.kube.config_maps import SharedMap, ensure_namespace
 from npu_cluster.kube.events import Recorder, announce_set_aside
 from npu_cluster.kube.leases import Election, show_life
@@ -21,6 +22,9 @@ from npu_operator.context import Context
 from npu_operator.faults.reporting import DryRecorder
 from npu_operator.faults.store import Store
 from npu_operator.faults.worker import Worker
+from npu_operator.ledger.extracting import Extractor
+from npu_operator.ledger.observer import Observer
+from npu_operator.ledger.standby import observe
 from npu_operator.ledger.writer import LedgerWriter
 from npu_operator.nodes.announcements import NodeEvents
 from npu_operator.nodes.bypassing import BypassReporter
@@ -35,6 +39,7 @@ from npu_operator.publishing.pod_groups import PodGroups
 from npu_operator.publishing.publisher import Publisher, read_published
 from npu_operator.publishing.queue_status import QueueStatus
 from npu_operator.publishing.switches import SwitchMap
+from npu_operator.tenants.writer import StatusWriter
 
 COMPONENT = "npusched-operator"
 
@@ -54,6 +59,7 @@ class Operator:
         self._api, self._home, self._dry_run = api, settings.namespace, dry_run
         self._cache = ClusterCache(api, settings, for_operator=True)
         self._cache.follow_daemons()
+        self._observer = None if dry_run else Observer(self._cache)
         self._live = LiveSettings(api, self._cache, in_force, "operator", self._is_at_work)
         self._recorder = (DryRecorder if dry_run else Recorder)(api, COMPONENT)
         elects = leader_elect and not dry_run
@@ -93,15 +99,19 @@ class Operator:
                 tasks.create_task(self._cache.run())
                 tasks.create_task(self._live.run())
                 await self._cache.workloads.learn_release(self._api)
-                if not self._dry_run:
+                heard = 0.0
+                if observer := self._observer:
+                    tasks.create_task(observe(self._api, self._cache, observer, self._is_at_work))
                     await self._insist(partial(ensure_namespace, self._api, self._home))
+                    if not self._election:
+                        heard = await self._insist(self._last_renewal)
                 if not self._election:
                     tasks.create_task(show_life(self._api, self._home, COMPONENT, self._is_at_work))
-                    await self._lead()
+                    await self._lead(heard)
                 while self._election:
                     self._starting = None
                     await self._election.acquire()
-                    term = tasks.create_task(self._lead())
+                    term = tasks.create_task(self._lead(self._election.predecessor_heard))
                     await self._election.keep()
                     term.cancel()
                     await asyncio.wait([term])
@@ -116,7 +126,11 @@ class Operator:
 
         return await retry(call, ApiError, longest=1, doing="start", failed=failed)
 
-    async def _lead(self) -> None:
+    async def _last_renewal(self) -> float:
+        lease = await self._api.get(LEASES, self._home, COMPONENT)
+        return seconds(dig(lease, "spec", "renewTime"))
+
+    async def _lead(self, predecessor_heard: float) -> None:
         api, cache = self._api, self._cache
         # Budgets that we could not read must be neither refilled nor overwritten.
         legacy, onsets = await self._insist(partial(read_published, api))
@@ -132,8 +146,9 @@ class Operator:
                 tasks.create_task(self._worker.run([*legacy.budgets, *legacy.histories]))
                 tasks.create_task(fleet.run())
                 # In a dry run another scheduler places the jobs, and only restarts are compared.
-                if not self._dry_run:
+                if self._observer:
                     BypassReporter(context)
+                    extractor = Extractor()
                     self.config_maps = (
                         *publisher.config_maps,
                         quarantines.config_map,
@@ -141,7 +156,9 @@ class Operator:
                     )
                     for part in (
                         *self.config_maps,
-                        LedgerWriter(context),
+                        LedgerWriter(context, self._observer, extractor, predecessor_heard),
+                        extractor,
+                        StatusWriter(context, extractor),
                         PodGroups(context),
                         NativeConditions(context),
                         QueueStatus(context),

@@ -75,6 +75,15 @@ def test_a_period_cuts_the_runs_that_cross_it(ledger):
     assert not report(ledger, 20 * H, 30 * H, ["job"])["rows"]
 
 
+def test_it_names_the_periods_in_which_no_operator_ran(ledger):
+    gaps = tuple((n * H, n * H + n * 60) for n in range(1, 10))
+    view = report(ledger._replace(gaps=gaps), 2 * H + 60, 9 * H, ["job"])
+    assert len(view["gaps"]) == 7
+    assert view["gaps"][0] == {"since": "1970-01-01T02:01:00Z", "until": "1970-01-01T02:02:00Z"}
+    assert "from 1970-01-01T08:00:00Z to 1970-01-01T08:08:00Z (8 min)" in view["notes"][4]
+    assert "2 shorter period(s), of 4 min in all" in view["notes"][5]
+
+
 def test_users_text_stays_text_in_every_format(ledger):
     view = report(ledger, 0, 10 * H, ["queue"])
     for text in (formats.as_csv(view), formats.as_trace(ledger, 0, 10 * H)):

@@ -8,7 +8,7 @@ from npu_core.health import Devices, Health
 from npu_core.ledger.accounts import Account, add_up
 from npu_core.ledger.book import Book
 from npu_core.ledger.entries import Interruption, Run, Span, Use
-from npu_core.ledger.levels import chips_held, levels
+from npu_core.ledger.levels import chips_held, chips_installed, levels
 from npu_core.nodes import Node, Reservation, Tenant
 from npu_core.orders import PREEMPTED
 from npu_core.recovery.state import CARD_UNHEALTHY, Record
@@ -50,6 +50,7 @@ def test_runs(stays, want):
 OUTAGES = {  # the pod was last seen at 100, and it is now 200
     "still running": ([stay("a", 10)], 0, False),
     "finished, and still there to say when": ([stay("a", 10, 130)], 130, False),
+    "finished, by a clock that is behind": ([stay("a", 10, 70)], 100, False),
     "deleted": ([], 150, True),
     "deleted, and its chips taken": ([stay("b", 120, gang="other/b", ids=(1,))], 110, True),
     "deleted, and other chips taken": ([stay("b", 120, gang="other/b", ids=(2,))], 150, True),
@@ -149,12 +150,19 @@ def test_each_chip_has_one_use(node, health, want):
     assert found == [(Use.CAPACITY, 8), *want]
 
 
-NPU = "huawei.com/Ascend910"
+NPU, P310 = "huawei.com/Ascend910", "huawei.com/Ascend310P"
 SOFT = {"huawei.com/scheduler.chip1softsharedev.enable": "true"}
 HELD_CHIPS = {
     "whole chips": (Shape(NPU, 2), NODE, 2),
     "a slice": (Shape(DYNAMIC_VNPU, 2), replace(NODE, labels={"servertype": "Ascend310P-8"}), 0.25),
     "a soft share": (Shape(NPU, 30), replace(NODE, labels=SOFT), 0.3),
+    "a static vNPU": (Shape(requests=((f"{P310}-2c.1cpu", 1),)), NODE, 0.25),
+    "static vNPUs of a chip whose cores only its label tells": (
+        Shape(requests=((f"{NPU}-8c", 1), (f"{NPU}-4c", 1), ("cpu", 4000))),
+        replace(NODE, labels={"servertype": "Ascend910-30"}),
+        0.4,
+    ),
+    "no NPU": (Shape(requests=(("cpu", 4000),)), NODE, 0),
     "more than the node has": (Shape(NPU, 10**18), NODE, 8),
     "on a node that does not exist": (Shape(NPU, 8), None, 0),
 }
@@ -163,3 +171,10 @@ HELD_CHIPS = {
 @pytest.mark.parametrize(("shape", "node", "want"), HELD_CHIPS.values(), ids=list(HELD_CHIPS))
 def test_chips_held(shape, node, want):
     assert chips_held(Pod("p", "p", "team", shape), node) == want
+
+
+def test_chips_that_are_cut_into_static_vnpus_have_one_use_too():
+    node = Node("n0", tenants=(Tenant("p", "team/a", Shape(requests=((f"{P310}-4c", 1),))),))
+    installed = chips_installed(node, 0, {f"{P310}-4c": 4, f"{P310}-2c": 8, "cpu": 96_000})
+    found = levels(replace(node, withheld="stale"), Health(), "310p", lambda _: "q", installed)
+    assert [(span.use, span.chips) for span in found] == [(Use.CAPACITY, 4), (Use.CLOSED, 3.5)]

@@ -11,6 +11,7 @@ import pytest
 
 from npu_cluster.store.documents import StateError
 from npu_cluster.store.ledger import layout, wire
+from npu_core.ledger import extracts
 from npu_core.ledger.accounts import DAY, add_up, failures
 from npu_core.ledger.book import Book
 from npu_core.ledger.entries import Ledger, Use, latest
@@ -131,6 +132,39 @@ def test_it_starts_later_once_it_is_too_old_or_even_summaries_do_not_fit(max_byt
     assert all(page.last > ledger.since for page in (*stored.head.archive, *stored.head.summaries))
     want = sums(truth, ["namespace"], ledger.since)
     assert sums(ledger, ["namespace"], ledger.since) == {k: pytest.approx(want[k]) for k in want}
+
+
+@pytest.mark.parametrize("max_bytes", [10**6, 15_000])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_namespaces_extract_is_small_and_keeps_its_sums(monkeypatch, seed, max_bytes):
+    for name, most in (("MOST_ENDED", 20), ("MOST_OPEN", 4000 * seed), ("MOST_INCIDENTS", 3)):
+        monkeypatch.setattr(extracts, name, most or 3)
+    stored = Stored(max_bytes)
+    truth, head = play(stored, seed, 600, gap=600), stored.head
+    running = [stay(f"p{n}", truth.until - 99, gang=f"team-0/{n}").span for n in range(9)]
+    truth = truth._replace(entries=[*truth.entries, *running])
+    pages = [wire.unpack(*each) for each in stored.read((*head.summaries, *head.archive)).items()]
+    pages.append(latest(stored.entries((*head.checkpoint, *head.journal))))
+    divided = extracts.Extracts(head.since, head.detailed_since)
+    divided.load(lambda: pages)
+    assert divided.add(running) == divided.add(running) == {"team-0"}
+    assert len(divided.by_namespace) == 3
+    for namespace, extract in divided.by_namespace.items():
+        ledger = extract.ledger()._replace(until=truth.until + 1)
+        assert len(ledger.entries) < 55 and ledger.detailed_since > head.detailed_since
+        [(where, found)] = sums(ledger, ["namespace"]).items()
+        want = sums(truth._replace(until=ledger.until), ["namespace"])[where]
+        assert (where.namespace, found) == (namespace, pytest.approx(want, abs=0.5))
+    assert len(divided.expire(truth.until + DAY)) == 3
+    assert all(not e.end for x in divided.by_namespace.values() for e in x.ledger().entries)
+
+
+def test_gaps_are_joined_and_bounded_and_none_is_lost(monkeypatch):
+    monkeypatch.setattr(layout, "MOST_GAPS", 3)
+    head = wire.Head(since=5, detailed_since=5, at=99, gaps=((1, 2), (10, 20), (40, 50)))
+    head = layout.with_gaps(head, [(15, 25), (52, 53), (70, 80)])
+    stored, _ = wire.read_head(wire.config_map("", wire.pack([]), head))
+    assert stored.gaps == ((10, 25), (40, 53), (70, 80))
 
 
 def test_format_1_opens_and_is_written_the_same():

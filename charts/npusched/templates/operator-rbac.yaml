@@ -22,6 +22,8 @@
 - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ .Release.Namespace | quote }}], verbs: [get]}
 # reset-config-<job> and fault-config-<job>, in each job's namespace. RBAC cannot match a prefix.
 - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
+# Each namespace's status, which is written again if it is edited, and deleted once it is empty.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [npusched-status], verbs: [list, watch, delete]}
 {{- end }}
 
 {{- define "npusched.rules.state" }}

@@ -84,7 +84,7 @@ def as_text(view: Json) -> Iterator[RenderableType]:
 
 def _cells(row: Json) -> list[str]:
     counts = str(row["starts"]), wait(row["meanWaitSeconds"]), str(row["interruptions"])
-    return [*(amount(row[part]) for part in PARTS), *counts]
+    return [*("-" if row[part] is None else amount(row[part]) for part in PARTS), *counts]
 
 
 def _failing(each: Json) -> str:

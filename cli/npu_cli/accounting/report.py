@@ -4,16 +4,18 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from npu_cli.accounting.periods import ChoiceError, rfc3339
+from npu_cli.accounting.periods import ChoiceError, length, rfc3339
 from npu_cli.views.names import job_names
 from npu_cluster.kube.api import Json
 from npu_core.ledger.accounts import DAY, Account, Amounts, Sums, add_up, failures, over_time
-from npu_core.ledger.entries import WHOLE_NODE, Failures, Interruption, Ledger, Run, Span
+from npu_core.ledger.entries import WHOLE_NODE, Failures, Gap, Interruption, Ledger, Run, Span
 from npu_core.options import quoted
 
 NO_LEDGER = "There is no ledger yet. The operator begins one when it starts."
 MOST_FAILING = 10
 MOST_STEPS = 62
+MOST_GAPS = 5  # in the notes
+_KEEP_MORE = " Raise ledger.maxBytes to keep more."
 _STEPS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 91 * DAY)
 
 
@@ -27,6 +29,7 @@ def read_grouping(text: str) -> list[str]:
 
 def report(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Json:
     """The period is cut to what the ledger covers."""
+    gaps = _gaps(ledger, since, until)
     until = max(min(until, ledger.until), ledger.since)
     since = min(max(since, ledger.since), until)
     sums, failed = add_up(ledger, since, until, by), failures(ledger, since, until)
@@ -43,7 +46,31 @@ def report(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Jso
         "failingChips": _worst([each for each in failed if each.chip != WHOLE_NODE]),
         "causes": _causes(ledger, since, until),
         "series": _series(ledger, since, until),
-        "notes": _notes(ledger, since, until),
+        "gaps": [{"since": rfc3339(start), "until": rfc3339(end)} for start, end in gaps],
+        "notes": [*_summary_notes(ledger, since), *_gap_notes(ledger, gaps, since, until)],
+    }
+
+
+def tenant_report(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Json:
+    """From a namespace's extract, which has nothing of the nodes or of other namespaces."""
+    view = report(ledger, since, until, by)
+    total, summarised = view["total"], max(since, ledger.since) < ledger.detailed_since
+    own = sum(total[part] for part in ("chipHours", "idleChipHours", "lostChipHours"))
+    total["capacityChipHours"] = round(own, 6)
+    view["notes"] = [note.removesuffix(_KEEP_MORE) for note in view["notes"]]
+    view["notes"].append(
+        "This is one namespace's use. Borrowed and free chips, and nodes that fail, are only in "
+        f"an administrator's report{', which may also have more detail' * summarised}."
+    )
+    return view
+
+
+def without_loans(view: Json) -> Json:
+    """A queue borrows as a whole, so one namespace's part of that is unknown to it."""
+    unknown = {"borrowedChipHours": None}
+    return view | {
+        "rows": [row | unknown for row in view["rows"]],
+        "total": view["total"] | unknown,
     }
 
 
@@ -139,12 +166,31 @@ def _series(ledger: Ledger, since: float, until: float) -> list[Json]:
     return series
 
 
-def _notes(ledger: Ledger, since: float, until: float) -> list[str]:
-    notes = []
-    if since < ledger.detailed_since:
+def _gaps(ledger: Ledger, since: float, until: float) -> list[Gap]:
+    cut = ((max(start, since), min(end, until)) for start, end in ledger.gaps)
+    return [(start, end) for start, end in cut if start < end]
+
+
+def _summary_notes(ledger: Ledger, since: float) -> list[str]:
+    if since >= ledger.detailed_since:
+        return []
+    return [
+        f"Before {rfc3339(ledger.detailed_since)} there are only daily totals, without jobs, "
+        f"causes or the 95th percentile.{_KEEP_MORE}"
+    ]
+
+
+def _gap_notes(ledger: Ledger, gaps: Sequence[Gap], since: float, until: float) -> list[str]:
+    longest = sorted(gaps, key=lambda gap: gap[0] - gap[1])
+    notes = [
+        f"No operator ran from {rfc3339(start)} to {rfc3339(end)} ({length(end - start)}): "
+        "pods that came and went in that time are missing."
+        for start, end in sorted(longest[:MOST_GAPS])
+    ]
+    if rest := longest[MOST_GAPS:]:
         notes.append(
-            f"Before {rfc3339(ledger.detailed_since)} there are only daily totals, without jobs, "
-            "causes or the 95th percentile. Raise ledger.maxBytes to keep more."
+            f"Nor did one in {len(rest)} shorter period(s), of "
+            f"{length(sum(end - start for start, end in rest))} in all; -o json lists them."
         )
     spans = (entry for entry in ledger.entries if isinstance(entry, Span) and entry.estimated)
     if guessed := sum(since <= span.end <= until for span in spans):

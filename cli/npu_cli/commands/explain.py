@@ -1,5 +1,6 @@
 """`npusched explain JOB`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,6 +11,7 @@ from npu_cli.views.names import find_job, find_jobs
 from npu_cli.views.placements import show_rows
 
 if TYPE_CHECKING:
+    from npu_cli.tenant import Tenant
     from npu_cluster.cache.cluster import ClusterCache
 
 LABELS = {
@@ -47,7 +49,8 @@ def explain(
         replicas = [{"name": each.name, "placed": len(each.bound) >= each.size} for each in others]
         return explanation(cache, first, source_of(cache, [first.id])) | {"otherReplicas": replicas}
 
-    account = common.look(kubeconfig, config, view, answers=True)
+    own, own_view = common.namespace_in(job, namespace), partial(_own_view, job)
+    account = common.look(kubeconfig, config, view, answers=True, own_view=own_view, namespace=own)
     if output is Format.JSON:
         return common.print_json(account)
     common.say(f"{account['namespace']}/{account['name']} is {account['state']}.")
@@ -70,6 +73,17 @@ def explain(
     for line in describe_source(account["source"]):
         common.say(line)
     return None
+
+
+def _own_view(job: str, tenant: "Tenant") -> dict[str, Any]:
+    jobs = {each.gang: each for each in tenant.status.jobs}
+    known = [(each.gang, each.name) for each in jobs.values()]
+    found = [jobs[each] for each in tenant.find_jobs(job, known)]
+    if len({each.workload for each in found}) > 1:
+        find_job(job, tenant.namespace, known)
+    first, *others = sorted(found, key=lambda each: (each.placed, each.created))
+    replicas = [{"name": each.name, "placed": each.placed} for each in others]
+    return tenant.explanation(first) | {"otherReplicas": replicas}
 
 
 def register(app: typer.Typer) -> None:

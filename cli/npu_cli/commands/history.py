@@ -13,7 +13,7 @@ from npu_cluster.store.documents import StateError
 from npu_core.text import utc
 
 if TYPE_CHECKING:
-    from npu_cli.accounting.incidents import Histories
+    from npu_cli.accounting.incidents import JobHistories
 
 
 def history(
@@ -29,7 +29,7 @@ def history(
 ) -> None:
     """Show each incident's timeline, also of deleted jobs: detected, deleted, placed, running."""
     start = 0.0 if since is None else common.moment("--since", since, Clock().now())
-    histories = common.run(_read(kubeconfig, config, start))
+    histories = common.run(_read(kubeconfig, config, start, common.namespace_in(job, namespace)))
     if job is not None:
         chosen = find_jobs(job, namespace, histories.names.items())
     else:
@@ -53,14 +53,21 @@ def history(
     return None
 
 
-async def _read(kubeconfig: str | None, config: Path | None, since: float) -> "Histories":
-    from npu_cli.accounting.incidents import Histories
+async def _read(
+    kubeconfig: str | None, config: Path | None, since: float, namespace: str | None
+) -> "JobHistories":
+    from npu_cli.accounting.incidents import Histories, TenantHistories
     from npu_cli.installation import load_cache
+    from npu_cli.tenant import Tenant, or_tenant
     from npu_cluster.kube.api import connect
     from npu_cluster.store.ledger.shelf import Shelf
 
     async with connect(kubeconfig) as api:
-        cache = await load_cache(api, config)
+        cache = await or_tenant(api, config, namespace, load_cache(api, config))
+        if isinstance(cache, Tenant):
+            for notice in cache.source.notices:
+                common.say(f"warning: {notice}", err=True)
+            return TenantHistories(cache.status, cache.ledger())
         shelf = Shelf(api, cache.settings.namespace)
         try:
             ledger, problems = await shelf.read(since, api.clock.now()), shelf.problems

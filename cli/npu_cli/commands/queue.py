@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from npu_cli import common
-from npu_cli.common import Format, Kubeconfig, Output, WhatIf
+from npu_cli.common import Format, Kubeconfig, Output, OwnNamespace, WhatIf
 from npu_cli.views.names import job_names
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ AMOUNTS = ("deserved", "guarantee", "capability", "share", "used", "borrowed", "
 
 def queue(
     name: Annotated[str | None, typer.Argument(help="Show only this queue and its jobs.")] = None,
+    namespace: OwnNamespace = None,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     config: WhatIf = None,
@@ -29,7 +30,12 @@ def queue(
 
         return queue_view(cache, source_of(cache))
 
-    found = common.look(kubeconfig, config, view, answers=True)
+    if namespace:
+        found = common.look_at_namespace(kubeconfig, config, namespace).queue_view()
+    else:
+        found = common.look(
+            kubeconfig, config, view, answers=True, own_view=lambda tenant: tenant.queue_view()
+        )
     if name:
         names = [each["name"] for each in found["queues"]]
         if name not in names:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from npu_cli import common
-from npu_cli.common import Kubeconfig, WhatIf
+from npu_cli.common import Kubeconfig, OwnNamespace, WhatIf
 from npu_cluster.clock import Clock
 
 if TYPE_CHECKING:
+    from npu_cli.tenant import Tenant
     from npu_core.ledger.entries import Ledger
 
 
@@ -38,6 +39,7 @@ def report(
     trace: Annotated[
         bool, typer.Option("--trace", help="Write the period's jobs as a trace for `simulate`.")
     ] = False,
+    namespace: OwnNamespace = None,
     kubeconfig: Kubeconfig = None,
     config: WhatIf = None,
 ) -> None:
@@ -45,6 +47,7 @@ def report(
     from npu_cli.accounting import formats
     from npu_cli.accounting import report as views
     from npu_cli.accounting.periods import ChoiceError
+    from npu_cli.tenant import Tenant
 
     now = Clock().now()
     start = common.moment("--since", since, now)
@@ -57,30 +60,59 @@ def report(
         grouping = views.read_grouping(by)
     except ChoiceError as error:
         common.fail(f"--by {error}")
-    ledger = common.run(_read(kubeconfig, config, start))
+    found = (
+        common.look_at_namespace(kubeconfig, config, namespace)
+        if namespace
+        else common.run(_read(kubeconfig, config, start))
+    )
+    ledger = _ledger_in(found, start, min(end, now))
     if trace:
         return _deliver(formats.as_trace(ledger, start, end), file)
     suffix = file.suffix.lower().removeprefix(".") if file else ""
     output = output or next((each for each in ReportFormat if each == suffix), ReportFormat.TEXT)
-    return _deliver(_written(views.report(ledger, start, end, grouping), output, file), file)
+    own = isinstance(found, Tenant)
+    view = (views.tenant_report if own else views.report)(ledger, start, end, grouping)
+    if own and output is not ReportFormat.HTML:
+        view = views.without_loans(view)
+    return _deliver(_written(view, output, file), file)
 
 
-async def _read(kubeconfig: str | None, config: Path | None, since: float) -> "Ledger":
+def _ledger_in(found: "Ledger | Tenant", since: float, until: float) -> "Ledger":
+    """Warns of gaps too, since CSV and traces have no room for notes."""
+    from npu_cli.tenant import Tenant
+    from npu_core.text import utc
+
+    ledger = found.ledger() if isinstance(found, Tenant) else found
+    warnings = list(found.source.notices) if isinstance(found, Tenant) else []
+    if gaps := [gap for gap in ledger.gaps if gap[0] < until and gap[1] > since]:
+        start, end = max(gaps, key=lambda gap: gap[1] - gap[0])
+        more = f", nor in {len(gaps) - 1} shorter period(s)" if len(gaps) > 1 else ""
+        warnings.append(f"no operator ran from {utc(start)} to {utc(end)}{more}")
+    for warning in warnings:
+        common.say(f"warning: {warning}", err=True)
+    return ledger
+
+
+async def _read(kubeconfig: str | None, config: Path | None, since: float) -> "Ledger | Tenant":
     from npu_cli.accounting.report import NO_LEDGER
     from npu_cli.installation import find_settings
+    from npu_cli.tenant import Tenant, or_tenant
     from npu_cluster.kube.api import connect
     from npu_cluster.store.ledger.shelf import Shelf
 
     async with connect(kubeconfig) as api:
         namespace = (await find_settings(api, config)).namespace
         shelf, now = Shelf(api, namespace), api.clock.now()
-        ledger = await shelf.read(since, now)
+        ledger = await or_tenant(api, config, None, shelf.read(since, now))
+    if isinstance(ledger, Tenant):
+        return ledger
     if not ledger:
         common.fail(f"{NO_LEDGER} Is it running, and is its namespace {namespace}?")
     for problem in shelf.problems:
         common.say(f"warning: {problem}", err=True)
     if ledger.until < now:
         common.say("warning: no operator is keeping the ledger, so it ends early", err=True)
+        return ledger._replace(gaps=(*ledger.gaps, (ledger.until, now)))
     return ledger
 
 

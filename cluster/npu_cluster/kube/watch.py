@@ -85,10 +85,12 @@ class Watch:
         self._known: dict[tuple[str, str], tuple[str, str]] = {}
         self._version = ""
         self._listing = False
+        self._following = False  # whoever only lists reads `unreadable`, and gets no warning
         self._throttled = 0  # answers of 429 since it was last heard
         self._look_again = asyncio.Event()
 
     async def run(self) -> None:
+        self._following = True
         while True:
             await retry(self._round, ApiError, doing=f"watch {self.name}", failed=self._failed)
 
@@ -132,7 +134,8 @@ class Watch:
     def _set_unreadable(self, reason: str | None) -> None:
         if reason != self.unreadable:
             self.unreadable = reason
-            log.warning("%s", reason or f"{self.name} can be read again")
+            if self._following:
+                log.warning("%s", reason or f"{self.name} can be read again")
             self._access_changed()
 
     def _heard(self) -> None:

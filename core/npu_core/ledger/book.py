@@ -62,6 +62,7 @@ class Book:
         have: before now, and before its chips or its place in the gang went to another pod.
         """
         present = {stay.span.key for stay in stays}
+        stays = [self._not_before(stay, last_seen) for stay in stays]
         successors: dict[str, list[Span]] = defaultdict(list)
         for span in (stay.span for stay in stays if stay.span.key not in self.entries):
             successors[span.node].append(span)
@@ -119,6 +120,12 @@ class Book:
             elif isinstance(entry, Run) and last:
                 del self._runs[entry.gang]
             del self.entries[key]
+
+    def _not_before(self, stay: Stay, last_seen: float) -> Stay:
+        """A node's clock may be wrong, but a pod cannot have ended while it was seen to run."""
+        if stay.span.key in self.entries and 0 < stay.span.end < last_seen:
+            return stay._replace(span=stay.span._replace(end=round(last_seen, 2)))
+        return stay
 
     def _start(self, stay: Stay) -> None:
         span = stay.span._replace(end=0.0)

@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 Key = tuple[object, ...]
+Gap = tuple[float, float]  # from when until when no operator saw the cluster
 WHOLE_NODE = -1
 NO_NODE = "-"  # among the totals by node, the one for waits
 
@@ -149,6 +150,7 @@ class Ledger(NamedTuple):
     since: float
     detailed_since: float  # before this there are only `Total` and `Failures`
     until: float
+    gaps: tuple[Gap, ...] = ()
 
 
 def latest(entries: Iterable[Entry]) -> list[Entry]:

@@ -1,9 +1,11 @@
 """Divides a node's chips among their uses, so that no chip is in two of them."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 
 from npu_core.health import Health
 from npu_core.ledger.entries import Span, Use
+from npu_core.ledger.slices import static_chips
 from npu_core.masks import ids_of
 from npu_core.nodes import UNITS_PER_SHARED_CHIP, Node, chips_of
 from npu_core.placement.hardware.selection import build_of, own_kind
@@ -18,50 +20,62 @@ def hardware_of(node: Node, policy: PlacementPolicy) -> str:
     return profile.name if profile else node.resource.rpartition("/")[2]
 
 
-def chips_held(pod: Pod, node: Node | None) -> float:
+def chips_installed(node: Node, whole: int, allocatable: Mapping[str, int]) -> int:
+    """A node need not list the chips that are cut into static vNPUs, beside its `whole` ones."""
+    cut = math.ceil(static_chips(allocatable.items(), node.labels))
+    return max(node.chips.bit_count(), cut and whole + cut)
+
+
+def chips_held(pod: Pod, node: Node | None, installed: int = 0) -> float:
     """A slice counts as its share of the chip's cores.
 
     A pod can name a node itself and ask for anything, so it is held to what the node has.
     """
-    if not (node and pod.shape.resource):
+    if not node:
         return 0
     chips: float = pod.shape.count
-    if pod.shape.resource == DYNAMIC_VNPU:
+    if not pod.shape.resource:
+        chips = static_chips(pod.shape.requests, node.labels)
+    elif pod.shape.resource == DYNAMIC_VNPU:
         model = model_of(node.labels)
         chips = chips / model.cores if model else pod.chips.bit_count()
     elif node.soft_shared:
         chips /= UNITS_PER_SHARED_CHIP
-    return round(min(chips, node.chips.bit_count()), 4)
+    return round(min(chips, installed or node.chips.bit_count()), 4)
 
 
 def levels(
-    node: Node, health: Health, hardware: str, queue_of: Callable[[str], str]
+    node: Node, health: Health, hardware: str, queue_of: Callable[[str], str], installed: int = 0
 ) -> Iterator[Span]:
     """Everything but its pods, which have spans of their own. What is left over is free."""
 
-    def span(use: Use, chips: int, gang: str = "") -> Span:
+    def span(use: Use, chips: float, gang: str = "") -> Span:
         queue = queue_of(gang) if gang else ""
-        return Span(use, 0.0, 0.0, chips.bit_count(), node.name, hardware, gang, queue)
+        return Span(use, 0.0, 0.0, round(chips, 4), node.name, hardware, gang, queue)
 
-    if not node.chips:
+    if not (installed := installed or node.chips.bit_count()):
         return
-    yield span(Use.CAPACITY, node.chips)
+    yield span(Use.CAPACITY, installed)
     down = not health.ready or {health.noded, health.switch} - {"Healthy", "SubHealthy"}
     if down:
         yield span(Use.FAULT, 0)
     for chip in ids_of(health.devices.unhealthy if health.devices else 0):
         yield span(Use.FAULT, 0)._replace(ids=(chip,))
     left = node.chips & ~chips_of(node.tenants)
-    if broken := left if down else left & node.unhealthy:
+    slices = {t.key: static_chips(t.shape.requests, node.labels) for t in node.tenants}
+    whole = chips_of(tenant for tenant in node.tenants if not slices[tenant.key]).bit_count()
+    spare = installed - whole - sum(slices.values())  # the chip of a static vNPU may be unknown
+    if (broken := spare if down else min((left & node.unhealthy).bit_count(), spare)) > 0:
         yield span(Use.BROKEN, broken)
-    left &= ~broken
+        spare -= broken
+    left &= 0 if down else ~node.unhealthy
     for reservation in node.reservations:
         if kept := left & reservation.chips[node.name]:
             yield span(
                 Use.RECOVERY if reservation.purpose == "recovery" else Use.RESERVED,
-                kept,
+                kept.bit_count(),
                 reservation.holder,
             )
-        left &= ~kept
-    if left and (node.withheld or node.cordoned):
-        yield span(Use.CLOSED, left)
+        left, spare = left & ~kept, spare - kept.bit_count()
+    if spare > 0 and (node.withheld or node.cordoned):
+        yield span(Use.CLOSED, spare)

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from contextlib import suppress
 
 from prometheus_client import Gauge
 
 from npu_cluster.kube.api import ApiError
 from npu_cluster.store.documents import StateError
+from npu_cluster.store.ledger import wire
 from npu_cluster.store.ledger.layout import size_of
 from npu_cluster.store.ledger.shelf import HEARTBEAT_SECONDS, Superseded, WritableShelf
 from npu_core.ledger.accounts import add_up
@@ -17,29 +18,34 @@ from npu_core.ledger.book import Book
 from npu_core.ledger.entries import Key, Ledger
 from npu_operator.context import Context
 from npu_operator.ledger.counters import Counters
+from npu_operator.ledger.extracting import Extractor
 from npu_operator.ledger.observer import Observer
+from npu_operator.ledger.standby import MOST_UNSAVED
 from npu_operator.rounds import in_rounds
 
 log = logging.getLogger(__name__)
 
 BATCH_SECONDS = 1.0
 RETRY_SECONDS = 2.0
-# Some five days at 10,000 jobs a day. Recovery needs the operator's memory more.
-MOST_UNSAVED = 250_000
+# A leader that keeps the ledger has written it within this time.
+SILENCE_SECONDS = HEARTBEAT_SECONDS + 30
 # Counting reads the whole book and every pod, so on a large cluster it happens less often.
 COUNTING_PAUSE_FACTOR = 500
 
 
 class LedgerWriter:
-    """Make it before recovery runs, which deletes the histories of jobs that are gone."""
-
-    def __init__(self, context: Context) -> None:
+    def __init__(
+        self, context: Context, observer: Observer, extractor: Extractor, predecessor_heard: float
+    ) -> None:
+        """`predecessor_heard` is when the last leader last renewed its Lease."""
         settings, registry = context.cache.settings, context.registry
         self._cache = context.cache
-        self._observer = Observer(context.cache)
+        self._observer, self._extractor = observer, extractor
+        self._predecessor_heard = predecessor_heard
         self._shelf = WritableShelf(context.api, settings.namespace, settings.ledger)
         self._counters = Counters(registry)
         self._book: Book | None = None
+        self._last_seen = 0.0  # until when an earlier leader kept the ledger
         self._complaint = ""
         self._next_write = self._next_count = 0.0
         self._counted = self._cache.clock.now()
@@ -62,17 +68,19 @@ class LedgerWriter:
                     await asyncio.wait_for(self._save(self._book, now), BATCH_SECONDS)
 
     async def _round(self) -> None:
-        now = self._cache.clock.now()
+        self._observer.note_cache_is_current(now := self._cache.clock.now())
         if self._book:
             self._observer.update(self._book, now)
             self._count(self._book, now)
+        else:
+            self._observer.take_notes()
         if now < self._next_write:
             return
         try:
             await self._write(now)
         except Superseded:
             log.info("the ledger was deleted or has another writer; reading it again")
-            self._start_over()
+            self._book = None
         except (ApiError, StateError) as error:
             if str(error) != self._complaint:
                 log.warning("cannot write the ledger, retrying: %s", error)
@@ -82,19 +90,35 @@ class LedgerWriter:
                 > MOST_UNSAVED
             ):
                 log.warning("too much waits to be written to the ledger, and is dropped")
-                self._start_over()
+                self._book = None
+                self._observer.forget(now)
 
-    def _start_over(self) -> None:
-        self._book = None
-        self._observer.look_at_everything()
+    async def _take_over(self) -> Book:
+        """Read the book, and tell it what has happened since it was last written."""
+        live = await self._shelf.claim(self._cache.clock.now())
+        book, final, head = Book(live), await self._shelf.final_pages(), self._shelf.head
+        recently = max(head.at - SILENCE_SECONDS, head.detailed_since)
+        pages = {p.name: final.get(p.name, b"") for p in head.archive if p.last >= recently}
+        archived = await asyncio.to_thread(_keys_in, pages)
+        # A quiet leader seldom writes, so its Lease tells better when it stopped. One that
+        # renewed the Lease long after the last write was not keeping the ledger.
+        heard = self._predecessor_heard
+        last_seen = heard if head.at < heard < head.at + SILENCE_SECONDS else head.at
+        gaps, now = self._observer.gaps(last_seen), self._cache.clock.now()
+        self._last_seen = last_seen
+        stays = self._observer.sightings(book, head.since, recently)
+        stays = [stay for stay in stays if stay.span.key not in archived]
+        book.catch_up(stays, last_seen, gaps[-1][1] if gaps else now)
+        self._observer.catch_up(book, head.at, now)
+        self._extractor.note_claim(head, final, live)
+        return book
 
     async def _write(self, now: float) -> None:
+        due = not self._book or now >= self._shelf.head.at + HEARTBEAT_SECONDS
         if not self._book:
-            self._book = Book(await self._shelf.claim(now))
-            head, now = self._shelf.head, self._cache.clock.now()
-            self._observer.catch_up(self._book, head.since, head.at, now)
+            self._book, now = await self._take_over(), self._cache.clock.now()
         book = self._book
-        if book.unsaved or self._complaint or now >= self._shelf.head.at + HEARTBEAT_SECONDS:
+        if due or book.unsaved or self._observer.gaps(self._last_seen) or self._complaint:
             self._next_write = now + BATCH_SECONDS
             await self._save(book, now)
             self._shelf.limits = self._cache.settings.ledger
@@ -107,8 +131,11 @@ class LedgerWriter:
         return self._observer.retire(book)
 
     async def _save(self, book: Book, now: float) -> None:
-        await self._shelf.append(list(book.unsaved.values()), now)
+        entries, gaps = list(book.unsaved.values()), self._observer.gaps(self._last_seen)
+        await self._shelf.append(entries, now, gaps)
         book.unsaved.clear()
+        self._observer.forget(now)
+        self._extractor.note_save(self._shelf.head, entries)
 
     def _count(self, book: Book, now: float) -> None:
         self._counters.count_events(book.begun)
@@ -122,3 +149,11 @@ class LedgerWriter:
         self._counters.count_time(sums)
         pause = max(BATCH_SECONDS, COUNTING_PAUSE_FACTOR * (time.process_time() - began))
         self._counted, self._next_count = now, now + pause
+
+
+def _keys_in(pages: Mapping[str, bytes]) -> set[Key]:
+    keys: set[Key] = set()
+    for name, packed in pages.items():
+        with suppress(StateError):  # one bad page must not stop the ledger
+            keys.update(entry.key for entry in wire.unpack(name, packed))
+    return keys

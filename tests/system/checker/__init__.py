@@ -7,6 +7,7 @@ from tests.system.checker.placing import Placing
 from tests.system.checker.reserving import Reserving
 from tests.system.checker.settled import Settled
 from tests.system.checker.stopping import Stopping
+from tests.system.checker.tenants import judge_status
 
 
 class Checker:
@@ -18,6 +19,7 @@ class Checker:
 
     def _observe(self, change):
         self.facts.observe(change)
+        judge_status(self.facts, change)
         for judge in self._judges:
             judge.observe(change)
 

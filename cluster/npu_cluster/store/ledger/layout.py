@@ -12,11 +12,12 @@ from dataclasses import dataclass, field
 
 from npu_cluster.store.ledger.wire import Head, Page, pack, unpack
 from npu_core.ledger.accounts import DAY, summarise
-from npu_core.ledger.entries import Entry, Key, Ledger, latest
+from npu_core.ledger.entries import Entry, Gap, Key, Ledger, latest
 
 TAIL_BYTES = 4 * 1024
 PAGE_BYTES = 512 * 1024  # half of what a ConfigMap holds
 JOURNAL_PAGES = 64
+MOST_GAPS = 200
 # Summarising frees this much more than it must, so that it is seldom needed.
 SLACK = 1 / 16
 
@@ -41,6 +42,19 @@ def appended(head: Head, tail: Sequence[Entry], entries: Sequence[Entry], now: f
     packed: dict[str, bytes] = {}
     journal = (*head.journal, *_paged(tail, packed))
     return Change(head.model_copy(update={"journal": journal}), (), packed)
+
+
+def with_gaps(head: Head, new: Sequence[Gap]) -> Head:
+    """Gaps that overlap are joined. So are the closest, if there are too many."""
+    gaps: list[Gap] = []
+    for start, end in sorted(gap for gap in (*head.gaps, *new) if gap[1] > head.since):
+        if gaps and start <= gaps[-1][1]:
+            start, end = gaps[-1][0], max(gaps.pop()[1], end)
+        gaps.append((start, end))
+    while len(gaps) > MOST_GAPS:
+        at = min(range(len(gaps) - 1), key=lambda at: gaps[at + 1][0] - gaps[at][1])
+        gaps[at : at + 2] = [(gaps[at][0], gaps[at + 1][1])]
+    return head.model_copy(update={"gaps": tuple(gaps)})
 
 
 def needs_checkpoint(head: Head, max_bytes: int) -> bool:

@@ -16,7 +16,7 @@ from npu_cluster.store.documents import StateError
 from npu_cluster.store.ledger import layout, wire
 from npu_cluster.store.ledger.layout import Change
 from npu_cluster.store.ledger.wire import Head, Page
-from npu_core.ledger.entries import Entry, Key, Ledger, latest
+from npu_core.ledger.entries import Entry, Gap, Key, Ledger, latest
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,11 @@ class Shelf:
         entries = await asyncio.to_thread(self._merge, pages, packed, tail)
         # With no operator, nobody knows whether what was running still is.
         until = max(now, head.at) if now - head.at < 2 * HEARTBEAT_SECONDS else head.at
-        return Ledger(entries, head.since, head.detailed_since, until)
+        return Ledger(entries, head.since, head.detailed_since, until, head.gaps)
+
+    async def last_written(self) -> float:
+        item = await self._api.get(CONFIG_MAPS, self._namespace, wire.HEAD_NAME)
+        return wire.read_head(item)[0].at if item else 0.0
 
     def _merge(self, pages: list[Page], packed: dict[str, bytes], tail: list[Entry]) -> list[Entry]:
         known, self._unpacked, self.problems = self._unpacked, {}, []
@@ -99,9 +103,14 @@ class WritableShelf(Shelf):
         pages = await asyncio.to_thread(lambda: [wire.unpack(*page) for page in read.items()])
         return latest(entry for entries in (*pages, tail) for entry in entries)
 
-    async def append(self, entries: Sequence[Entry], now: float) -> None:
+    async def final_pages(self) -> dict[str, bytes]:
+        """The summaries and the archive, by name."""
+        return await self._readable((*self.head.summaries, *self.head.archive))
+
+    async def append(self, entries: Sequence[Entry], now: float, gaps: Sequence[Gap] = ()) -> None:
         await self._find_head()
-        change = await asyncio.to_thread(layout.appended, self.head, self._tail, entries, now)
+        head = layout.with_gaps(self.head, gaps) if gaps else self.head
+        change = await asyncio.to_thread(layout.appended, head, self._tail, entries, now)
         await self._commit(change)
 
     async def tidy(self, live: Callable[[], Container[Key]]) -> None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from npu_cluster.kube.api import Json
 from npu_cluster.store.documents import StateError
-from npu_core.ledger.entries import Entry, Failures, Interruption, Run, Span, Total, Use
+from npu_core.ledger.entries import Entry, Failures, Gap, Interruption, Run, Span, Total, Use
 
 LABEL = "npusched.io/ledger"
 HEAD_NAME = "npusched-ledger"
@@ -19,7 +19,8 @@ _HEAD_KEY = "head.json"
 _ROWS_KEY = "entries.json.zlib"
 # The head is written thousands of times a day, so its lists of pages are compressed too.
 _LISTS_KEY = "pages.json.zlib"
-_LISTS = {"summaries", "archive", "checkpoint", "journal"}
+_LISTS = {"summaries", "archive", "checkpoint", "journal", "gaps"}
+DAMAGE = (ValueError, KeyError, TypeError, zlib.error)  # what `read_rows` raises
 
 # A row is its tag, then these columns, in the order of the entry's fields.
 _SpanV1 = tuple[Use, float, float, float, str, str, str, str, str, tuple[int, ...], bool]
@@ -66,6 +67,7 @@ class Head(BaseModel):
     archive: tuple[Page, ...] = ()  # entries that are final
     checkpoint: tuple[Page, ...] = ()  # those that could still change when it was made
     journal: tuple[Page, ...] = ()  # changes since then, in order
+    gaps: tuple[Gap, ...] = ()
 
     @property
     def pages(self) -> tuple[Page, ...]:
@@ -79,19 +81,23 @@ def pack(entries: Iterable[Entry]) -> bytes:
 
 def unpack(name: str, packed: bytes) -> list[Entry]:
     try:
-        document = orjson.loads(zlib.decompress(packed))
-        if document["version"] != 1:
-            raise ValueError(f"it has version {document['version']!r:.20}; this release reads 1")
-        rows = defaultdict(list)
-        for tag, *columns in document["rows"]:
-            rows[tag].append(columns)
-        return [
-            _ROWS_V1[tag][0]._make(row)
-            for tag, alike in rows.items()
-            for row in _ROWS_V1[tag][1].validate_python(alike)
-        ]
-    except (ValueError, KeyError, TypeError, zlib.error) as error:
+        return read_rows(packed)
+    except DAMAGE as error:
         raise _damaged(name, error) from None
+
+
+def read_rows(packed: bytes) -> list[Entry]:
+    document = orjson.loads(zlib.decompress(packed))
+    if document["version"] != 1:
+        raise ValueError(f"it has version {document['version']!r:.20}; this release reads 1")
+    rows = defaultdict(list)
+    for tag, *columns in document["rows"]:
+        rows[tag].append(columns)
+    return [
+        _ROWS_V1[tag][0]._make(row)
+        for tag, alike in rows.items()
+        for row in _ROWS_V1[tag][1].validate_python(alike)
+    ]
 
 
 def config_map(name: str, packed: bytes, head: Head | None = None) -> Json:

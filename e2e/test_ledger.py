@@ -84,6 +84,7 @@ def test_runs_are_counted_once_whatever_happens_while_no_operator_runs(cluster):
     cluster.wait(lambda: not cluster.pods("deleted"), "the pod to go")
     cluster.operator.start()
     saved(cluster)
+    assert report(cluster, "--since", "1m")["gaps"]
     first = jobs(cluster)
     assert {name: row["starts"] for name, row in first.items()} == dict.fromkeys(
         [*made, "unseen"], 1

@@ -87,3 +87,9 @@ def test_a_tenant_sees_its_own_jobs_and_no_others(site, tmp_path):
     change = {"metadata": {"finalizers": ["example.com/keep"]}, "immutable": True}
     cluster.api.patch(path, change | {"data": {"overview.txt": "forged"}})
     cluster.wait(lambda: "#1 next" in overview(), "the status to be put right")
+
+    cluster.operator.kill()
+    lease = path_of("coordination.k8s.io/v1", "Lease", "npusched", "npusched-operator")
+    cluster.api.patch(lease, {"spec": {"renewTime": "2001-01-01T00:00:00.000000Z"}})
+    done = cluster.cli("report", "-o", "json", *ada)
+    assert "No operator is running" in done.stderr and json.loads(done.stdout)["gaps"]

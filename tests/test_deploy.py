@@ -129,7 +129,7 @@ def test_helms_own_version_is_not_taken_for_the_clusters():
 def test_no_kubernetes_gets_a_built_in_role(chart):
     objects = chart({}, "--kube-version=1.37.3").values()
     roles = {o["roleRef"]["name"] for o in objects if "roleRef" in o}
-    assert roles == {"npusched-scheduler", "npusched-operator", "npusched-metrics"}
+    assert roles == {f"npusched-{x}" for x in ("scheduler", "operator", "metrics", "liveness")}
 
 
 def test_every_container_is_confined_and_probed(chart):

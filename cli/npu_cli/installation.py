@@ -8,11 +8,13 @@ from typing import Any
 
 from npu_cluster.cache.answers import unjudged
 from npu_cluster.cache.cluster import ClusterCache
+from npu_cluster.cache.published import Published
 from npu_cluster.decode.objects import dig
-from npu_cluster.kube.api import CONFIG_MAPS, Api, ApiError, Json
+from npu_cluster.kube.api import CONFIG_MAPS, LEASES, Api, ApiError, Json
 from npu_cluster.settings import Settings, SettingsError, check_settings, read_settings
 from npu_cluster.store import answers, settings
 from npu_cluster.store.documents import StateError
+from npu_core.ledger.entries import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +68,29 @@ async def catch_up(api: Api, cache: ClusterCache) -> None:
         await asyncio.sleep(POLL_SECONDS)
         if item := await api.get(CONFIG_MAPS, cache.settings.namespace, answers.NAME):
             cache.published.apply(item)
+
+
+async def read_daemons(api: Api, home: str) -> Published | None:
+    """Whether they run. None if their Leases may not be read."""
+    daemons = Published(api.clock)
+    try:
+        for name in settings.DAEMONS:
+            if lease := await api.get(LEASES, home, f"npusched-{name}"):
+                daemons.learn_lease(lease)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+    return daemons
+
+
+def with_present_gap(ledger: Ledger, daemons: Published | None, now: float) -> Ledger:
+    """Only the next operator records the time since the last one stopped."""
+    if daemons and not daemons.is_running("operator"):
+        since = min(daemons.last_heard("operator") or now, ledger.until)
+    else:
+        since = ledger.until if daemons else now
+    return ledger._replace(gaps=(*ledger.gaps, (since, now))) if since < now else ledger
 
 
 async def _find_namespace(api: Api) -> str:

@@ -8,12 +8,13 @@ from typing import TypeVar
 import typer
 
 from npu_cli import common
+from npu_cli.installation import read_daemons, with_present_gap
 from npu_cli.views.names import find_jobs
 from npu_cli.views.queue_view import estimated_start, queue_row, waiting_row
 from npu_cli.views.source import Source
 from npu_cluster.cache.answers import answer_of
 from npu_cluster.cache.published import Published
-from npu_cluster.kube.api import CONFIG_MAPS, LEASES, Api, ApiError, Json
+from npu_cluster.kube.api import CONFIG_MAPS, Api, ApiError, Json
 from npu_cluster.store.settings import DAEMONS
 from npu_cluster.store.status import NAME, JobStatus, Status, read_status
 from npu_core.ledger.entries import Ledger
@@ -51,7 +52,7 @@ class Tenant:
         try:
             return find_jobs(given, self.namespace, known)
         except typer.Exit:
-            late = f"A new job shows in its namespace's status within {self.status.delay:.0f} s."
+            late = "A new job takes some seconds to show in its namespace's status."
             for line in (late, *self.source.notices):
                 common.say(line, err=True)
             raise
@@ -104,30 +105,16 @@ async def read_tenant(api: Api, namespace: str | None) -> Tenant:
             "ago, or no operator is running. Name another namespace with -n."
         )
     status, ledger = read_status(item)
-    daemons, now = await _daemons(api, status.home), api.clock.now()
+    daemons, now = await read_daemons(api, status.home), api.clock.now()
     notices, heard = _notices(status, daemons), dict.fromkeys(DAEMONS, 0.0)
     if daemons:
         heard = {name: daemons.last_heard(name) or 0.0 for name in DAEMONS}
     if ledger:
         kept = now if daemons and daemons.is_running("operator") else heard["operator"]
-        ledger = ledger._replace(until=max(kept, status.written))
+        ledger = with_present_gap(ledger._replace(until=max(kept, status.written)), daemons, now)
     as_of = min(max(status.written, heard["operator"] - status.delay), heard["extender"] or now)
     answers = Answers(status.written, status.waiting, status.queues)
     return Tenant(namespace, status, Source(answers, True, as_of, now, notices), ledger)
-
-
-async def _daemons(api: Api, home: str) -> Published | None:
-    """None if their Leases may not be read."""
-    daemons = Published(api.clock)
-    try:
-        for name in DAEMONS:
-            if lease := await api.get(LEASES, home, f"npusched-{name}"):
-                daemons.learn_lease(lease)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return None
-    return daemons
 
 
 def _notices(status: Status, daemons: Published | None) -> tuple[str, ...]:

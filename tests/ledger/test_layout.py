@@ -156,7 +156,8 @@ def test_a_namespaces_extract_is_small_and_keeps_its_sums(monkeypatch, seed, max
         want = sums(truth._replace(until=ledger.until), ["namespace"])[where]
         assert (where.namespace, found) == (namespace, pytest.approx(want, abs=0.5))
     assert len(divided.expire(truth.until + DAY)) == 3
-    assert all(not e.end for x in divided.by_namespace.values() for e in x.ledger().entries)
+    ledger = divided.of("team-1").ledger()
+    assert ledger.since == truth.until + DAY and not any(e.end for e in ledger.entries)
 
 
 def test_gaps_are_joined_and_bounded_and_none_is_lost(monkeypatch):

@@ -80,9 +80,8 @@ async def test_a_status_tells_of_a_reclaim_without_names_and_then_costs_nothing(
     status, ledger = site.status("a")
     [evicted] = [job for job in status.jobs if job.state == "waiting"]
     assert any("evicted for a job of queue 'b'" in note.text for note in evicted.story)
-    assert [(q.name, *(r["used"] for r in q.resources.values())) for q in status.queues] == [
-        ("a", 8)
-    ]
+    used = {q.name: sum(kind["used"] for kind in q.resources.values()) for q in status.queues}
+    assert used == {"a": 8, "default": 0}
     assert [each.name for each in site.status("b")[0].waiting] == ["claim2"]
     assert "Reclaimed" in site.stored("a")["data"]["overview.txt"]
 

@@ -95,7 +95,7 @@ def _ledger_in(found: "Ledger | Tenant", since: float, until: float) -> "Ledger"
 
 async def _read(kubeconfig: str | None, config: Path | None, since: float) -> "Ledger | Tenant":
     from npu_cli.accounting.report import NO_LEDGER
-    from npu_cli.installation import find_settings
+    from npu_cli.installation import find_settings, read_daemons, with_present_gap
     from npu_cli.tenant import Tenant, or_tenant
     from npu_cluster.kube.api import connect
     from npu_cluster.store.ledger.shelf import Shelf
@@ -104,16 +104,16 @@ async def _read(kubeconfig: str | None, config: Path | None, since: float) -> "L
         namespace = (await find_settings(api, config)).namespace
         shelf, now = Shelf(api, namespace), api.clock.now()
         ledger = await or_tenant(api, config, None, shelf.read(since, now))
-    if isinstance(ledger, Tenant):
-        return ledger
+        if isinstance(ledger, Tenant):
+            return ledger
+        daemons = await read_daemons(api, namespace)
     if not ledger:
         common.fail(f"{NO_LEDGER} Is it running, and is its namespace {namespace}?")
     for problem in shelf.problems:
         common.say(f"warning: {problem}", err=True)
     if ledger.until < now:
         common.say("warning: no operator is keeping the ledger, so it ends early", err=True)
-        return ledger._replace(gaps=(*ledger.gaps, (ledger.until, now)))
-    return ledger
+    return with_present_gap(ledger, daemons, now)
 
 
 def _written(view: dict[str, Any], output: ReportFormat, file: Path | None) -> str:

@@ -35,10 +35,10 @@ LEDGER_SECONDS = 10.0
 
 @dataclass
 class _Written:
+    at: float
     status: Status | None = None
     ledger: Ledger | None = None
     digest: bytes = b""
-    at: float = -math.inf
     due: float = -math.inf  # it is not looked at before this
     refusal: str = ""
 
@@ -48,7 +48,7 @@ class StatusWriter:
         self._api, self._cache, self._extractor = context.api, context.cache, extractor
         self._began = self._last_round = self._cache.clock.now()
         self._stored: dict[str, bytes] = {}  # digests, by namespace
-        self._written: dict[str, _Written] = defaultdict(_Written)
+        self._written: dict[str, _Written] = defaultdict(lambda: _Written(self._began))
         self._stale = {""}  # namespaces; "" means all
         self._deleted: set[str] = set()  # namespaces that only the ledger remembers
         self._extender_runs = False
@@ -102,7 +102,9 @@ class StatusWriter:
         due = [name for name in self._stale if self._written[name].due <= now]
         answers = answers_now(cache)
         self._stale.difference_update(due)
-        for namespace in sorted(due, key=lambda name: (self._written[name].at, name)):
+        # The longest unwritten go first, and those without jobs can wait longer.
+        turns = {n: self._written[n].at + LONG_PAUSE_SECONDS * (not gang_ids[n]) for n in due}
+        for namespace in sorted(due, key=lambda name: (turns[name], name)):
             if not allowed:
                 self._stale.add(namespace)
                 continue
@@ -150,7 +152,7 @@ class StatusWriter:
         """A quota or a policy of one namespace must not hold the others up."""
         last = self._written[namespace]
         self._stale.add(namespace)
-        if error.status == 404:
+        if error.status == 404 or "because it is being terminated" in str(error):
             self._deleted.add(namespace)
         elif str(error) != last.refusal:
             log.warning("cannot write ConfigMap %s/%s, retrying: %s", namespace, NAME, error)
@@ -161,8 +163,8 @@ class StatusWriter:
     async def _write(
         self, namespace: str, status: Status, ledger: Ledger | None, now: float
     ) -> None:
-        pause = PAUSE_SECONDS if status.jobs else LONG_PAUSE_SECONDS
-        delay = ROUND_SECONDS + max(pause, len(self._stored) / WRITES_PER_SECOND)
+        delay = ROUND_SECONDS + max(PAUSE_SECONDS, len(self._stored) / WRITES_PER_SECOND)
+        delay += 0 if status.jobs else LONG_PAUSE_SECONDS
         status = replace(status, written=round(now, 2), delay=delay)
         data = {OVERVIEW_KEY: overview(status, ledger)} | status_data(status, ledger)
         body, last = {"metadata": {"name": NAME}, "data": data}, self._written[namespace]

@@ -9,7 +9,7 @@ from npu_sandbox.errors import ApiError
 
 FORCE = {"fault-scheduling": "force"}
 # Each new leader claims the ledger, whatever else it has to do.
-OF_RECOVERY = r"^(?!.*/(events|leases|npusched-ledger))"
+OF_RECOVERY = r"^(?!.*/(events|leases|npusched-ledger|npusched-status|e2e-[^/]*/configmaps$))"
 FAULTS = path_of("v1", "ConfigMap", "volcano-system", "vcjob-fault-npu-cm")
 RECORDS = path_of("v1", "ConfigMap", "mindx-dl", "job-reschedule-reason")
 

@@ -118,7 +118,7 @@ class Operator:
         finally:
             if self._election:
                 await self._election.release()
-            await self._recorder.flush()
+            await self._api.finish_background()
 
     async def _insist(self, call: Callable[[], Awaitable[T]]) -> T:
         def failed(error: ApiError) -> None:

@@ -9,21 +9,17 @@ from npu_cli.views.queue_view import estimated_start
 from npu_cli.views.source import Source
 from npu_cluster.cache.answers import answer_of
 from npu_cluster.cache.cluster import ClusterCache
-from npu_cluster.cache.standing import standing_of, story_of, warnings_of
+from npu_cluster.cache.standing import hold_of, standing_of, story_of, warnings_of
 from npu_cluster.decode.annotations import SHARES
 from npu_cluster.kube.api import Json
 from npu_core.scheduling.requests import placement_of
-from npu_core.text import utc
 from npu_core.workloads import Gang, Pod, queue_named
 
 _SHARES = TypeAdapter(dict[str, FiniteFloat])
 
 
 def explanation(cache: ClusterCache, gang: Gang, source: Source) -> Json:
-    stored, returning = cache.states.by_gang.get(gang.id), cache.reservations.returning.get(gang.id)
-    held = ""
-    if kept := cache.schedule.memory.reservations.get(gang.id, returning):
-        held = f"{kept.purpose}, on {len(kept.chips)} node(s), until {utc(kept.until)}"
+    stored = cache.states.by_gang.get(gang.id)
     placements = (replace(placement_of(gang, pod), shares=_shares(pod)) for pod in gang.bound)
     answer = answer_of(source.answers, gang.id)
     state, reason, advice = standing_of(cache, gang, answer)
@@ -38,7 +34,7 @@ def explanation(cache: ClusterCache, gang: Gang, source: Source) -> Json:
         "position": answer.position if answer else None,
         "estimate": answer.estimate if answer else "",
         "estimatedStart": estimated_start(answer),
-        "hold": held,
+        "hold": hold_of(cache, gang),
         "incident": stored.incident.cause if stored and stored.incident else "",
         "story": [
             {"time": note.time, "text": note.detail or note.text}

@@ -43,7 +43,7 @@ def find_jobs(given: str, namespace: str | None, known: Iterable[tuple[str, str]
     space, name, jobs = _in_namespace(given, namespace, known)
     if not (matches := matching_jobs(given, namespace, jobs.items())):
         close = get_close_matches(name, set(jobs.values()), n=1)
-        hint = f"Did you mean {close[0]}?" if close else "`npusched status` lists the jobs."
+        hint = f"Did you mean {close[0]}?" if close else "Check its name and namespace."
         fail(f"there is no NPU job {name!r}{f' in namespace {space}' if space else ''}. {hint}")
     return matches
 

@@ -9,7 +9,8 @@ from npu_core.scheduling.answers import Answer, Answers
 from npu_core.scheduling.eligibility import incomplete
 from npu_core.scheduling.notes import Note
 from npu_core.scheduling.wording import describe
-from npu_core.workloads import Gang
+from npu_core.text import utc
+from npu_core.workloads import Gang, queue_named
 
 
 def standing_of(cache: ClusterCache, gang: Gang, answer: Answer | None) -> tuple[str, str, str]:
@@ -37,6 +38,20 @@ def standing_of(cache: ClusterCache, gang: Gang, answer: Answer | None) -> tuple
     if lack := incomplete(gang):
         return "waiting", gang.problem or describe(lack), ""
     return "placed", "", ""
+
+
+def queue_of(cache: ClusterCache, gang: Gang) -> str:
+    """The queue that admitted it, or else the one that it would be admitted to."""
+    returning = cache.reservations.returning.get(gang.id)
+    queue = returning.queue if returning else queue_named(gang, gang.bound)
+    return cache.queues.tree.resolve(queue or gang.queue, gang.namespace)
+
+
+def hold_of(cache: ClusterCache, gang: Gang) -> str:
+    """What is kept for it, in words."""
+    returning = cache.reservations.returning.get(gang.id)
+    kept = cache.schedule.memory.reservations.get(gang.id, returning)
+    return f"{kept.purpose}, on {len(kept.chips)} node(s), until {utc(kept.until)}" if kept else ""
 
 
 def story_of(gang: Gang, answers: Answers) -> list[Note]:

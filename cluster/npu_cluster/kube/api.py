@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import math
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -70,6 +70,21 @@ class Api:
         self._served: set[str] = set()
         self._discovered = -math.inf
         self._discovering = asyncio.Lock()
+        self._background: set[asyncio.Task[None]] = set()
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        """For a write that nobody waits for."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    async def finish_background(self, timeout: float = 2.0) -> None:
+        """What takes longer is given up, since the session is about to close."""
+        if self._background:
+            await asyncio.wait(self._background, timeout=timeout)
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
 
     @asynccontextmanager
     async def open(
@@ -230,4 +245,8 @@ async def connect(kubeconfig: str | None) -> AsyncIterator[Api]:
     async with aiohttp.ClientSession(
         connector=connector, read_bufsize=2**20, cookie_jar=aiohttp.DummyCookieJar()
     ) as session:
-        yield Api(session, credentials)
+        api = Api(session, credentials)
+        try:
+            yield api
+        finally:
+            await api.finish_background()

@@ -34,7 +34,6 @@ class Recorder:
     def __init__(self, api: Api, component: str) -> None:
         self._api, self._component = api, component
         self._sent: dict[str, tuple[str, float, int]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
         self._latest: dict[str, Json] = {}
         self._turn = asyncio.Semaphore(4)
 
@@ -75,17 +74,11 @@ class Recorder:
             "lastTimestamp": timestamp(now),
         }
         if not queued:
-            task = asyncio.create_task(self._deliver(name))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._api.in_background(self._deliver(name))
 
     def emit_on_node(self, name: str, reason: str, message: str, *, warning: bool = True) -> None:
         """Like the kubelet, give the name as the UID: `kubectl describe node` looks for that."""
         self.emit_on("", Ref("v1", "Node", name, name), reason, message, warning=warning)
-
-    async def flush(self, timeout: float = 2.0) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=timeout)
 
     async def _deliver(self, name: str) -> None:
         async with self._turn:

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 from npu_cluster.cache.answers import NO_EXTENDER, current_answers, unjudged
 from npu_cluster.cache.cluster import ClusterCache
-from npu_cluster.cache.standing import standing_of, story_of, warnings_of
+from npu_cluster.cache.standing import hold_of, queue_of, standing_of, story_of, warnings_of
 from npu_cluster.store.status import JobStatus, Status
 from npu_core.ledger.entries import namespace_of
 from npu_core.scheduling.answers import Answer, Answers, answer_for
 from npu_core.scheduling.queues.tree import QueueTree
-from npu_core.text import utc
-from npu_core.workloads import Gang, queue_named
+from npu_core.workloads import Gang
 
 MOST_JOBS = 500
 
@@ -62,23 +61,19 @@ def _is_for(tree: QueueTree, queue: str, namespace: str) -> bool:
 
 
 def _job(cache: ClusterCache, gang: Gang, answer: Answer | None, answers: Answers) -> JobStatus:
-    stored, returning = cache.states.by_gang.get(gang.id), cache.reservations.returning.get(gang.id)
-    queue = returning.queue if returning else queue_named(gang, gang.bound)
-    kept = cache.schedule.memory.reservations.get(gang.id, returning)
+    stored = cache.states.by_gang.get(gang.id)
     state, reason, advice = standing_of(cache, gang, answer)
     return JobStatus(
         gang=gang.id,
         name=gang.name,
         workload=gang.workload.id,
-        queue=cache.queues.tree.resolve(queue or gang.queue, gang.namespace),
+        queue=queue_of(cache, gang),
         created=gang.created,
         placed=len(gang.bound) >= gang.size,
         state=state,
         reason=reason,
         advice=advice,
-        hold=f"{kept.purpose}, on {len(kept.chips)} node(s), until {utc(kept.until)}"
-        if kept
-        else "",
+        hold=hold_of(cache, gang),
         incident=stored.incident.cause if stored and stored.incident else "",
         story=tuple(replace(note, detail="") for note in story_of(gang, answers)),
         warnings=tuple(warnings_of(cache, gang)),

@@ -12,6 +12,7 @@ Purpose = Literal[
     "move",  # it was stopped in order to start on these chips
     "preemption",  # other gangs are being evicted from them
     "waiting",  # it is first in line, and gathers them as they come free
+    "spare",  # it runs, and would restart on them. Preemptible gangs may use them meanwhile
     "drain",  # the node must be empty by `needed`
 ]
 CORDON = "node.kubernetes.io/unschedulable"
@@ -53,7 +54,7 @@ class Reservation:
 
     def serves(self, gang_id: str) -> bool:
         """Whether the gang may use it. In a rollout, any replica may be the one that follows."""
-        if self.purpose == "replacement":
+        if self.purpose in ("replacement", "spare"):
             return workload_of(gang_id) == workload_of(self.holder)
         return gang_id == self.holder
 

@@ -44,6 +44,7 @@ class Options:
     duo_distributed: bool = False
     gang_size: int = 0
     movable: bool = False
+    spares: int = 0  # nodes to keep for it, in each domain that it needs them in
     fault_scheduling: str = "off"  # grace, force, external-grace, external-force or off
     retry_times: int = 0  # negative counts as spent
     sub_healthy: str = "graceExit"  # ignore, graceExit, forceExit or hotSwitch
@@ -174,6 +175,7 @@ SUB_HEALTHY_STRATEGIES = ("ignore", "graceExit", "forceExit", "hotSwitch")
 QUEUE_KEYS = ("npusched.io/queue", "scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
 TIME_LIMIT = "npusched.io/time-limit"
 PREEMPTIBLE = "npusched.io/preemptible"
+SPARES = "npusched.io/spares"
 ONE_POD_PER_NODE = "npusched.io/one-pod-per-node"
 GROUP_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 _NETWORK = "volcano.sh/network-topology-"
@@ -191,6 +193,7 @@ OPTION_KEYS = frozenset(
         "distributed",
         "npusched.io/gang-size",
         "npusched.io/movable",
+        SPARES,
         "fault-scheduling",
         "fault-retry-times",
         "subHealthyStrategy",
@@ -295,6 +298,7 @@ def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> O
         duo_distributed=placing.switch("distributed"),
         gang_size=placing.number("npusched.io/gang-size", 0),
         movable=faults.switch("npusched.io/movable"),
+        spares=faults.number(SPARES, 0, least=0),
         fault_scheduling=faults.choice(
             "fault-scheduling", ("grace", "force", "external-grace", "external-force", "off"), "off"
         ),

@@ -9,6 +9,7 @@ OVERRAN = "Overran"  # it is past its time limit
 DRAINED = "Drained"
 MOVED = "Moved"
 REBALANCED = "Rebalanced"
+CLEARED = "Cleared"  # it moves, so that a larger gang can have its node
 GROWN = "Grown"
 SHRUNK = "Shrunk"
 UPDATED = "Updated"  # a rolling update has no room to go on without its chips
@@ -26,4 +27,5 @@ class EvictionOrder:
     cause: str  # as the gang's history will show it
     until: float  # an order that is still not carried out by then lapses
     beneficiary: str = ""  # the gang that gets its chips, reserved ones included
+    notice: float = 0.0  # if set, its pods get no longer than this to stop
     size: int = 0  # the number of pods that an elastic gang is to go on with

@@ -50,6 +50,7 @@ class Request:
     layout: Mapping[int, str] = field(default_factory=dict)  # rank -> the node it should return to
     avoid: frozenset[str] = frozenset()  # nodes to choose last
     ends: float = math.inf  # the latest that it can end if it starts now, by its time limit
+    borrows_spares: bool = False  # only the cycle lends them, and only to a preemptible gang
     queue: str = ""  # set on admission, if queues are defined
 
     @property

@@ -77,6 +77,9 @@ class Running:
     queue: str = ""  # as it is named
     ready: bool = True  # False for a service's pod that does not serve
     host: Mapping[str, float] = field(default_factory=dict)  # its CPU and memory
+    loss: float = 1.0  # what it loses by an eviction, for each chip, against a batch job
+    may_move: bool = False  # it can be restarted elsewhere now
+    last_move: float = 0.0
 
     def amount_of(self, resource: str) -> float:
         return self.chips if resource == self.resource else self.host.get(resource, 0)
@@ -92,6 +95,7 @@ class MoveRequest:
     cannot_stop: CannotStop | None = None
     closed: frozenset[str] = frozenset()  # nodes that no pod may go to
     sizes: range = range(0)  # for an elastic gang: it gets the largest that fits
+    beneficiary: Gang | None = None  # for which its node is cleared
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +115,7 @@ class Snapshot:
     # An earlier count of the nodes' tenants. Only nodes that differ from it are counted again.
     allocations: Allocations = field(default_factory=Allocations)
     moves: Sequence[MoveRequest] = ()
+    with_spares: Mapping[str, Gang] = field(default_factory=dict)  # the gangs that ask for some
 
 
 class Transaction:

@@ -87,6 +87,9 @@ class Announcer:
             self._recorder.emit(
                 gang, "Moving", f"Moving {route}, for a gain of {gain:g}", warning=False
             )
+        elif move.order and (beneficiary := move.request.beneficiary):
+            message = f"Moving smaller jobs off {sources}, to make room for it."
+            self._recorder.emit(beneficiary, "Clearing", message, warning=False)
         elif move.order and cause == UPDATED:
             message = (
                 f"Replacing {gang.name} now, since the update has no room for a further group."

@@ -7,6 +7,7 @@ from dataclasses import replace
 from npu_cluster.cache.cluster import ClusterCache
 from npu_core.nodes import Reservation
 from npu_core.recovery.judging import is_whole
+from npu_core.recovery.reservations import prolonged
 from npu_core.scheduling import reasons
 from npu_core.scheduling.reasons import Reason
 from npu_core.scheduling.reservations import keeping
@@ -89,7 +90,9 @@ class Keeper:
         # The old pods have gone, and the time that the new ones have to start begins now.
         moving, policy = reservation.purpose == "move", self._cache.policy
         seconds = policy.rebalance.hold_timeout_seconds if moving else policy.hold_seconds
-        return replace(reservation, until=min(reservation.until, now + seconds))
+        reservation = replace(reservation, until=min(reservation.until, now + seconds))
+        awaited = 0.0 if moving else cache.schedule.memory.awaited_until(gang.id)
+        return prolonged(reservation, awaited, now, policy.recovery)
 
     def _whole_replicas(self, gang: Gang) -> int:
         """During a rollout, a gang can have an old pod and a new one."""

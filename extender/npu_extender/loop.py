@@ -115,7 +115,8 @@ class Loop:
         self._due = now + RESYNC_SECONDS
         # A queue's use must be seen to change even while nobody waits.
         remembers = memory.reservations or memory.orders or memory.refused_moves or self._reasons
-        if not (waiting or moves or remembers or self._use_has_changed(memory)):
+        spares = self._waiting.snapshots.spares.take(now) or memory.spares
+        if not (waiting or moves or remembers or spares or self._use_has_changed(memory)):
             return
         snapshot = self._waiting.snapshots.take(now, self._assumptions.tentative(), moves)
         openings, policy = self._openings(), self._cache.policy
@@ -151,8 +152,10 @@ class Loop:
         return self._newcomers.openings.count
 
     def _is_behind(self) -> bool:
-        """Whether something has opened up that the waiting gangs have not been tried on."""
-        return bool(self._waiting.snapshots.waiting) and self._openings() != self._tried_on
+        """Whether something has opened up that waiting gangs or spares have not been tried on."""
+        snapshots = self._waiting.snapshots
+        wanting = snapshots.waiting or self._cache.schedule.memory.missing_spares
+        return snapshots.spares.is_new or (bool(wanting) and self._openings() != self._tried_on)
 
     def _commit(self, snapshot: Snapshot, decisions: Decisions, now: float) -> bool:
         """False if the cluster has moved on so far that something has to be decided again."""

@@ -68,6 +68,7 @@ class Newcomers:
 
     def assume(self, start: Start, now: float) -> Assumption:
         self._report(start.plan.warnings)
+        self._waiting.snapshots.spares.note_admission(start.waiting.gang)
         alone, settings = stands_alone(start.request), self._cache.settings
         seconds = settings.claims.ttl_seconds if alone else settings.barrier.timeout_seconds
         return self._assumptions.open(start, now, seconds, planned=not alone)

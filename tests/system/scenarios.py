@@ -60,6 +60,22 @@ def _outage(*before):
     return Script(6, [*steps, now("kept", "j0", "j1", "j2", "j3")])
 
 
+def _big_run_loses_a_node(nodes, before, *after, settings=None, **options):
+    """The run has two nodes. Whatever is `before` is in place when one of them breaks."""
+    big = Step("job", "big", 2, priority="high", queue="a", **RESTARTS | options)
+    steps = [big, running(big=2), wait(3), *before, MARK, Step("fault", "big"), *after]
+    return Script(nodes, steps, {"queues": {"a": {}, "b": {}}} | (settings or {}))
+
+
+def _scattered(**options):
+    """Two nodes, each with a job of one chip."""
+    steps = []
+    for name in ("left", "right"):
+        steps += [Step("job", name, chips=1, **options), running(**{name: 1})]
+        steps += _singles(f"{name}fill", 1, chips=7, queue=options.get("queue"))
+    return [*steps, Step("finish", "leftfill0"), Step("finish", "rightfill0"), wait(2)]
+
+
 def _spent(*disturbance):
     steps = [
         Step("job", "train", 3, faults="grace", retries=1, terminate=20),
@@ -600,5 +616,87 @@ SCENARIOS = {
             now("running", first=2, third=0),
         ],
         {"queues": {"team": {"capability": 16}}},
+    ),
+    "a-spare-is-lent-and-taken-back-on-short-notice": _big_run_loses_a_node(
+        3,
+        [
+            Step("job", "plain", queue="b"),
+            Step("job", "guest", queue="b", preemptible=True, terminate=600),
+            running(guest=1),
+            now("running", plain=0),
+        ],
+        Step("expect", "replaced", "big", within=20),
+        Step("heal"),
+        Step("expect", "running", guest=1),
+        now("running", plain=0),
+        Step("finish", "big"),
+        running(plain=1),
+        spares=1,
+        # Queue `b` deserves nothing, so it has no claim to the spare.
+        settings={"queues": {"a": {"deserved": 24}, "b": {}}},
+    ),
+    "a-spare-makes-way-for-a-queue-with-a-claim": Script(
+        3,
+        [
+            Step("job", "big", 2, queue="a", spares=1),
+            running(big=2),
+            wait(3),
+            Step("job", "owed", queue="b"),
+            Step("expect", "running", big=2, owed=1, within=5),
+        ],
+        _shares(a=16, b=8),
+    ),
+    "a-job-does-not-wait-for-its-spares-and-gathers-them-later": Script(
+        3,
+        [
+            *_singles("resident", 1),
+            Step("job", "big", 2, spares=1),
+            running(big=2),
+            Step("job", "next"),
+            wait(5),
+            Step("finish", "resident0"),
+            wait(5),
+            now("running", next=0),
+        ],
+    ),
+    "a-returning-gang-takes-preemptible-work-of-another-queue": _big_run_loses_a_node(
+        3,
+        _singles("guest", 1, queue="b", preemptible=True),
+        Step("expect", "replaced", "big", within=15),
+        settings=_shares(a=16, b=8),
+    ),
+    "a-returning-gang-clears-a-node-by-moving-a-small-job": _big_run_loses_a_node(
+        4,
+        _scattered(queue="b"),
+        Step("expect", "replaced", "big", within=15),
+        running(left=1, right=1),
+    ),
+    "a-waiting-gang-moves-only-what-is-movable": Script(
+        2,
+        [
+            *_scattered(),
+            MARK,
+            Step("job", "whole"),
+            wait(60),
+            now("kept", "left", "right"),
+        ],
+    ),
+    "a-waiting-gang-clears-a-movable-fragment": Script(
+        2, [*_scattered(movable=True), Step("job", "whole"), running(whole=1, left=1, right=1)]
+    ),
+    "a-gang-keeps-its-chips-while-it-can-foreseeably-restart": Script(
+        3,
+        [
+            Step("job", "big", 2, **RESTARTS),
+            running(big=2),
+            *_singles("resident", 1, run=200),
+            MARK,
+            Step("fault", "big"),
+            Step("job", "guest", preemptible=True),
+            wait(150),
+            now("running", big=0, guest=0),
+            Step("expect", "replaced", "big"),
+        ],
+        {"holds": {"seconds": 30}},
     ),
 }

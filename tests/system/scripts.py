@@ -16,6 +16,7 @@ FEATURES = (
     *("queues", "priorities", "limits", "services", "budgets", "elastic", "drains", "moves"),
     *("rebalancing", "faults", "outages", "crashes", "slow stops", "kills", "trouble", "clocks"),
     *("users", "updates", "policies", "volumes", "sweeps", "cpu ceilings", "edits"),
+    "spares",
 )
 DAEMONS = ("extender", "operator")
 TROUBLES = ("partitioned", "refusing", "losing", "pods", "configmaps", "jobs", "nodes")
@@ -98,6 +99,8 @@ class _Draw:
             "elastic": pods > 1 and self.sometimes("elastic", 0.6),
             "partial": pods > 1 and options["faults"] and rng.random() < 0.2,
         }
+        if self.sometimes("spares", 0.5):
+            options["spares" if pods > 1 else "preemptible"] = 1
         if options["retries"] and (draw := rng.random()) < 0.2:
             options["retries"] = 1 if draw < 0.1 else -1  # spent from the start
         self.jobs.append(name)

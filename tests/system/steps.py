@@ -55,6 +55,7 @@ def _labels(queue=None, faults=None, retries=0, preemptible=False, movable=False
         "npusched.io/preemptible": preemptible and "true",
         "npusched.io/movable": movable and "true",
         "npusched.io/time-limit": more.get("limit") and f"{more['limit']}s",
+        "npusched.io/spares": more.get("spares") and str(more["spares"]),
         "elastic-scheduling": more.get("elastic") and "on",
         "pod-rescheduling": more.get("partial") and "on",
     }

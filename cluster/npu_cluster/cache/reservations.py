@@ -16,10 +16,11 @@ class ReservationIndex:
         self._operators: dict[str, Reservation] = {}
         self._kept: Mapping[str, Reservation] = {}  # the extender's, for gangs that come back
         self._cycles: Mapping[str, Reservation] = {}  # for gangs that wait
-        self._on_node: dict[str, dict[tuple[str, bool], Reservation]] = {}
+        self._spares: Mapping[str, Reservation] = {}
+        self._on_node: dict[str, dict[tuple[str, str], Reservation]] = {}
 
     def __iter__(self) -> Iterator[Reservation]:
-        return chain(self.returning.values(), self._cycles.values())
+        return chain(self.returning.values(), self._cycles.values(), self._spares.values())
 
     def on(self, node: str) -> Iterable[Reservation]:
         return self._on_node.get(node, {}).values()
@@ -33,7 +34,10 @@ class ReservationIndex:
     def set_extenders(self, schedule: Schedule) -> None:
         before, self._cycles = self._cycles, schedule.memory.reservations
         for gang_id in {*before, *self._cycles}:
-            self._move((gang_id, False), before.get(gang_id), self._cycles.get(gang_id))
+            self._move((gang_id, "cycle"), before.get(gang_id), self._cycles.get(gang_id))
+        before, self._spares = self._spares, schedule.memory.spares
+        for gang_id in {*before, *self._spares}:
+            self._move((gang_id, "spare"), before.get(gang_id), self._spares.get(gang_id))
         before, self._kept = self._kept, schedule.kept
         for gang_id in {*before, *self._kept}:
             self._choose(gang_id)
@@ -50,11 +54,11 @@ class ReservationIndex:
         if chosen := kept if moving else self._operators.get(gang_id, kept):
             self.returning[gang_id] = chosen
         if chosen != before:
-            self._move((gang_id, True), before, chosen)
+            self._move((gang_id, "returning"), before, chosen)
             self._gang_changed(gang_id)
 
     def _move(
-        self, key: tuple[str, bool], before: Reservation | None, after: Reservation | None
+        self, key: tuple[str, str], before: Reservation | None, after: Reservation | None
     ) -> None:
         if after == before:
             return

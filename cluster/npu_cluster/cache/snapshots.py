@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence, Set
 
 from npu_cluster.cache.cluster import ClusterCache
+from npu_cluster.cache.spares import SpareRequests
 from npu_core.scheduling.disruption import Budgets
 from npu_core.scheduling.eligibility import running_of, waiting_of
 from npu_core.scheduling.requests import request_for
@@ -28,17 +29,19 @@ class Snapshots:
         self._cache, self._describe = cache, describe or self._as_stored
         self._waiting: dict[str, Waiting] = {}
         self._changed = set(cache.gangs.waiting)
-        # Running gangs matter only while somebody waits, so they are not followed otherwise.
+        # Running gangs matter only while a gang waits or has spares, and are followed only then.
         self._running: dict[str, Running] = {}
         self._units: dict[str, list[str]] | None = None  # gang id -> its keys in `_running`
         self._moved: set[str] = set()
         self._selectors: object = None  # of the disruption budgets, which `_running` depends on
+        self.spares = SpareRequests(cache)
         cache.gang_listeners.append(self.touch)
 
     def close(self) -> None:
         self._cache.gang_listeners.remove(self.touch)
 
     def touch(self, gang_id: str) -> None:
+        self.spares.touch(gang_id)
         if gang_id in self._waiting or gang_id in self._cache.gangs.waiting:
             self._changed.add(gang_id)
         if self._units is not None:
@@ -75,7 +78,8 @@ class Snapshots:
         budgets = cache.budgets.left(cache.schedule.order_of)
         ids = {each.gang.id for each in imagined}
         waiting = (*(each for each in self._waiting.values() if each.gang.id not in ids), *imagined)
-        eligible = any(not each.cannot_start for each in waiting)
+        with_spares = self.spares.take(now)
+        eligible = with_spares or any(not each.cannot_start for each in waiting)
         return Snapshot(
             dict(sorted(cache.nodes().items())),
             waiting,
@@ -87,6 +91,7 @@ class Snapshots:
             cache.charged_queues(),
             cache.allocations.copy(),
             moves,
+            with_spares,
         )
 
     def _as_stored(self, gang_id: str, now: float) -> Waiting | None:

@@ -3,6 +3,7 @@
 from npu_cluster.cache.cluster import ClusterCache
 from npu_core.masks import chip_names
 from npu_core.nodes import Node, chips_of
+from npu_core.placement.reasons import counted
 from npu_core.recovery.state import POD_FAILED
 from npu_core.scheduling import reasons
 from npu_core.scheduling.answers import Answer, Answers
@@ -71,6 +72,16 @@ def warnings_of(cache: ClusterCache, gang: Gang) -> list[str]:
     failed = sum(pod.phase == "Failed" for pod in gang.pods)
     if failed and (gang.finished or all(pod.finished for pod in gang.pods)):
         warnings.append(f"{failed} of its {len(gang.pods)} pods failed.")
+    memory = cache.schedule.memory
+    if kept := memory.spares.get(gang.workload.id):
+        missing = memory.missing_spares.get(kept.holder, 0)
+        if missing:
+            warnings.append(
+                f"It lacks {counted(missing, 'spare node')}: no node that could stand in will come "
+                "free, or its queue has no room for one."
+            )
+        if kept.busy:
+            warnings.append(f"Other jobs have yet to end on {counted(kept.busy, 'spare node')}.")
     for pod in gang.bound if gang.options.fault_scheduling == "off" else ():
         if (node := nodes.get(pod.node)) and (fault := _fault_under(cache, node, pod.uid)):
             warnings.append(

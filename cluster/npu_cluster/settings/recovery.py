@@ -12,7 +12,11 @@ _DEFAULT = RecoveryPolicy()
 
 class Holds(Section):
     seconds: float = Field(_DEFAULT.hold_seconds, ge=1)
-    """How long chips stay reserved for a job once the pods that used them have gone."""
+    """How long chips stay reserved for a job once the pods that used them have gone.
+    A job that restarts keeps them for longer, while it can foreseeably start."""
+
+    spare_notice_seconds: float = Field(10, ge=1)
+    """How long a preemptible job on a spare node gets to stop, whatever its grace period."""
 
 
 class Faults(Section):

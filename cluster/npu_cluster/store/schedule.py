@@ -29,25 +29,27 @@ class Schedule:
 _KEYS = stored_as(holder="gang", purpose="reason")
 _RESERVATIONS = TypeAdapter(list[Reservation], config=_KEYS)
 _MEMORY, _COUNT = TypeAdapter(Memory), TypeAdapter(int)
-_STORED = {each.name for each in fields(Memory) if each.compare} - {"reservations"}
+_STORED = {each.name for each in fields(Memory) if each.compare} - {"reservations", "spares"}
 
 
 def read_schedule(config_map: Json) -> Schedule:
     if not (data := config_map.get("data")):
         return Schedule()
     document = read_document(config_map, _PACKED_KEY if _PACKED_KEY in data else KEY)
-    reservations, kept = (
+    reservations, kept, spares = (
         {each.holder: each for each in validated(config_map, _RESERVATIONS, document.get(key, []))}
-        for key in ("reservations", "kept")
+        for key in ("reservations", "kept", "spares")
     )
     memory = validated(config_map, _MEMORY, {k: v for k, v in document.items() if k in _STORED})
     waiting = validated(config_map, _COUNT, document.get("waiting", 0))
-    return Schedule(replace(memory, reservations=reservations), kept, waiting)
+    return Schedule(replace(memory, reservations=reservations, spares=spares), kept, waiting)
 
 
 def schedule_data(schedule: Schedule) -> dict[str, str]:
     document = _MEMORY.dump_python(schedule.memory, mode="json", include=_STORED)
-    for key, by_gang in (("reservations", schedule.memory.reservations), ("kept", schedule.kept)):
+    memory = schedule.memory
+    lists = {"reservations": memory.reservations, "kept": schedule.kept, "spares": memory.spares}
+    for key, by_gang in lists.items():
         ordered = [by_gang[gang] for gang in sorted(by_gang)]
         document[key] = _RESERVATIONS.dump_python(ordered, mode="json")
     document |= {"version": VERSION, "waiting": schedule.waiting}

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from npu_core.orders import DRAINED, EVICTIONS, MOVED, REBALANCED
+from npu_core.orders import CLEARED, DRAINED, EVICTIONS, MOVED, REBALANCED
 from npu_core.recovery.judging import HARDWARE, is_whole, member_of
 from npu_core.recovery.policy import RecoveryPolicy, doubled
 from npu_core.recovery.reservations import for_recovery
@@ -102,16 +102,18 @@ def open_eviction(
     size: int,
     now: float,
     policy: RecoveryPolicy,
+    notice: float = 0.0,
 ) -> GangState:
     """`size` is the one that an elastic gang grows to, or 0."""
-    cause, deadline = min(evicted.values()), now + policy.grace_over_time
+    notice = min(notice, policy.grace_over_time)
+    cause, deadline = min(evicted.values()), now + (notice or policy.grace_over_time)
     scope = eviction_scope(gang, evicted)
     incident = Incident(
-        state.incidents + 1, cause, now, scope=scope, deadline=deadline, resized=size
+        state.incidents + 1, cause, now, scope=scope, deadline=deadline, notice=notice, resized=size
     )
-    if cause == REBALANCED:
+    if cause in (CLEARED, REBALANCED):
         state = replace(state, last_move=now)
-    state = replace(state, displaced=scope == "pods" and cause in (DRAINED, MOVED))
+    state = replace(state, displaced=scope == "pods" and cause in (CLEARED, DRAINED, MOVED))
     return _opened(state, gang, _enlist(incident, gang, {}, evicted), policy)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from npu_core.orders import (
+    CLEARED,
     DRAINED,
     GROWN,
     MOVED,
@@ -21,9 +22,10 @@ from npu_core.workloads import Gang, Pod
 _EVICTIONS = {
     PREEMPTED: "A job of higher priority needs its NPUs",
     RECLAIMED: "Another queue takes back the NPUs that it borrowed",
-    YIELDED: "It is preemptible, and another job has its turn",
+    YIELDED: "It is preemptible, and another job needs its NPUs",
     OVERRAN: "It has outrun its time limit, and delays another job",
     REBALANCED: "It is moving, to free whole rings or nodes",
+    CLEARED: "It is moving, because a larger job needs its node",
     ROLLED_BACK: "Only part of the gang could be bound",
     INCOMPLETE: "It has lost a pod, and the replacement finds no place beside the others",
     DRAINED: "A node that it runs on is being drained",
@@ -62,6 +64,8 @@ def opened(gang: Gang, state: GangState, incident: Incident) -> Notice:
         return Notice(reason, f"{why}. Setting {POD_STATUS}, so that its own operator restarts it.")
     what = _SCOPES[incident.scope] if gang.alone or incident.scope != "job" else gang.name
     text = f"{why}. Stopping {what} {'by force' if incident.force else 'gracefully'}."
+    if incident.notice:
+        text += f" It is on another job's spare node, so it has {incident.notice:g} s."
     if incident.charged:
         text += f" Retries left: {state.remaining(gang.options.retry_times)}."
     if incident.not_before:
@@ -108,7 +112,8 @@ def spent(state: GangState, faulty: Sequence[IncidentPod], *, fails: bool) -> No
 
 
 def escalated(incident: Incident) -> Notice:
-    text = f"Incident {incident.number}: pods outlasted graceOverTime and are stopped by force."
+    limit = "their notice" if incident.notice else "graceOverTime"
+    text = f"Incident {incident.number}: pods outlasted {limit} and are stopped by force."
     return Notice("GraceExpired", text)
 
 

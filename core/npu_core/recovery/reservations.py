@@ -71,6 +71,23 @@ def reservation_end(incident: Incident, policy: RecoveryPolicy) -> float:
     return max(start, incident.not_before) + policy.hold_seconds
 
 
+def prolonged(
+    kept: Reservation, awaited_until: float, now: float, policy: RecoveryPolicy
+) -> Reservation:
+    """The gang keeps its chips for as long as it can foreseeably restart.
+
+    That is while the cycle reserves those that it lacks for longer than a hold lasts, which it does
+    only if their users will end, or are being stopped.
+    """
+    foreseen = awaited_until > now + policy.hold_seconds
+    due = now >= review_time(kept, policy)
+    return replace(kept, until=now + policy.hold_seconds) if foreseen and due else kept
+
+
+def review_time(kept: Reservation, policy: RecoveryPolicy) -> float:
+    return kept.until - policy.hold_seconds / 4
+
+
 def remembering(
     state: GangState, gang: Gang, members: Collection[IncidentPod], policy: RecoveryPolicy
 ) -> GangState:

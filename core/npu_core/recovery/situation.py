@@ -39,6 +39,8 @@ class Situation:
     evicted: Mapping[str, str] = field(default_factory=dict)  # pod UID -> cause, from live orders
     revoked: bool = False  # an order gives its reserved chips to another gang
     ordered_size: int = 0  # the number of pods that an order gives an elastic gang
+    notice: float = 0.0  # the shortest that an order gives its pods, if any does
+    awaited_until: float = 0.0  # the end of the cycle's reservation of the chips that it lacks
     braked: bool = False
     burst_until: float = 0.0  # nodes are failing in quick succession, so the brake may yet engage
     before: Gang | None = None  # the gang at the last decision, if this operator made it

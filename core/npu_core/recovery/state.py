@@ -56,6 +56,7 @@ class Incident:
     not_before: float = 0.0  # crash-loop back-off: no new pods until then
     deadline: float = 0.0  # targets still there by then are deleted by force
     gone: float = 0.0  # when the last target went
+    notice: float = 0.0  # if set, its targets get no longer than this to stop
     resized: int = 0  # the size that an elastic job grows to
     run: int = 0  # with scope `block`: how many consecutive ranks restart together
     unpaused: float = 0.0  # when ClusterD handed a process-level recovery back to us

@@ -187,8 +187,8 @@ class _Step:
         elif gang.eviction_would_fail_job:
             self.notices.append(notices.WOULD_FAIL)
         else:
-            size = self.situation.ordered_size
-            self._open(incidents.open_eviction(state, gang, evicted, size, now, policy))
+            size, notice = self.situation.ordered_size, self.situation.notice
+            self._open(incidents.open_eviction(state, gang, evicted, size, now, policy, notice))
 
     def _open(self, state: GangState) -> None:
         assert state.incident
@@ -389,8 +389,13 @@ class _Step:
                     notices.REVOKED if self.situation.revoked else notices.HOLD_EXPIRED
                 )
         elif kept:
-            self.times.append(kept.until)
+            kept = reservations.prolonged(kept, self.situation.awaited_until, self.now, self.policy)
+            self.state = replace(self.state, reservation=kept)
+            self.times += [kept.until, reservations.review_time(kept, self.policy)]
         if incident and incident.gone:
-            self.times.append(end := reservations.reservation_end(incident, self.policy))
+            end = max(
+                reservations.reservation_end(incident, self.policy), kept.until if kept else 0
+            )
+            self.times.append(end)
             if self.now >= end or self.situation.revoked:
                 self.state = replace(self.state, incident=None)

@@ -39,7 +39,8 @@ def stop_actions(
     if incident.cause == GROWN and gang.replicas != incident.resized and owner.full_size:
         return [Resize(incident.resized, owner.full_size)]
     urgent = incident.force or now >= incident.deadline
-    allowed = FORCE_GRACE if urgent else max(int(policy.grace_over_time), FORCE_GRACE)
+    longest = incident.notice or policy.grace_over_time
+    allowed = FORCE_GRACE if urgent else max(int(longest), FORCE_GRACE)
     # On a suspension the controller deletes the pods, each with its own grace period.
     hurried = any(pod.grace > max(allowed, LEAST_GRACE) for pod in gang.pods)
     suspending = owner.suspends and incident.scope == "job"

@@ -40,7 +40,7 @@ class WaitingGangs(Collection[Waiting]):
     def __init__(self, waiting: Iterable[Waiting], turns: Mapping[str, Turn], pools: Pools) -> None:
         self.classes: dict[Hashable, EquivalenceClass] = {}
         self.by_id: dict[str, QueuedGang] = {}
-        self._pools, self._serials = pools, count()
+        self.pools, self._serials = pools, count()
         for each in waiting:
             self.add(each, turns.get(each.gang.id))
 
@@ -69,7 +69,7 @@ class WaitingGangs(Collection[Waiting]):
 
     def pool_of(self, alike: EquivalenceClass) -> Pool:
         if alike.pool is None:
-            alike.pool = self._pools.of(alike.sample.request)
+            alike.pool = self.pools.of(alike.sample.request)
         return alike.pool
 
     def __iter__(self) -> Iterator[Waiting]:

@@ -17,6 +17,7 @@ from npu_core.scheduling.memory import Memory, Turn
 from npu_core.scheduling.moves import make_moves, refused_moves
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.preemption.orders import Preemptor
+from npu_core.scheduling.reservations.spares import Spares
 from npu_core.scheduling.reservations.step import Reserver
 from npu_core.scheduling.starts import Starter
 from npu_core.scheduling.state import CycleState
@@ -29,7 +30,9 @@ def cycle(
     """Without `explain` it decides the same, but sooner, and lists no waiting gang."""
     state = CycleState(snapshot, memory, policy, now)
     starter, preemptor = Starter(state, explain), Preemptor(state, explain)
-    reserver, line = Reserver(state), Line(state)
+    reserver, spares = Reserver(state), Spares(state)
+    spares.review()  # they are part of what running gangs were admitted with
+    line = Line(state)
     for queued in line.in_order():  # 1. order
         reason = starter.start(queued)  # 2. admit
         if isinstance(reason, reasons.Blocked) and not starter.is_patient(queued.waiting):
@@ -40,8 +43,11 @@ def cycle(
             reserver.renew(queued)
         if reason:
             line.leave_waiting(queued, reason)
+        else:
+            spares.keep_for(queued.waiting.gang, starting=True)
     moves = make_moves(state, line.reason_for)  # 5. move
     memory = _memory(state, preemptor.turns, starter.refused, moves)
+    memory = replace(memory, spares=state.spares, missing_spares=spares.missing)
     waits = line.explain() if explain else []  # 6. explain
     # Gangs that were taken early have not been tried on chips that were let go later.
     let_go = starter.displaced or not state.preempting <= _preempting(memory.reservations)
@@ -67,9 +73,9 @@ def _memory(
         recent if use == recent.current else replace(state.recent, current=use),
         state.loans,
         refused_moves(state, moves),
-        skipped,
-        {gang: refusal for gang, refusal in refused.items() if gang in skipped},
-        state.ceilings.saved,
+        skipped_until=skipped,
+        refused={gang: refusal for gang, refusal in refused.items() if gang in skipped},
+        saved=state.ceilings.saved,
     )
 
 

@@ -17,7 +17,7 @@ from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Start
 from npu_core.scheduling.disruption import Budgets, CannotStop, why_not_stoppable
 from npu_core.scheduling.reasons import Reason
-from npu_core.scheduling.requests import due, is_sparse, spec_error
+from npu_core.scheduling.requests import due, is_sparse, missing, spec_error
 from npu_core.shapes import host_amounts
 from npu_core.snapshot import Lifetime, Running, Waiting
 from npu_core.workloads import Gang, Pod, SchedulerRefusal, chips_for, queue_named
@@ -196,6 +196,9 @@ def _running(
         queue=queue_named(gang, pods),
         ready=not gang.workload.endless or all(pod.ready for pod in pods),
         host=host_amounts(pod.shape for pod in stopped if pod.shape.resource or pod.queue),
+        loss=_loss(gang, pods),
+        may_move=ours and key == gang.id and not (cannot_stop or tied) and missing(gang) <= 0,
+        last_move=standing.state.last_move if standing.state else 0.0,
     )
 
 
@@ -216,7 +219,16 @@ def running_from(start: Start, now: float) -> Running:
         preemptible=gang.preemptible,
         queue=start.queue,
         host=waiting.host,
+        loss=_loss(gang, gang.pods),
     )
+
+
+def _loss(gang: Gang, pods: Sequence[Pod]) -> float:
+    """A sweep's trial is short and runs again. A notebook or a bare pod loses all that it holds."""
+    lifetime = _lifetime(gang, pods)
+    if gang.preemptible or (lifetime is Lifetime.FINITE and not gang.alone):
+        return 1 / 4
+    return 4.0 if lifetime is not Lifetime.FINITE and gang.alone else 1.0
 
 
 def _lifetime(gang: Gang, pods: Sequence[Pod]) -> Lifetime:

@@ -1,5 +1,6 @@
 """The nodes as one gang may use them, with quick answers that spare the planner most calls."""
 
+import math
 from collections.abc import Container, Hashable, Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
@@ -30,10 +31,13 @@ class FreeChipIndex:
         self._seen = 0
 
     def request(self, queued: QueuedGang) -> Request:
-        """What the gang asks for, with the time by which it would have ended."""
-        request, limit = queued.waiting.request, queued.waiting.gang.time_limit
-        if limit and queued.serial not in self._requests:
-            self._requests[queued.serial] = replace(request, ends=self._now + limit)
+        """What the gang asks for, with the terms on which it may borrow."""
+        request, gang = queued.waiting.request, queued.waiting.gang
+        if (gang.time_limit or gang.preemptible) and queued.serial not in self._requests:
+            ends = self._now + (gang.time_limit or math.inf)
+            self._requests[queued.serial] = replace(
+                request, ends=ends, borrows_spares=gang.preemptible
+            )
         return self._requests.get(queued.serial, request)
 
     def gather(self, reservation: Reservation) -> None:

@@ -31,8 +31,14 @@ class Memory:
     loans: Mapping[str, str] = field(default_factory=dict)
     # Why a pod that was asked to move stays, by its UID, until the operator withdraws the request.
     refused_moves: Mapping[str, str] = field(default_factory=dict)
+    spares: Mapping[str, Reservation] = field(default_factory=dict)
+    missing_spares: Mapping[str, int] = field(default_factory=dict)  # no node is found for these
     # No costly search is made for these gangs until then, because the last one failed.
     skipped_until: Mapping[str, float] = field(default_factory=dict, compare=False)
     # The planner's last answer for those skipped gangs that are costly to plan at all.
     refused: Mapping[str, Refusal] = field(default_factory=dict, compare=False)
     saved: Mapping[tuple[str, str], Ceiling] = field(default_factory=dict, compare=False)
+
+    def awaited_until(self, gang_id: str) -> float:
+        """Until when chips are being gathered or freed for the gang. 0 if none are."""
+        return self.reservations[gang_id].until if gang_id in self.reservations else 0.0

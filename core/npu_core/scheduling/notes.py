@@ -107,9 +107,9 @@ def _rule_for_evicting(cause: str, victim: Running, taker: Waiting, accounts: Ac
     if cause == OVERRAN:
         return "it had run past its time limit"
     if cause != RECLAIMED:
-        return (
-            "it is preemptible, and had had its turn or borrowed NPUs that were kept for that job"
-        )
+        if taker.admitted_to or taker.request.layout:
+            return "it is preemptible, and a job that is coming back goes first"
+        return "it is preemptible, and had had its turn or borrowed NPUs kept for that job"
     shares = accounts[victim.resource]
 
     def standing(queue: str) -> str:

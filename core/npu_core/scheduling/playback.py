@@ -18,19 +18,20 @@ class Playback:
     def __init__(self, snapshot: Snapshot, memory: Memory, policy: SchedulingPolicy) -> None:
         self.memory, self._policy = memory, policy
         transaction = Transaction(snapshot)
-        for reservation in memory.reservations.values():
+        for reservation in (*memory.reservations.values(), *memory.spares.values()):
             transaction.release(reservation)
         self.nodes = transaction.nodes
         pools = Pools(self.nodes, policy.placement)
         self.waiting = WaitingGangs(snapshot.waiting, memory.turns, pools)
         self.running, self._returning = dict(snapshot.running), dict(snapshot.returning)
+        self._spared = dict(snapshot.with_spares)
         self._homes: dict[str, set[str]] = {}  # gang id -> its nodes
         for node in self.nodes.values():
             for tenant in node.tenants:
                 self._homes.setdefault(tenant.job, set()).add(node.name)
         # It changes with every step, so it is good only until the next.
         live = replace(snapshot, nodes=self.nodes, waiting=self.waiting, running=self.running)
-        self.snapshot = replace(live, returning=self._returning, moves=())
+        self.snapshot = replace(live, returning=self._returning, moves=(), with_spares=self._spared)
 
     def join(self, waiting: Waiting) -> None:
         gang = waiting.gang
@@ -45,10 +46,14 @@ class Playback:
         if (tree := self.snapshot.queues).defined:
             allocations = self.snapshot.allocations.brought_up_to(self.nodes, tree.host_limits)
             self.snapshot = replace(self.snapshot, allocations=allocations)
+        for gone in self._spared.keys() - self._homes.keys() - self._returning.keys():
+            del self._spared[gone]
         decisions = cycle(self.snapshot, self.memory, self._policy, now, explain=False)
         self.memory = decisions.memory
         for start in decisions.starts:
             self._start(start, now)
+        for move in decisions.moves:
+            self.reserve(move.request.gang.id, move.reservation)
         for order in decisions.memory.orders:
             if order.beneficiary and order.gang in self._returning:
                 self.reserve(order.gang, None)
@@ -88,6 +93,8 @@ class Playback:
         gang, request = start.waiting.gang.id, start.request
         self.running[gang] = running_from(start, now)
         self.waiting.remove(gang)
+        if request.options.spares:
+            self._spared[gang] = start.waiting.gang
         if gang in self._returning:
             self.reserve(gang, None)
         for each in start.plan.placements:

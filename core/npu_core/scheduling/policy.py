@@ -23,6 +23,7 @@ class SchedulingPolicy:
     pause_seconds: float = 60.0  # between one reservation's end and the gang's next
     order_seconds: float = 1200.0  # how long a victim may take to stop
     grace_seconds: float = 900.0  # the longest grace period that it gets
+    notice_seconds: float = 10.0  # the longest that a borrower of a spare gets
     order: Literal["age", "shortest"] = "age"
     reclaim: bool = False  # also for shares that come from weight alone
     min_run_seconds: float = 30.0  # before another queue may take a gang's chips back

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from npu_core.nodes import Reservation
 from npu_core.scheduling.allocations import Allocations
 from npu_core.scheduling.classes import WaitingGangs
-from npu_core.scheduling.decisions import Start
+from npu_core.scheduling.decisions import Move, Start
 from npu_core.scheduling.eligibility import running_from
 from npu_core.scheduling.free_chips import FreeChipIndex
 from npu_core.scheduling.memory import Memory
@@ -16,7 +16,7 @@ from npu_core.scheduling.queues.accounts import Accounts
 from npu_core.scheduling.queues.ceilings import Ceilings
 from npu_core.scheduling.reservations.lending import standing_loans
 from npu_core.scheduling.search_budget import SearchBudget
-from npu_core.snapshot import Running, Snapshot, Transaction
+from npu_core.snapshot import Running, Snapshot, Transaction, Waiting
 
 
 class CycleState:
@@ -34,6 +34,8 @@ class CycleState:
         self.loans = standing_loans(memory.loans, snapshot, waiting.by_id)
         self.starts: list[Start] = []
         self.reservations: dict[str, Reservation] = {}  # those made or renewed by this cycle
+        self.moves: list[Move] = []
+        self.spares = dict(memory.spares)
         self.due, self.turn = math.inf, 0
         self._resume_reservations()
         self._resume_orders()
@@ -49,6 +51,13 @@ class CycleState:
         """With the gangs that this cycle has started so far."""
         started = {each.waiting.gang.id: running_from(each, self.now) for each in self.starts}
         return {**self.snapshot.running, **started} if started else self.snapshot.running
+
+    def is_coming_back(self, waiting: Waiting) -> bool:
+        """Whether the gang was admitted before, and asks for no more than it had."""
+        kept = self.returning.get(waiting.gang.id)
+        if not kept or (kept.purpose == "replacement" and waiting.gang.workload.endless):
+            return False
+        return waiting.chips <= kept.amount
 
     def borrowers(self, lender: str) -> set[str]:
         return {borrower for borrower, to in self.loans.items() if to == lender}
@@ -68,6 +77,9 @@ class CycleState:
             self.transaction.release(reservation)
             if gang in self.preempting:
                 self.transaction.reserve(reservation)
+        for reservation in self.spares.values():
+            self.transaction.release(reservation)
+            self.transaction.reserve(reservation)
 
     def _resume_orders(self) -> None:
         """Keep the orders that are still to be carried out, and mark what they free as leaving."""
@@ -97,8 +109,11 @@ class CycleState:
             allocations = snapshot.allocations.brought_up_to(
                 self.transaction.nodes, tree.host_limits
             )
-        reservations = (*self.returning.values(), *map(self.earlier.__getitem__, self.preempting))
+        evicting = map(self.earlier.__getitem__, self.preempting)
+        reservations = (*self.returning.values(), *evicting, *self.spares.values())
         self.accounts = Accounts(allocations, tree, snapshot.charged, reservations, self.recent)
         self.ceilings = Ceilings(self.accounts)
         for alike in self.waiting.classes.values() if tree.defined else ():
             self.accounts.want(alike.sample, len(alike.gangs))
+        for gang, kept in self.spares.items():
+            self.accounts.want_spares(kept, self.memory.missing_spares.get(gang, 0))

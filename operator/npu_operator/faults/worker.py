@@ -169,6 +169,8 @@ class Worker:
             self._evicted(gang),
             revoked=any(order.beneficiary for order in orders),
             ordered_size=max((order.size for order in orders), default=0),
+            notice=min((order.notice for order in orders if order.notice), default=0.0),
+            awaited_until=self._cache.schedule.memory.awaited_until(gang.id),
             braked=fleet.braked(now),
             burst_until=fleet.burst_until,
             before=self._seen.get(gang.id),

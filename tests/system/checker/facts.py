@@ -153,6 +153,9 @@ class Facts:
         stored += (s["hold"] | {"gang": s["job_id"]} for s in self.states.values() if s.get("hold"))
         return [each | {"until": each["until"] - EPOCH} for each in stored]
 
+    def spares(self):
+        return self.schedule.get("spares", ())
+
     def observe(self, change):
         name = key_of(change.item)[1]
         if change.plural == "pods":
@@ -177,7 +180,7 @@ class Facts:
         kept = (
             f"{workload_of(r['gang'])} {r['reason']} "
             + ",".join(f"{node}:{mask:02x}" for node, mask in r["chips"].items())
-            for r in self.reservations()
+            for r in (*self.reservations(), *self.spares())
         )
         ordered = (f"{workload_of(each['gang'])} {each['cause']}" for each in orders)
         self.tell(f"reserved [{'; '.join(kept)}] ordered [{'; '.join(ordered)}]")

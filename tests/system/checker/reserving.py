@@ -36,6 +36,13 @@ class Reserving:
                 grace = facts.setting("graceOverTime", default=900)
                 if facts.is_overdue(max(delayed[gang], facts.last_step), grace + START_SECONDS):
                     facts.flag(10, f"a borrower has delayed {workload} past its grace period")
+        for spare in (each for each in facts.spares() if each["chips"]):
+            key, workload = (spare["gang"], "spare"), workload_of(spare["gang"])
+            away = any(workload_of(each["gang"]) == workload for each in facts.reservations())
+            if not (facts.live(workload) or away):
+                useless[key] = self._useless.get(key, now())
+                if facts.is_overdue(useless[key], RELEASE_SECONDS):
+                    facts.flag(5, f"spares are kept for {workload}, which does not run")
         self._useless, self._delayed = useless, delayed
 
     def _has_use(self, workload):

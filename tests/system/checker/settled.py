@@ -74,7 +74,8 @@ class Settled:
         for name, (chips, pods) in asks.items():
             if any(guarantees or facts.queue_of(each) == facts.queue_of(name) for each in capped):
                 continue
-            others = (r for r in facts.reservations() if workload_of(r["gang"]) != name)
+            spares = () if facts.label(name, "npusched.io/preemptible") else facts.spares()
+            others = (r for r in (*facts.reservations(), *spares) if workload_of(r["gang"]) != name)
             taken = {chip for life in facts.live() for chip in life.chips}
             taken = taken.union(*map(chips_of, others))
             used = Counter(node for node, _ in taken)
@@ -94,6 +95,8 @@ class Settled:
         queues, queue = facts.setting("queues", default={}), facts.queue_of(name)
         use = {each: facts.queue_use(each) for each in (*queues, "default")}
         use[queue] += chips
+        for spare in facts.spares():
+            use[spare["queue"]] += spare["amount"]
         kept = sum(max(use[q], queues.get(q, {}).get("guarantee", 0)) for q in use)
         guaranteed = any("guarantee" in spec for spec in queues.values())
         if guaranteed and kept > CHIPS * len(facts.kubelets):

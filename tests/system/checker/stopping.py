@@ -154,10 +154,17 @@ class Stopping:
             "Drained": any("npusched.io/drain" in node["metadata"]["labels"] for node in nodes),
             "Moved": any("npusched.io/move" in x.pod["metadata"]["annotations"] for x in lives),
             "Rebalanced": facts.label(workload, "npusched.io/movable"),
+            "Cleared": facts.label(workload, "npusched.io/movable") or self._is_outranked(lives),
             "Grown": facts.label(workload, "elastic-scheduling"),
         }
         if not asked.get(cause):
             facts.flag(7, f"{workload} is stopped as {cause}, which nobody asked for")
+
+    def _is_outranked(self, lives):
+        """Whether a gang of higher priority is coming back."""
+        facts, priority = self._facts, lives[0].pod["spec"]["priority"]
+        away = (workload_of(r["gang"]) for r in facts.reservations() if r["reason"] != "waiting")
+        return any(pod["spec"]["priority"] > priority for x in away for pod in facts.waiting(x))
 
     def _judge_budgets(self, victims, orders):
         """As the Eviction API would judge them, one after another."""

@@ -36,6 +36,7 @@ def barring_reservations(request: Request, node: Node) -> list[Reservation]:
         reservation
         for reservation in node.reservations
         if request.ends > reservation.needed and reservation.bars(request.job, request.priority)
+        if not (request.borrows_spares and reservation.purpose == "spare")
     ]
 
 

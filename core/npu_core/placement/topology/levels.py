@@ -134,6 +134,16 @@ def levels_needed(
     return levels
 
 
+def confining_levels(options: Options, policy: PlacementPolicy) -> list[Level]:
+    """A node can stand in for one of the job's if they lie in one domain of each of these."""
+    levels = levels_needed(options, None, policy)
+    if options.sp_block or options.schedule_policy.endswith("-sp"):
+        levels.append(RACK if options.ra_block else SUPER_POD)
+    if options.ub_memory:
+        levels.append(MEMORY_DOMAIN)
+    return [*levels, ANY_TREE, tree_level(policy, 1)] if options.levels else levels
+
+
 def domains_of(node: Node, topologies: Mapping[str, Topology]) -> dict[str, str]:
     """The node's place in the trees that an administrator described, for display."""
     tree = topologies.get(tree_name(node))

@@ -1,1 +1,1 @@
-"""Making room: who may be evicted (`policy`), the cheapest victims (`search`), and `orders`."""
+"""Making room: who may go (`policy`), the cheapest victims (`search`), `clearing` and `orders`."""

@@ -17,13 +17,22 @@ from npu_core.scheduling.allocations import Holding
 from npu_core.scheduling.classes import QueuedGang
 from npu_core.scheduling.disruption import exceeded_budgets
 from npu_core.scheduling.memory import Turn
-from npu_core.scheduling.preemption.policy import BORROWED, EvictionCause, VictimPolicy
+from npu_core.scheduling.preemption import clearing
+from npu_core.scheduling.preemption.policy import (
+    BORROWED,
+    FOR_A_RETURN,
+    IN_THE_WAY,
+    ON_A_SPARE,
+    EvictionCause,
+    VictimPolicy,
+)
 from npu_core.scheduling.preemption.search import (
     Preemption,
     VictimLimits,
     candidates,
     choose_victims,
     unit_of,
+    weight_of,
 )
 from npu_core.scheduling.reasons import Reason
 from npu_core.scheduling.requests import what_if
@@ -32,6 +41,7 @@ from npu_core.scheduling.search_budget import quick
 from npu_core.scheduling.state import CycleState
 from npu_core.snapshot import Running
 
+CLEARING_TRIES = 4  # each leaves out a gang that had nowhere to go
 LIKELY_NODES = 12  # searched first, with two more for each pod
 
 Causes = Mapping[str, EvictionCause]  # the gangs that may be evicted
@@ -103,13 +113,17 @@ class Preemptor:
         causes = self._policy.candidates(queued)
         if gang in causes or self._evicted:
             causes = {v: c for v, c in causes.items() if v != gang and v not in self._evicted}
-        if not (causes or under_way):
+        if cleared := self._clear(queued, causes):
+            found = cleared
+        elif not (causes or under_way):
             return self._failed.setdefault(key, ())
-        if (names := self._index.if_stopped(queued, causes)) is None:
+        elif (names := self._index.if_stopped(queued, causes)) is None:
             if any(each.name == RECLAIMED for each in causes.values()):
                 state.budget.note_failure(gang)  # this count is made anew for every queue
             return self._failed.setdefault(key, ())
-        if not (found := self._search(queued, names, causes, state.allowed)):
+        elif chosen := self._search(queued, names, causes, state.allowed):
+            found = chosen
+        else:
             state.budget.note_failure(gang)
             budgets = self._blocking_budgets(queued, names, causes) if self._explaining else ()
             return self._failed.setdefault(key, budgets)
@@ -126,6 +140,33 @@ class Preemptor:
         return (
             reservation if self._accounts.tree.defined else replace(reservation, priority=priority)
         )
+
+    def _clear(self, queued: QueuedGang, causes: Causes) -> Preemption | None:
+        """Move gangs out of the way, where that spares dearer victims. The rest are to go."""
+        state, movable = self._state, self._policy.movable(queued.waiting)
+        free = sum(node.free.bit_count() for node in self._index.nodes.values()) if movable else 0
+        movable = {
+            gang: cause
+            for gang, cause in movable.items()
+            if self._running[gang].chips <= free and gang != queued.gang
+            if gang not in self._evicted and cause <= causes.get(gang, cause)
+        }
+        for _ in range(CLEARING_TRIES):
+            either = {**causes, **movable}
+            if not movable or (names := self._index.if_stopped(queued, either)) is None:
+                break
+            if not (found := self._search(queued, names, either, state.allowed)):
+                state.budget.note_failure(queued.gang)
+                break
+            moving = [self._running[gang] for gang in found.victims if gang in movable]
+            moves = clearing.moves_to_clear(state, queued.waiting.gang, found.plan, moving)
+            if isinstance(moves, list):
+                clearing.make(state, moves)
+                self._evicted.update(each.id for each in moving)
+                return replace(found, victims=tuple(v for v in found.victims if v not in movable))
+            del movable[moves.id]
+            state.budget.note_failure(queued.gang)
+        return None
 
     def _search(
         self, queued: QueuedGang, roomy: list[str], causes: Causes, allowed: Mapping[str, int]
@@ -152,7 +193,8 @@ class Preemptor:
                 missing -= tenant.chips.bit_count()
             elif tenant.chips and (unit := unit_of(tenant, causes)):
                 victim, cause = self._running[unit], causes[unit]
-                chips = max(victim.chips, queued.waiting.chips if cause.name == RECLAIMED else 0)
+                least = queued.waiting.chips if cause.name == RECLAIMED else 0
+                chips = weight_of(victim, victim.chips, least)
                 cost = chips / min(queued.alike.pods, len(victim.pods) or 1)
                 age = victim.ready, -victim.created
                 offers.append((cause.rank, cost, age, tenant.chips.bit_count()))
@@ -172,6 +214,8 @@ class Preemptor:
         """With no victims if what is already leaving makes room enough."""
         waiting, request = queued.waiting, what_if(self._index.request(queued))
         policy = quick(self._state.policy.placement)
+        if names is not None:  # without their nodes, placed members would fix no domain
+            names = [*names, *(p.node for p in request.placed if p.node in self._index.nodes)]
         view = self._index.view(queued, names, borrowing=False)
         nodes = {name: settled(as_occupied(node, queued.gang)) for name, node in view.items()}
         if self._fits(queued) and isinstance(answer := plan(request, nodes, policy), Plan):
@@ -183,7 +227,7 @@ class Preemptor:
             ranks={victim: causes[victim].rank for victim in running},
             rationed=reclaimed,
             permits=lambda some: self._policy.may_reclaim(waiting, reclaimed.intersection(some)),
-            suffices=lambda some: self._fits(queued, some),
+            suffices=lambda some: self._fits(queued, [v for v in some if causes[v] != IN_THE_WAY]),
             least_npus=int(waiting.chips) if reclaimed else 0,
         )
         return choose_victims(request, nodes, running, allowed, policy, limits)
@@ -217,7 +261,10 @@ class Preemptor:
         state, gang = self._state, victim.gang
         assert gang
         until = state.now + state.policy.order_seconds
-        state.orders.append(EvictionOrder(gang.id, victim.pods, cause.name, until, beneficiary))
+        notice = state.policy.notice_seconds if cause == ON_A_SPARE else 0.0
+        state.orders.append(
+            EvictionOrder(gang.id, victim.pods, cause.name, until, beneficiary, notice)
+        )
         state.allowed = state.allowed - Counter(victim.budgets)
         self._evicted.add(victim.id)
         queue = self._accounts.queue_of_running(victim)
@@ -229,7 +276,7 @@ class Preemptor:
         if reservation:
             state.transaction.revoke(reservation)
             self._accounts.release(victim.id)
-        if cause.name in (YIELDED, OVERRAN) and cause is not BORROWED:
+        if cause.name in (YIELDED, OVERRAN) and cause not in (ON_A_SPARE, BORROWED, FOR_A_RETURN):
             self._end_turn(victim.id, Turn(self._policy.served(victim), state.now))
 
     def _end_turn(self, gang: str, turn: Turn) -> None:

@@ -7,14 +7,18 @@ from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
-from npu_core.orders import OVERRAN, PREEMPTED, RECLAIMED, YIELDED
+from npu_core.nodes import workload_of
+from npu_core.orders import CLEARED, OVERRAN, PREEMPTED, RECLAIMED, YIELDED
 from npu_core.scheduling.classes import QueuedGang
 from npu_core.scheduling.queues.tree import DEFAULT
+from npu_core.scheduling.reservations.lending import as_occupied
 from npu_core.scheduling.state import CycleState
 from npu_core.snapshot import Running, Waiting
 
 # A gang that has had a turn takes another only from one that has run this many times as long.
 OUTRUN = 4
+# Without its consent, a gang is moved only for one that is this many times as large.
+MUCH_LARGER = 4
 
 
 class EvictionCause(NamedTuple):
@@ -22,8 +26,11 @@ class EvictionCause(NamedTuple):
     name: str
 
 
+ON_A_SPARE = EvictionCause((-1,), YIELDED)
 BORROWED = EvictionCause((0,), YIELDED)
 PAST_ITS_LIMIT = EvictionCause((0,), OVERRAN)
+FOR_A_RETURN = EvictionCause((0, 1), YIELDED)
+IN_THE_WAY = EvictionCause((0, 2), CLEARED)  # it is moved, and so loses only a restart
 
 
 class VictimPolicy:
@@ -47,7 +54,34 @@ class VictimPolicy:
         for running in filter(None, map(self._running.get, self._state.borrowers(queued.gang))):
             if running.evictable and (running.preemptible or self._has_come(running.ends)):
                 more[running.id] = BORROWED if running.preemptible else PAST_ITS_LIMIT
+        more |= self._for_a_return(waiting)
         return self._known[key] | more if more else self._known[key]
+
+    def movable(self, waiting: Waiting) -> dict[str, EvictionCause]:
+        """The gangs of any queue that may be moved for this one."""
+        policy, kept = self._policy, self._state.returning.get(waiting.gang.id)
+        if kept and self._state.is_coming_back(waiting):
+            found = (
+                each
+                for each in self._running.values()
+                if each.may_move and each.gang
+                if each.gang.options.movable
+                or (
+                    policy.preemption
+                    and each.priority < waiting.request.priority
+                    and each.chips * MUCH_LARGER <= kept.amount
+                )
+            )
+        else:
+            found = (
+                each
+                for each in self._opted_in
+                if each.chips < waiting.chips
+                and self._has_come(each.started + policy.min_run_seconds)
+                if not each.last_move
+                or self._has_come(each.last_move + policy.rebalance.cooldown_seconds)
+            )
+        return {each.id: IN_THE_WAY for each in found}
 
     def served(self, running: Running) -> float:
         """How long it has run, over all its turns."""
@@ -76,6 +110,26 @@ class VictimPolicy:
             and shares.is_fairer(claimant, self._accounts.extra(waiting), queue, lost)
             for queue, chips in largest.items()
         )
+
+    def _for_a_return(self, waiting: Waiting) -> dict[str, EvictionCause]:
+        """A gang that is coming back takes its lent spares, then any preemptible gang's chips."""
+        state, found = self._state, {}
+        spares = state.spares.get(waiting.gang.workload.id)
+        if state.is_coming_back(waiting) and not waiting.gang.preemptible:
+            willing = (each for each in self._running.values() if each.preemptible)
+            found = {each.id: FOR_A_RETURN for each in willing if each.evictable}
+        for name in spares.chips if spares else ():
+            for tenant in as_occupied(state.transaction.nodes[name], waiting.gang.id).tenants:
+                each = self._running.get(tenant.job) or self._running.get(tenant.key)
+                ours = workload_of(tenant.job) == waiting.gang.workload.id
+                if each and each.preemptible and each.evictable and not ours:
+                    found[each.id] = ON_A_SPARE
+        return found
+
+    @cached_property
+    def _opted_in(self) -> list[Running]:
+        every = self._running.values()
+        return [each for each in every if each.may_move and each.gang and each.gang.options.movable]
 
     def _within(self, queue: str, priority: int, served: float) -> dict[str, EvictionCause]:
         found, policy = {}, self._policy

@@ -72,7 +72,8 @@ def choose_victims(
 ) -> Preemption | None:
     """None if no victim is needed, or none would help. A budget not in `allowed` allows nothing.
 
-    Cheapest means the lowest top rank, then the fewest NPUs, gangs and ready pods, the youngest.
+    Cheapest means the lowest top rank, then the least loss, the fewest NPUs, gangs and ready
+    pods, and the youngest.
     Without `limits`, gangs of lower priority may be stopped, and are ranked by it.
     """
     given = limits or VictimLimits(
@@ -98,6 +99,11 @@ def choose_victims(
 
     levels = fewest(len(ranks), lambda levels: search(levels) is not None)
     return None if levels is None else search(levels)
+
+
+def weight_of(gang: Running, npus: float, least: float) -> float:
+    """What evicting the gang costs. Many that lose little are no worse than one as large."""
+    return gang.loss * (npus if gang.loss < 1 else max(npus, least))
 
 
 def _within(gangs: Iterable[Running], allowed: Mapping[str, int]) -> bool:
@@ -151,14 +157,14 @@ class _Search:
         result = self._plan(best) if best else None
         return Preemption(tuple(sorted(best)), result) if best and result else None
 
-    def _cost(self, victims: Collection[str]) -> tuple[int, int, int, int, float, list[str]]:
+    def _cost(self, victims: Collection[str]) -> tuple[float, int, int, int, float, list[str]]:
         ready = sum(self._gangs[gang].ready for gang in victims)
         age = -sum(self._gangs[gang].created for gang in sorted(victims))
         npus = sum(self._npus[gang] for gang in victims)
         return sum(map(self._weight, victims)), npus, len(victims), ready, age, sorted(victims)
 
-    def _weight(self, gang: str) -> int:
-        return max(self._npus[gang], self._limits.least_npus)
+    def _weight(self, gang: str) -> float:
+        return weight_of(self._gangs[gang], self._npus[gang], self._limits.least_npus)
 
     def _affordable(self, victims: Victims) -> bool:
         gangs = (self._gangs[gang] for gang in victims)

@@ -128,6 +128,13 @@ class Accounts:
             chips = waiting.chips * (gangs - 1) + self.extra(waiting)
             self._wanted[waiting.resource][self.queue_of(waiting)] += chips
 
+    def want_spares(self, kept: Reservation, nodes: int) -> None:
+        """Likewise, for the spare nodes that a gang lacks."""
+        queue = self.tree.charged(kept.queue, kept.holder.partition("/")[0])
+        self._wanted[kept.resource][queue] += nodes * self.allocations.node_size.get(
+            kept.resource, 0
+        )
+
     def start(self, waiting: Waiting) -> None:
         """Charge for a gang that starts. It fills its reservations first."""
         if not self.tree.defined:
@@ -143,6 +150,9 @@ class Accounts:
         """Charge for what the reservation's amounts add to its holder's pods."""
         holder = reservation.holder
         queue = self.tree.charged(reservation.queue, holder.partition("/")[0])
+        if reservation.purpose == "spare":  # these come on top of its pods
+            self.charge(reservation.resource, queue, reservation.amount)
+            return
         known = {each.resource: each for each in self._held_by(holder)}
         self.release(holder)
         for resource, amount in self.tree.limited(reservation.amounts).items():

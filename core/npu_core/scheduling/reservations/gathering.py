@@ -11,6 +11,7 @@ from npu_core.placement.filters.member_classes import reserved_from
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.search.clearing import VictimSearch, fewest
+from npu_core.placement.topology.levels import confining_levels
 from npu_core.plans import Plan, Refusal, Request
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.search_budget import quick
@@ -51,7 +52,8 @@ def for_waiting(
         # Move the reservation only to nodes that come free no later than its present ones.
         cost = ahead.cost(max(each.ends for each in ahead.in_the_way(chips)) if chips else math.inf)
         likely = _nearest(request, nodes, pool, ahead.kept, cost)
-        if request.options.domain_label:  # without their nodes, placed members would fix no domain
+        # Without their nodes, placed members would fix no domain.
+        if request.options.spans_pods or confining_levels(request.options, policy.placement):
             likely |= {p.node: nodes[p.node] for p in request.placed if p.node in nodes}
         if not chips or likely.keys() != chips.keys():
             placement = quick(policy.placement)

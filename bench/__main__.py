@@ -23,6 +23,8 @@ from bench import (
     queueing,
     recovering,
     rivalry,
+    spares,
+    training,
 )
 from bench.rig import Rig
 from bench.rows import Row
@@ -38,6 +40,7 @@ class Measure(StrEnum):
     UNFIT = "unfit"
     OVERSIZED = "oversized"
     RECOVERY = "recovery"
+    SPARES = "spares"
     MEMORY = "memory"
     LEDGER = "ledger"
     DASHBOARD = "dashboard"
@@ -45,12 +48,13 @@ class Measure(StrEnum):
     PLANNING = "planning"
     PACKING = "packing"
     QUEUEING = "queueing"
+    TRAINING = "training"
     CYCLE = "cycle"
 
 
 # Without --nodes, each measure runs at the sizes that its targets name.
 STEPS = {
-    32: ("oversized",),
+    32: ("oversized", "spares"),
     1024: ("gang", "pods", "deployment", "unfit", "recovery", "ledger", "volcano"),
     5000: ("gang", "pods", "deployment", "memory", "dashboard", "volcano"),
 }
@@ -68,6 +72,7 @@ def _on_cluster(rig: Rig, measures: Sequence[str], runs: int) -> Iterator[Row]:
         "oversized": oversized.measure(rig, runs),
         "unfit": placing.beside_unfit(rig, runs),
         "recovery": recovering.measure(rig, runs),
+        "spares": spares.measure(rig, runs),
         "memory": footprint.measure(rig),
         "ledger": ledger.burden(rig),
         "dashboard": ledger.appearing(rig, runs),
@@ -90,6 +95,7 @@ def _rows(
         "planning": offline.planning_rows,
         "packing": offline.packing_rows,
         "queueing": queueing.rows,
+        "training": training.rows,
         "cycle": lambda: cycling.rows(runs),
     }
     for name, rows in offline_rows.items():

@@ -19,8 +19,9 @@ JOB_COLUMNS = {
     "queue": (),
     "preemptible": ("preemptable",),
     "resource": (),
+    "spares": (),
 }
-OPTIONAL = ("priority", "job_id", "time_limit", "queue", "preemptible", "resource")
+OPTIONAL = ("priority", "job_id", "time_limit", "queue", "preemptible", "resource", "spares")
 FAULT_COLUMNS = {
     "node": ("node_id", "server", "host"),
     "start": ("start_time",),
@@ -56,6 +57,8 @@ def _job(row: Row) -> TraceJob:
         row.cells.get("queue", ""),
         row.switch("preemptible"),
         row.cells.get("resource", ""),
+        row.whole("spares", least=0) if row.cells.get("spares") else 0,
+        row.cells.get("job_id", ""),
     )
 
 

@@ -1,6 +1,6 @@
 """A simulation's results as a table, as bars in the terminal, and as SVG."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rich.table import Table
 from rich.text import Text
@@ -12,6 +12,7 @@ from npu_core.text import printable
 Results = Mapping[str, Summary]
 BAR_CELLS = 40
 MOST_QUEUES = 20
+MOST_JOBS = 5
 COLOURS = (("cyan", "#0072b2"), ("yellow", "#e69f00"), ("white", "#999999"))
 PANEL_WIDTH, PANEL_HEIGHT, LABEL_WIDTH, BAR_WIDTH, ROW = 400, 120, 85, 220, 24
 
@@ -35,6 +36,10 @@ def show(title: str, results: Results, rounded: int) -> None:
     out.print(_table(results))
     if rounded:
         out.print(f"Jobs rounded up to a size that the hardware allows: {rounded}")
+    name, ours = next(iter(results.items()))
+    if ours.interrupted_jobs:
+        out.print(f"\nThe jobs that lost most under {name}, with the hours that they lost")
+        out.print(_job_table(ours))
     waits = _mean_waits(results)
     longest = max((hours for row in waits.values() for hours in row.values()), default=0)
     block = "#" if out.options.ascii_only else "\N{FULL BLOCK}"
@@ -57,6 +62,7 @@ def _table(results: Results) -> Table:
         table.add_row("  of them evicted", *(f"{s.evictions:g}" for s in summaries))
         hours = (f"{s.mean_hours_not_running:.2f}" for s in summaries)
         table.add_row("Mean hours not running", *hours)
+    table.add_row("Goodput", *(f"{s.goodput:.2%}" for s in summaries))
     if any(summary.unfinished for summary in summaries):
         table.add_row("Jobs that never finished", *(f"{s.unfinished:g}" for s in summaries))
     table.add_section()
@@ -71,7 +77,21 @@ def _table(results: Results) -> Table:
     return table
 
 
-def _wait_row(title: str, waits: list[Wait | None]) -> list[Text]:
+def _job_table(summary: Summary) -> Table:
+    lost = ("stopping", "waiting", "starting", "undone")
+    table = Table(
+        "Job", "NPUs", "Goodput", *map(str.capitalize, lost), "Checkpoint every", box=None
+    )
+    for job in summary.interrupted_jobs[:MOST_JOBS]:
+        interval = f"{job.checkpoint_seconds / 60:.0f} min" if job.checkpoint_seconds else ""
+        hours = (f"{job.hours[key]:.2f}" for key in lost)
+        table.add_row(
+            Text(printable(job.name)), str(job.npus), f"{job.goodput:.2%}", *hours, interval
+        )
+    return table
+
+
+def _wait_row(title: str, waits: Sequence[Wait | None]) -> list[Text]:
     cells = (f"{wait.mean_hours:.2f} / {wait.p95_hours:.1f}" if wait else "-" for wait in waits)
     return [*map(Text, (f"  {title} ({max(wait.jobs for wait in waits if wait)})", *cells))]
 

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from npu_core.goodput import TimeSpent, checkpoint_seconds
 from npu_core.simulation.hardware import Hardware
 from npu_core.simulation.replay import Costs, replay
 from npu_core.simulation.runs import Run
@@ -25,6 +26,24 @@ class Wait:
 
 
 @dataclass(frozen=True, slots=True)
+class QueueSummary(Wait):
+    """Goodput is from 0 to 1, with each job weighted by its chips."""
+
+    goodput: float = 1.0
+    worst_goodput: float = 1.0  # of any run
+
+
+@dataclass(frozen=True, slots=True)
+class JobSummary:
+    name: str
+    npus: int
+    goodput: float
+    worst_goodput: float
+    hours: Mapping[str, float]  # by the fields of `TimeSpent`
+    checkpoint_seconds: int | None  # suggested
+
+
+@dataclass(frozen=True, slots=True)
 class Summary:
     """Means over the runs."""
 
@@ -35,7 +54,16 @@ class Summary:
     waits: Mapping[str, Wait]  # until the first start, for the sizes that occur
     evictions: float  # of the interruptions
     mean_hours_not_running: float  # from submission to the end, less the job's own duration
-    queues: Mapping[str, Wait]  # if the trace names any
+    queues: Mapping[str, QueueSummary]  # if the trace names any
+    goodput: float = 1.0
+    interrupted_jobs: Sequence[JobSummary] = ()  # those that lost the most chip-hours first
+
+
+class Spent(NamedTuple):
+    name: str
+    queue: str
+    chips: int
+    time: TimeSpent
 
 
 class Result(NamedTuple):
@@ -48,6 +76,7 @@ class Result(NamedTuple):
     unfinished: int
     waits: list[tuple[str, str, float]]  # with each job's size and queue
     not_running: list[float]
+    spent: list[Spent]  # in the order of the trace, and in seconds
 
 
 def size_of(run: Run) -> str:
@@ -78,6 +107,10 @@ def measure(
         len(jobs) - len(not_running),
         waits,
         not_running,
+        [
+            Spent(run.job.name or f"job {number}", run.job.queue, run.cut.chips, run.spent)
+            for number, run in enumerate(outcome.runs, 1)
+        ],
     )
 
 
@@ -95,8 +128,38 @@ def summarise(results: Sequence[Result]) -> Summary:
         {size: _wait(waits, len(results)) for size, waits in sizes.items() if waits},
         round(fmean(result.evictions for result in results), 1),
         round(fmean([hours for result in results for hours in result.not_running] or [0]), 3),
-        {queue: _wait(waits, len(results)) for queue, waits in sorted(queues.items()) if queue},
+        {queue: _queue(queue, waits, results) for queue, waits in sorted(queues.items()) if queue},
+        round(fmean(_goodput(result.spent) for result in results), 5),
+        _interrupted(results),
     )
+
+
+def _goodput(jobs: Sequence[Spent]) -> float:
+    total = sum(each.chips * each.time.total for each in jobs)
+    return sum(each.chips * each.time.running for each in jobs) / total if total else 1.0
+
+
+def _queue(name: str, waits: list[float], results: Sequence[Result]) -> QueueSummary:
+    each = [_goodput([job for job in result.spent if job.queue == name]) for result in results]
+    wait = asdict(_wait(waits, len(results)))
+    return QueueSummary(**wait, goodput=round(fmean(each), 5), worst_goodput=round(min(each), 5))
+
+
+def _interrupted(results: Sequence[Result]) -> list[JobSummary]:
+    failures = sum(result.interruptions - result.evictions for result in results)
+    exposure = sum(job.chips * job.time.total for result in results for job in result.spent)
+    found = []
+    for draws in zip(*(result.spent for result in results), strict=True):
+        job, each = draws[0], [draw.time.goodput for draw in draws]
+        if min(each) < 1:
+            time = sum((draw.time for draw in draws), TimeSpent())
+            hours = {key: round(n / len(draws) / HOUR, 3) for key, n in asdict(time).items()}
+            interval = checkpoint_seconds(job.chips, failures, exposure)
+            goodputs = round(fmean(each), 5), round(min(each), 5)
+            suggested = round(interval) if interval else None
+            summary = JobSummary(job.name, job.chips, *goodputs, hours, suggested)
+            found.append((job.chips * (time.total - time.running), summary))
+    return [summary for _, summary in sorted(found, key=lambda each: -each[0])]
 
 
 def _wait(hours: list[float], runs: int) -> Wait:

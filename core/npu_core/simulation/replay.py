@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import count
 
+from npu_core.goodput import TimeSpent
 from npu_core.health import ChipFault, Devices, Health
 from npu_core.masks import ids_of
 from npu_core.nodes import Node, Reservation, chips_of
@@ -55,9 +56,11 @@ def replay(
     strategy: Strategy,
     costs: Costs,
     observer: Observer | None = None,
+    until_first_ends: bool = False,
 ) -> Outcome:
     """Every job must fit the hardware."""
-    return _Replay(hardware, strategy, costs, window(jobs), observer).run(jobs, faults)
+    replaying = _Replay(hardware, strategy, costs, window(jobs), observer)
+    return replaying.run(jobs, faults, until_first_ends)
 
 
 class _Replay:
@@ -83,7 +86,9 @@ class _Replay:
         self._faults: list[Fault] = []
         self._outcome = Outcome()
 
-    def run(self, jobs: Sequence[TraceJob], faults: Sequence[Fault]) -> Outcome:
+    def run(
+        self, jobs: Sequence[TraceJob], faults: Sequence[Fault], until_first_ends: bool
+    ) -> Outcome:
         for fault in faults:
             self._at(fault.start, partial(self._fail, fault))
             self._at(fault.end, partial(self._repair, fault))
@@ -101,6 +106,11 @@ class _Replay:
                 heapq.heappop(self._events)[-1]()
                 last_event = self._now
             due = self._schedule()
+            if until_first_ends and self._outcome.runs[0].finished is not None:
+                return self._outcome
+        for run in self._runs.values():
+            if run.first_start is not None:
+                run.spent += TimeSpent(waiting=max(self._window - run.stopped, 0.0))
         return self._outcome
 
     def _at(self, time: float, happen: Callable[[], None]) -> None:
@@ -114,7 +124,8 @@ class _Replay:
     def _schedule(self) -> float:
         """Returns when the cycle asks to be run again."""
         cluster = self._cluster
-        if not (cluster.waiting or cluster.memory.recent.current):
+        memory, with_spares = cluster.memory, cluster.snapshot.with_spares
+        if not (cluster.waiting or memory.recent.current or memory.spares or with_spares):
             return math.inf
         decisions = cluster.decide(self._now)
         for start in decisions.starts:
@@ -123,7 +134,8 @@ class _Replay:
             if not order.pods and (state := self._runs[order.gang].state):
                 self._runs[order.gang].state = replace(state, reservation=None, incident=None)
             elif order.gang in cluster.running:
-                self._interrupt(self._runs[order.gang], dict.fromkeys(order.pods, order.cause))
+                evicted = dict.fromkeys(order.pods, order.cause)
+                self._interrupt(self._runs[order.gang], evicted, order.notice)
         if self._observer:
             self._observer(cluster, self._now, self._arrived)
         self._arrived = []
@@ -135,6 +147,7 @@ class _Replay:
             run.first_start = self._now
         else:
             run.working_from += self._costs.restart_seconds
+            run.spent += TimeSpent(waiting=self._now - run.stopped)
             self._recover(run)
         if run.failed is not None:
             self._outcome.lost += (self._now - run.failed) * run.cut.chips
@@ -153,20 +166,21 @@ class _Replay:
         chips = run.cut.chips
         self._outcome.used += max(0.0, min(kept, self._window - run.working_from)) * chips
         self._outcome.lost += max(0.0, round(gone - run.started - kept, 3)) * chips
-        run.left -= kept
+        starting = min(run.working_from, self._now) - run.started
+        undone = max(self._now - run.started - starting - kept, 0.0)
+        run.spent += TimeSpent(kept, gone - self._now, 0.0, starting, round(undone, 3))
+        run.left, run.stopped = run.left - kept, gone
 
-    def _interrupt(self, run: Run, evicted: Mapping[str, str]) -> None:
-        """Stop the job if recovery says so. Only a preemptible one checkpoints when asked to."""
+    def _interrupt(self, run: Run, evicted: Mapping[str, str], notice: float = 0.0) -> None:
+        """Stop the job if recovery says so. Only a preemptible one checkpoints, given the time."""
         actions = self._recover(run, evicted).actions
         if not (deletions := [action for action in actions if isinstance(action, Delete)]):
             return
-        gone = self._now + (
-            0
-            if all(each.grace in (0, FORCE_GRACE) for each in deletions)
-            else self._costs.stop_seconds
-        )
+        stop = min(self._costs.stop_seconds, notice or math.inf)
+        forced = all(each.grace in (0, FORCE_GRACE) for each in deletions)
+        gone = self._now + (0 if forced else stop)
         worked = max(0.0, self._now - run.working_from)
-        saved = bool(evicted) and run.job.preemptible
+        saved = bool(evicted) and run.job.preemptible and stop == self._costs.stop_seconds
         self._settle(run, worked - (0 if saved else worked % self._costs.checkpoint_seconds), gone)
         self._outcome.interruptions += 1
         self._outcome.evictions += bool(evicted)
@@ -188,7 +202,8 @@ class _Replay:
     def _recover(self, run: Run, evicted: Mapping[str, str] | None = None) -> Decision:
         gang, nodes = run.with_pods(), self._cluster.nodes
         views = {pod.node: _view(nodes[pod.node]) for pod in gang.pods if pod.node}
-        situation = Situation(gang, views, evicted=evicted or {})
+        awaited = self._cluster.memory.awaited_until(gang.id)
+        situation = Situation(gang, views, evicted=evicted or {}, awaited_until=awaited)
         decision = step(run.state, situation, self._now, self._rules)
         run.state = decision.state
         self._cluster.reserve(gang.id, self._as_the_strategy_would(decision.state.reservation))

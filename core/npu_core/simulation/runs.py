@@ -1,14 +1,15 @@
 """One job of a trace, as the cycle and recovery see it and as it really fares."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from npu_core.goodput import TimeSpent
 from npu_core.plans import Member, Plan, Request
 from npu_core.recovery.state import GangState
 from npu_core.scheduling.eligibility import Standing, request_signature, with_preferences
 from npu_core.simulation.hardware import Cut
 from npu_core.simulation.traces import TraceJob
 from npu_core.snapshot import Waiting
-from npu_core.workloads import Gang, Pod, Ref, Seat
+from npu_core.workloads import Gang, Pod, Ref, Seat, Workload
 
 NAMESPACE = "trace"
 
@@ -27,6 +28,8 @@ class Run:
     working_from: float = 0.0  # after the restart
     failed: float | None = None  # when a fault stopped it, until it has a place again
     finished: float | None = None
+    stopped: float = 0.0  # when its last pods went
+    spent: TimeSpent = field(default_factory=TimeSpent)
 
     @classmethod
     def of(cls, index: int, job: TraceJob, cut: Cut, reads_labels: bool) -> "Run":
@@ -37,7 +40,7 @@ class Run:
             NAMESPACE,
             name,
             name,
-            options=cut.options,
+            options=replace(cut.options, spares=job.spares * reads_labels),
             size=cut.pods,
             replicas=cut.pods,
             npu_pods=cut.pods,
@@ -46,6 +49,7 @@ class Run:
             queue=job.queue,
             time_limit=job.time_limit if reads_labels else 0.0,
             preemptible=job.preemptible and reads_labels,
+            workload=Workload(f"{NAMESPACE}/{name}", name, endless=job.endless),
         )
         return cls(job, cut, gang, job.duration)
 

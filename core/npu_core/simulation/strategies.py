@@ -30,7 +30,7 @@ class Strategy:
     policy: SchedulingPolicy
     queues: QueueTree = field(default_factory=QueueTree)
     recovery_hold: Literal["none", "chips", "nodes"] = "chips"
-    reads_labels: bool = True  # a job's time limit, and whether it is preemptible
+    reads_labels: bool = True  # a job's time limit and spares, and whether it is preemptible
 
 
 def ours(policy: SchedulingPolicy, queues: QueueTree | None = None) -> Strategy:

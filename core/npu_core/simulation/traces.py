@@ -29,6 +29,9 @@ class TraceJob:
     queue: str = ""
     preemptible: bool = False
     resource: str = ""  # its kind of chip; empty for that of the cluster's first nodes
+    spares: int = 0
+    name: str = ""
+    endless: bool = False  # a service, which the scheduler expects never to end
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ LABELS = {
     "estimate": "When",
     "advice": "To start it",
     "hold": "Hold",
+    "spares": "Spares",
     "incident": "Incident",
 }
 

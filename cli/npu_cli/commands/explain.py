@@ -19,7 +19,6 @@ LABELS = {
     "estimate": "When",
     "advice": "To start it",
     "hold": "Hold",
-    "spares": "Spares",
     "incident": "Incident",
 }
 

@@ -65,12 +65,15 @@ def _start(outlook: Outlook, wait: Wait | None) -> str | None:
 
 
 def _victims(cache: ClusterCache, outlook: Outlook, waits: list[Wait]) -> list[Json]:
-    """Those that the cycle would evict for these gangs now, or else later on."""
+    """Those that the cycle would evict or move for these gangs now, or else later on."""
     ours = {wait.waiting.gang.id for wait in waits}
     orders = (
         *outlook.decisions.memory.orders,
         *(outlook.prospects.forecast.evictions if ours else ()),
     )
     causes = {order.gang: order.cause for order in reversed(orders) if order.beneficiary in ours}
+    for move in outlook.decisions.moves:
+        if (beneficiary := move.request.beneficiary) and beneficiary.id in ours:
+            causes[move.request.gang.id] = move.request.cause
     names = job_names((i, gang.name if (gang := cache.gangs.get(i)) else "") for i in causes)
     return [{"job": i, "name": names[i], "cause": causes[i]} for i in sorted(causes)]

@@ -50,9 +50,12 @@ def queue_of(cache: ClusterCache, gang: Gang) -> str:
 
 def hold_of(cache: ClusterCache, gang: Gang) -> str:
     """What is kept for it, in words."""
-    returning = cache.reservations.returning.get(gang.id)
-    kept = cache.schedule.memory.reservations.get(gang.id, returning)
-    return f"{kept.purpose}, on {len(kept.chips)} node(s), until {utc(kept.until)}" if kept else ""
+    memory, held = cache.schedule.memory, []
+    if kept := memory.reservations.get(gang.id, cache.reservations.returning.get(gang.id)):
+        held.append(f"{kept.purpose}, on {len(kept.chips)} node(s), until {utc(kept.until)}")
+    if (spares := memory.spares.get(gang.workload.id)) and spares.chips:
+        held.append(f"spare, on {', '.join(sorted(spares.chips))}")
+    return "; ".join(held)
 
 
 def story_of(gang: Gang, answers: Answers) -> list[Note]:

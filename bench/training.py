@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from statistics import fmean
@@ -12,6 +12,7 @@ from bench.queueing import DAY, NODES, jobs_of
 from bench.rows import Row
 from npu_cli.traces import read_outages
 from npu_core.placement.hardware.profiles import BUILT_IN
+from npu_core.placement.policy import DEFAULT_WEIGHERS, PlacementPolicy
 from npu_core.scheduling.playback import Playback
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.simulation.hardware import Hardware
@@ -22,6 +23,7 @@ from npu_core.simulation.traces import Outage, TraceJob, draw_faults
 
 FAULTS = TRACES / "infinitehbd_fault_trace.json"
 FLEET, DRAWS, SECONDS = 400, 10, 30 * DAY
+RECORD_DRAWS = 100  # a draw has few interruptions, so their ratio needs more
 CLUSTER = Hardware([(BUILT_IN[0], 72)])
 COSTS = Costs(checkpoint_seconds=1800, restart_seconds=300)
 RUN = TraceJob(0, SECONDS, 64 * 8)
@@ -49,6 +51,25 @@ def _replay(jobs: Sequence[TraceJob], seed: int, observer: Observer | None = Non
 
 def goodput(company: str, spares: int, seed: int) -> float:
     return _replay([replace(RUN, spares=spares), *_beside(company)], seed).spent.goodput
+
+
+def interruptions(by_record: bool, nodes: int, past: bool, seed: int) -> int:
+    """Of the run alone. With `past`, the records hold the trace's faults from before its start."""
+    cluster = Hardware([(BUILT_IN[0], nodes)])
+    weighers = tuple(each for each in DEFAULT_WEIGHERS if by_record or each.name != "record")
+    strategy = ours(SchedulingPolicy(PlacementPolicy(weighers=weighers)))
+    faults = draw_faults(_outages(), FLEET, cluster, SECONDS, seed, past)
+    return replay([RUN], faults, cluster, strategy, COSTS, until_first_ends=True).interruptions
+
+
+def record_row(pool: Executor, nodes: int, past: bool) -> Row:
+    found, blind = (
+        list(pool.map(partial(interruptions, by_record, nodes, past), range(RECORD_DRAWS)))
+        for by_record in (True, False)
+    )
+    name = f"interruptions by record / without, records {'filled' if past else 'empty'} at first"
+    compared, detail = f"{fmean(found):.2f} / {fmean(blind):.2f}", {"draws": found, "blind": blind}
+    return Row(name, nodes, sum(found) / sum(blind), None, compared, detail)
 
 
 class _Lending:
@@ -87,6 +108,7 @@ def rows() -> Iterator[Row]:
 
         alone = draws("", 0)
         yield Row("goodput alone, %", 72, fmean(alone), None, detail={"draws": alone})
+        yield from (record_row(pool, 72, past) for past in (True, False))
         for company in (*NODES, SERVICES):
             for spares, limit in ((0, None), (2, 0.2)):
                 found = draws(company, spares)

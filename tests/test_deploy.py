@@ -294,3 +294,16 @@ def test_the_chart_grants_what_each_kind_of_workload_needs(chart):
     for group, resource, needed, operator_only in rights():
         for component in ["operator"] if operator_only else ["operator", "scheduler"]:
             assert verbs(objects, component, group, resource) >= set(needed), (component, resource)
+
+
+def test_the_operator_may_create_pods_only_at_home_and_only_for_node_checks():
+    def homes(*options):
+        return [
+            each["metadata"].get("namespace")
+            for each in yaml.safe_load_all(render.template(*options))
+            for rule in (each or {}).get("rules", ())
+            if "pods" in rule.get("resources", ()) and "create" in rule["verbs"]
+        ]
+
+    assert homes() == []
+    assert homes("--set=settings.nodeCheck.template.spec.containers[0].image=a") == ["npusched"]

@@ -25,7 +25,7 @@ class Access:
         return " ".join(filter(None, words))
 
 
-def needs(account: Account, home: str, name: str) -> Iterator[Access]:
+def needs(account: Account, home: str, name: str, checks_nodes: bool = False) -> Iterator[Access]:
     """`home` is the release's namespace, and `name` the service account's."""
     read, lease = "list watch", _LEASES
     rows: list[tuple[str, ...]] = [
@@ -72,6 +72,7 @@ def needs(account: Account, home: str, name: str) -> Iterator[Access]:
             ("create list watch", lease, home),
             ("get update", lease, home, "npusched-operator"),
         ]
+        rows += [("create", "pods", home)] if checks_nodes else []
     for right in workloads.rights():
         if account == "operator" or not right.operator_only:
             plural, slash, part = right.resource.partition("/")

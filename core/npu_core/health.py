@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 LINK_DOWN_CODE = "81078603"
+SLOW_NODE_CODES = ("110001010",)
+SLOW_NETWORK_CODES = ("200001010", "200001011", "200001012")
 _WHEN_IDLE = ("PreSeparateNPU", "FreeRestartNPU")
 
 
@@ -81,6 +83,17 @@ class Health:
         return "its switch reports UnHealthy" if self.switch == "UnHealthy" else None
 
     @property
+    def faulty(self) -> bool:
+        """Whether the node or its switch has a fault of any level. Chips have their own."""
+        return not self.ready or self.condemned or not self.noded == self.switch == "Healthy"
+
+    def reports(self, codes: tuple[str, ...]) -> bool:
+        """Whether any reporter lists one of these fault codes, at whatever level."""
+        listed = [fault.codes for fault in self.node_faults]
+        listed += (fault.fault_code for fault in (self.devices.faults if self.devices else ()))
+        return any(code in text for text in listed for code in codes)
+
+    @property
     def sub_healthy(self) -> bool:
         return self.switch == "SubHealthy" or bool(self.devices and self.devices.sub_healthy)
 
@@ -100,8 +113,11 @@ class Health:
 
 @dataclass(frozen=True, slots=True)
 class Barred:
-    """What a quarantine keeps from new pods on one node, and until when."""
+    """What its past keeps from new pods on one node, and until when."""
 
     node_until: float = 0.0
     chips_until: Mapping[int, float] = field(default_factory=dict)
     links_until: float = 0.0  # a link was down, so gangs that span nodes keep away
+    held: bool = False  # once its fault ends, it waits for the operator's verdict
+    untested: int = 0  # chips that owe the node check
+    marks: tuple[float, ...] = ()  # the times of those in its record

@@ -18,6 +18,7 @@ Purpose = Literal[
 CORDON = "node.kubernetes.io/unschedulable"
 SCALING_DOWN = "ToBeDeletedByClusterAutoscaler"  # a taint that no toleration makes harmless
 DRAIN_LABEL = "npusched.io/drain"  # its value is when the node must be empty, in Unix seconds
+SUSPECT = "npusched.io/suspect"  # an annotation, whose value is the reason
 SOFT_SHARE_LABEL = "huawei.com/scheduler.chip1softsharedev.enable"
 UNITS_PER_SHARED_CHIP = 100
 
@@ -132,6 +133,12 @@ class Node:
     rack: int = -1  # unique only within its super-pod
     hyper_nodes: tuple[HyperNode, ...] = ()  # lowest tier first
     undescribed: bool = False  # its `baseDeviceInfos` is there, but gives no rank table entry
+    fault_score: int = 0  # the points in its record; 0 is best
+    suspect: bool = False  # marked so by hand, or its network is slow: it is used last
+    untested: bool = False  # it is withheld only until it passes the node check
+
+    def withheld_from(self, shape: Shape) -> str:
+        return "" if self.untested and shape.checks_node else self.withheld
 
     @property
     def soft_shared(self) -> bool:

@@ -230,6 +230,7 @@ _WRITTEN = {
     for key in (
         *("admitted-to", "block", "format", "gang-bind", "hardware", "move", "nominated"),
         *("service", "shares", "shrunk", "suspended-for-restart", "tor-affinity", "woken"),
+        *("left-out", "node-check"),
     )
 }
 _OUR_PREFIX = re.compile(r"npu-?sched[\w.-]*/", re.IGNORECASE)  # also where it is misspelt

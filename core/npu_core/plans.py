@@ -58,6 +58,10 @@ class Request:
         return self.job.partition("/")[0]
 
     @property
+    def checks_node(self) -> bool:
+        return len(self.members) == 1 and self.members[0].shape.checks_node
+
+    @property
     def whole_chips(self) -> int:
         """How many its members take, slices and shares of chips aside."""
         shapes = () if self.options.soft_share else (member.shape for member in self.members)

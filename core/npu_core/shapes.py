@@ -209,6 +209,7 @@ class Shape:
     claims: bool = False  # it has ResourceClaims, which only kube-scheduler can allocate
     volumes: VolumeNeeds | None = None
     preferred: tuple[tuple[int, tuple[Requirement, ...]], ...] = ()  # node affinity, by weight
+    checks_node: bool = False  # it is the pod of a node check, so it may use an untested node
 
     @property
     def volume_rules(self) -> tuple[VolumeRule, ...]:

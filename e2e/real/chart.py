@@ -9,7 +9,7 @@ from npu_sandbox.layout import is_running
 
 COMPONENTS = ("scheduler", "operator")
 # Quarantine is off, since the tests of a module share their nodes and break the same chips.
-BASE_SETTINGS = {"quarantine": {"chipFaults": 0, "nodeCrashes": 0}}
+BASE_SETTINGS = {"quarantine": {"chipFaults": 0, "nodeFaults": 0, "nodeCrashes": 0}}
 _ROLLOUT_SECONDS = 240
 
 

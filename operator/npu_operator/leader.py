@@ -28,6 +28,7 @@ from npu_operator.ledger.standby import observe
 from npu_operator.ledger.writer import LedgerWriter
 from npu_operator.nodes.announcements import NodeEvents
 from npu_operator.nodes.bypassing import BypassReporter
+from npu_operator.nodes.checks import NodeChecks
 from npu_operator.nodes.fleet import Fleet
 from npu_operator.nodes.lingering import lingering_map
 from npu_operator.nodes.pressure import PressureLabels
@@ -163,6 +164,7 @@ class Operator:
                         NativeConditions(context),
                         QueueStatus(context),
                         Maintenance(context),
+                        NodeChecks(context, quarantines),
                         NodeEvents(context, fleet),
                         PressureLabels(context),
                         ScaleDownGuard(context),

@@ -151,7 +151,7 @@ def test_a_misspelt_key_is_named_with_the_nearest_real_one(key, nearest):
 def test_no_key_that_we_put_on_a_pod_or_a_workload_counts_as_misspelt():
     elsewhere = re.compile(
         r"announced-pods|cordoned|cut-off|drain|guarded|hold|job-state|ledger|lift-.*"
-        r"|namespace|pressure-.*|published|too-deep"
+        r"|namespace|pressure-.*|published|suspect|too-deep"
     )
     packages = ("core", "cluster", "extender", "operator", "cli")
     files = (file for package in packages for file in Path(ROOT, package).rglob("*.py"))

@@ -92,6 +92,7 @@ def test_reserved_npus_reduce_inventory():
 def test_every_weigher_has_a_share():
     (placement,) = planned(job(4), THREE, configured(weighers={"load": {"multiplier": 0}}))
     built_in = {"pack": 0.5, "fit": 0.05, "group": 2, "affinity": 0, "load": 0, "pressure": 10}
+    built_in["record"] = 2
     assert placement.shares == built_in
 
 

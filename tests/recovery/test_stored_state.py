@@ -8,7 +8,7 @@ import pytest
 from npu_cluster.store import gang_state
 from npu_cluster.store.documents import StateError
 from npu_cluster.store.gang_state import read_state, state_config_map
-from npu_cluster.store.quarantine import quarantine_data, read_barred, read_records
+from npu_cluster.store.quarantine import barred_by, quarantine_data, read_records
 from npu_cluster.store.schedule import read_schedule, schedule_data
 from npu_core.health import Barred
 from npu_core.huawei.wire import MAX_CONFIG_MAP_BYTES, size_of
@@ -75,7 +75,10 @@ def test_state_of_the_first_release_keeps_its_meaning():
 def test_the_quarantine_of_the_first_release_is_written_back_whole():
     old = written("quarantine")
     assert quarantine_data(read_records(old)) == old["data"]
-    assert read_barred(old) == {"n0": Barred(0, {3: START + 621}), "n1": Barred(START + 600)}
+    assert barred_by(read_records(old)) == {
+        "n0": Barred(0, {3: START + 621}),
+        "n1": Barred(START + 600),
+    }
 
 
 # Name: the reservation's purpose and amount, and the incident's cause and targets.
@@ -156,4 +159,4 @@ def test_an_overfull_quarantine_keeps_what_is_barred():
     records = {f"n{number}": suspect for number in range(2000)}
     data = quarantine_data(records | {"z": QuarantineRecord({3: Chip(until=START)})})
     assert size_of(data) < MAX_CONFIG_MAP_BYTES
-    assert read_barred({"data": data}) == {"z": Barred(0, {3: START})}
+    assert barred_by(read_records({"data": data})) == {"z": Barred(0, {3: START})}

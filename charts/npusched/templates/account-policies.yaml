@@ -50,6 +50,34 @@ validations:
     message: npusched may not change a pod's spec, but for its deadline
 {{- end }}
 
+{{- define "npusched.policy.nodeChecks" }}
+{{- $spec := .Values.settings.nodeCheck.template.spec }}
+{{- $programs := list }}{{ $privileged := false }}{{ $sources := list "" }}
+{{- range concat $spec.containers ($spec.initContainers | default list) }}
+{{- $programs = append $programs (concat (list .image) (.command | default list) (.args | default list)) }}
+{{- $privileged = or $privileged (dig "securityContext" "privileged" false .) }}
+{{- end }}
+{{- range $spec.volumes }}{{ $sources = append $sources (dig "hostPath" "path" "" .) }}{{ end }}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+variables:
+  - name: containers
+    expression: "dyn(object.spec.containers) + (has(object.spec.initContainers) ? dyn(object.spec.initContainers) : dyn([]))"
+  - {name: programs, expression: {{ toJson $programs | toJson }}}
+  - {name: hostPaths, expression: {{ toJson $sources | toJson }}}
+validations:
+  - expression: >-
+      request.namespace == '{{ .Release.Namespace }}' &&
+      object.spec.?serviceAccountName.orValue('default') == '{{ $spec.serviceAccountName | default "default" }}' &&
+      variables.containers.all(c,
+      ([c.image] + (has(c.command) ? c.command : []) + (has(c.args) ? c.args : [])) in variables.programs &&
+      ({{ $privileged }} || !c.?securityContext.?privileged.orValue(false))) &&
+      (!has(object.spec.volumes) || object.spec.volumes.all(v, !has(v.hostPath) || v.hostPath.path in variables.hostPaths))
+    reason: Forbidden
+    message: npusched may create only the pod of nodeCheck, in its own namespace
+{{- end }}
+
 {{- define "npusched.policy.workloads" }}
 matchConstraints:
   resourceRules:
@@ -141,6 +169,9 @@ validations:
 
 {{- if include "npusched.hasPolicies" . }}
 {{- include "npusched.policy" (list . "own-pod-edits" (list "operator") "npusched.policy.pods") }}
+{{- if dig "nodeCheck" "template" dict (.Values.settings | default dict) }}
+{{- include "npusched.policy" (list . "own-node-checks" (list "operator") "npusched.policy.nodeChecks") }}
+{{- end }}
 {{- include "npusched.policy" (list . "own-config-maps" (list "scheduler" "operator") "npusched.policy.configMaps") }}
 {{- include "npusched.policy" (list . "own-workload-edits" (list "operator") "npusched.policy.workloads") }}
 {{- include "npusched.policy" (list . "own-commands" (list "operator") "npusched.policy.commands") }}

@@ -30,6 +30,10 @@
 - {apiGroups: [""], resources: [configmaps], verbs: [delete]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [npusched-operator], verbs: [get, update]}
+{{- if dig "nodeCheck" "template" dict (.Values.settings | default dict) }}
+# The pods of node checks.
+- {apiGroups: [""], resources: [pods], verbs: [create]}
+{{- end }}
 {{- end }}
 
 {{- define "npusched.rules.heartbeats" }}

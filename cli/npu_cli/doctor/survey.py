@@ -86,7 +86,9 @@ async def take_survey(api: Api, settings: Settings) -> Survey:
     survey.refusals += [watch.unreadable for watch in cache.watches if watch.unreadable]
     survey.deployments = await read(_programs(api, _DEPLOYMENTS))
     survey.daemon_sets = await read(_programs(api, _DAEMON_SETS))
-    survey.missing_rights = await read(_missing_rights(api, settings.namespace))
+    in_force = (each.settings for each in survey.published.values())
+    checks = any(dig(given, "nodeCheck", "template") for given in in_force)
+    survey.missing_rights = await read(_missing_rights(api, settings.namespace, checks))
     installed = await read(_installed_names(api, settings.namespace))
     survey.scheduler_names = settings.scheduler_names or installed or frozenset()
     try:
@@ -139,13 +141,13 @@ def read_programs(item: Json) -> Iterator[Program]:
         )
 
 
-async def _missing_rights(api: Api, home: str) -> dict[str, list[Access]]:
+async def _missing_rights(api: Api, home: str, checks_nodes: bool) -> dict[str, list[Access]]:
     missing = {}
     account: Account
     daemons = f"{_OURS},{_COMPONENT} in (scheduler,operator)"
     for item in await api.list(_ACCOUNTS, home, labelSelector=daemons):
         name, account = item["metadata"]["name"], item["metadata"]["labels"].get(_COMPONENT)
-        wanted = list(needs(account, home, name))
+        wanted = list(needs(account, home, name, checks_nodes))
         answers = await asyncio.gather(*(is_allowed(api, home, name, each) for each in wanted))
         missing[name] = [each for each, allowed in zip(wanted, answers, strict=True) if not allowed]
     return missing

@@ -10,20 +10,21 @@ from npu_cli.accounting.periods import rfc3339
 from npu_cli.views.names import job_names
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.cache.maintenance import drain_time, is_cordoned
-from npu_cluster.store import quarantine as stored
-from npu_core.health import Devices
+from npu_core.health import SLOW_NETWORK_CODES, Devices
 from npu_core.masks import ids_of
 from npu_core.nodes import Node
-from npu_core.recovery.quarantine import Quarantine, in_force
+from npu_core.recovery.quarantine import Quarantine, QuarantineRecord, in_force
+from npu_core.recovery.track_record import remembered
 from npu_core.text import printable
 
 Json = dict[str, Any]
 
 RECENT_INCIDENTS = 10
+MAX_SHOWN = 200  # characters of a reason that someone wrote on the Node
 
 
 def quarantines(cache: ClusterCache, node: str, now: float) -> list[Quarantine]:
-    record = stored.read_records(cache.states.config_maps.get(stored.NAME, {})).get(node)
+    record = cache.states.node_records.get(node)
     return in_force(record, now) if record else []
 
 
@@ -35,7 +36,8 @@ def view(cache: ClusterCache, name: str, now: float) -> Json:
         *(reservation.holder for reservation in node.reservations),
     }
     names = job_names((i, gangs[i].name if i in gangs else "") for i in ids if i)
-    due = drain_time(cache, name)
+    due, record = drain_time(cache, name), cache.states.node_records.get(name, QuarantineRecord())
+    check, suspect = record.check, cache.inventory.machines[name].suspect
     return {
         "name": name,
         "resource": node.resource,
@@ -71,6 +73,16 @@ def view(cache: ClusterCache, name: str, now: float) -> Json:
             {"chip": each.chip, "reason": each.reason, "until": rfc3339(each.until)}
             for each in barred
         ],
+        "suspect": None if suspect is None else suspect[:MAX_SHOWN],
+        "slowNetwork": cache.health(name).reports(SLOW_NETWORK_CODES),
+        "faultScore": node.fault_score,
+        "record": [
+            {"time": rfc3339(mark.at), "cause": mark.cause}
+            for mark in reversed(remembered(record.marks, now))
+        ],
+        "failedCheck": {"problem": check.problem, "retry": rfc3339(check.retry or now)}
+        if check.problem
+        else None,
         "incidents": sorted(_incidents(cache, name), key=lambda each: each["detected"])[
             : -RECENT_INCIDENTS - 1 : -1
         ],
@@ -123,12 +135,21 @@ def show(node: Json) -> None:
     _table("chips", node["chips"], "id", "health", "use", "jobs")
     _table("jobs", node["jobs"], "name", "pod", "rank", "chips")
     _table("faults", node["faults"], "chip", "type", "code", "handling")
+    _table("record", node["record"], "time", "cause")
     _table("incidents", node["incidents"], "detected", "name", "cause", "detail")
 
 
 def conditions(node: Json) -> Iterator[str]:
     if node["withheld"]:
         yield f"It takes no new NPU pods: {node['withheld']}."
+    if failed := node["failedCheck"]:
+        yield f"Its last check failed. {printable(failed['problem'])}."
+        yield f"  Next attempt: {failed['retry']}, or on `npusched node {node['name']} --lift`"
+    if node["suspect"] is not None:
+        yield f"It is suspect, so jobs take it last: {printable(node['suspect'])}"
+        yield f"  To lift that: `npusched node {node['name']} --lift`"
+    if node["slowNetwork"]:
+        yield "Its network is reported slow, so jobs take it last."
     if node["switch"] == "SubHealthy":
         yield "Its switch is sub-healthy."
     if node["drain"]:

@@ -114,4 +114,6 @@ def _remarks(cache: ClusterCache, node: Node) -> list[str]:
         remarks.append("drained" if due <= cache.clock.now() else f"to be drained at {utc(due)}")
     if node.sub_healthy and cache.health(node.name).switch == "SubHealthy":
         remarks.append("its switch is sub-healthy")
+    if node.suspect:
+        remarks.append("suspect")
     return remarks

@@ -18,6 +18,7 @@ from npu_cluster.cache.queues import QueueIndex
 from npu_cluster.cache.schedule import ScheduleIndex
 from npu_cluster.cache.states import StateIndex
 from npu_cluster.cache.workloads import Workloads
+from npu_cluster.decode.annotations import NODE_CHECK
 from npu_cluster.decode.objects import dig
 from npu_cluster.decode.pods import read_pod
 from npu_cluster.decode.shapes import uses_npus
@@ -199,6 +200,8 @@ class ClusterCache:
         # A pod without NPUs could say this of itself under another scheduler, and be believed.
         if pod.queue and not pod.shape.resource and not self._serves(pod.scheduler):
             pod = replace(pod, queue="")
+        if NODE_CHECK in pod.annotations and pod.namespace == self.settings.namespace:
+            pod = replace(pod, shape=replace(pod.shape, checks_node=True), may_preempt=False)
         self.references.forget(uid)
         self.references.volumes.pod_changed(pod, exists=True)
         self._set_pod(uid, self.references.of_pod(pod))

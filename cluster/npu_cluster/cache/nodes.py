@@ -20,7 +20,7 @@ from npu_cluster.decode.reports import read_switches
 from npu_cluster.kube.api import CONFIG_MAPS, NODES, Json, Resource
 from npu_cluster.kube.deep_json import TOO_DEEP
 from npu_cluster.kube.watch import NewWatch, Watch
-from npu_core.health import Barred, Devices, Health
+from npu_core.health import SLOW_NETWORK_CODES, Barred, Devices, Health
 from npu_core.masks import mask_of
 from npu_core.nodes import (
     DRAIN_LABEL,
@@ -34,6 +34,7 @@ from npu_core.nodes import (
     chips_of,
     room_after,
 )
+from npu_core.recovery.track_record import score
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Pod
 
@@ -50,6 +51,7 @@ DEVICE_CLASSES = Resource("resource.k8s.io/v1", "deviceclasses")
 DRA_DRIVER = "npu.huawei.com"
 
 _NOT_BARRED = Barred()
+_UNTESTED = "it has yet to pass the node check"
 
 
 class _OnNodes:
@@ -274,9 +276,10 @@ class NodeIndex:
         if released := released & ~(listed | used) if until > now else 0:
             self._released[name] = (released, until)
         lapses = [until if released else 0, self._unsettled.get(name, 0.0)]
-        lapses += (barred.node_until, barred.links_until)
+        fault_score, falls = score(barred.marks, now)
+        lapses += (barred.node_until, barred.links_until, falls)
         lapses += barred.chips_until.values()
-        if future := [when for when in lapses if when > now]:
+        if future := [when for when in lapses if now < when < math.inf]:
             self._review[name] = min(future)
         unlinked = devices.network_unhealthy
         if unlinked is not None and barred.links_until > now:
@@ -287,6 +290,12 @@ class NodeIndex:
         if self.from_drivers:
             room = {**room, **{k: n for k, n in self.from_drivers.items() if not room.get(k)}}
         taken = unhealthy | lingering | chips_of(tenants)
+        withheld = health.withheld or self._doubt(machine, pods, barred, now) or ""
+        if barred.held and not (withheld or health.faulty):
+            withheld = "it has only just returned from a fault"
+        untested = (
+            not withheld and bool(barred.untested & chips & ~unhealthy) and _testable(machine)
+        )
         return Node(
             name=name,
             resource=machine.resource,
@@ -296,7 +305,7 @@ class NodeIndex:
             network_unhealthy=unlinked,
             draining=chips & lingering & ~unhealthy,
             sub_healthy=health.sub_healthy,
-            withheld=health.withheld or self._doubt(machine, pods, barred, now) or "",
+            withheld=_UNTESTED if untested else withheld,
             ready=machine.ready,
             labels=machine.labels,
             taints=machine.taints,
@@ -309,12 +318,15 @@ class NodeIndex:
             rack=devices.rack,
             hyper_nodes=self._hyper_nodes.path(machine),
             undescribed=bool(machine.device_infos and chips & ~machine.chips),
+            fault_score=fault_score,
+            suspect=machine.suspect is not None or health.reports(SLOW_NETWORK_CODES),
+            untested=untested,
         )
 
     def _doubt(self, machine: Machine, pods: list[Pod], barred: Barred, now: float) -> str | None:
         """Every namespace is shown this, so it names no pod."""
         if barred.node_until > now:
-            return "quarantined after repeated crashes"
+            return "quarantined after repeated faults or crashes"
         if any(taint.key == SCALING_DOWN for taint in machine.taints):
             return "Cluster Autoscaler is removing it"
         if machine.too_deep:
@@ -371,6 +383,11 @@ def _shows_plugin_trouble(before: Pod, after: Pod | None) -> bool:
         return before.live and before.ready and not serves
     # A pod that names its node itself fails like this on a sound node too.
     return bool(after and after.lacks_devices and after.chips and not after.bypassed)
+
+
+def _testable(machine: Machine) -> bool:
+    """The node check takes whole chips, which a node that cuts or shares them does not give."""
+    return machine.resource != DYNAMIC_VNPU and machine.labels.get(SOFT_SHARE_LABEL) != "true"
 
 
 def _drain(machine: Machine, chips: int) -> tuple[Reservation, ...]:

@@ -13,7 +13,7 @@ from npu_cluster.store import lingering, quarantine
 from npu_cluster.store.documents import StateError
 from npu_cluster.store.gang_state import STATE_LABEL, read_state
 from npu_core.health import Barred
-from npu_core.recovery.quarantine import link_cool_offs
+from npu_core.recovery.quarantine import QuarantineRecord, link_cool_offs
 from npu_core.recovery.state import GangState
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,7 @@ class StateIndex:
         self.config_maps: dict[str, Json] = {}  # by name, also those that cannot be read
         self.unreadable: dict[str, str] = {}  # name -> why
         self.unmigrated: dict[str, set[str]] = {}  # owner UID -> states of the first release
+        self.node_records: Mapping[str, QuarantineRecord] = {}
         self._quarantined: Mapping[str, Barred] = {}
         self._links_until: dict[str, float] = {}
         self._gang_id_of: dict[str, str] = {}
@@ -40,7 +41,8 @@ class StateIndex:
         try:
             if name == quarantine.NAME:
                 self.config_maps |= {} if deleted else {name: item}
-                self._quarantined = quarantine.read_barred(item)
+                self.node_records = quarantine.read_records(item)
+                self._quarantined = quarantine.barred_by(self.node_records)
                 self._bar()
             elif name == lingering.NAME:
                 self._inventory.lingering.adopt(lingering.read_leftovers(item), self._clock.now())

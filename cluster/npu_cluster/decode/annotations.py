@@ -25,6 +25,8 @@ KIND = "npusched.io/hardware"
 ADMITTED_TO = "npusched.io/admitted-to"
 WAKE = "npusched.io/woken"
 NOMINATED = "npusched.io/nominated"
+NODE_CHECK = "npusched.io/node-check"  # names the node. It counts only in our own namespace
+LEFT_OUT = "npusched.io/left-out"  # the mask of the chips that such a pod does not vouch for
 
 FORMAT_VERSION = "1"
 MAX_CHIP_ID = 1023

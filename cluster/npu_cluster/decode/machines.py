@@ -11,7 +11,7 @@ from npu_cluster.decode.objects import amount, conditions, dig
 from npu_cluster.kube.api import Json
 from npu_cluster.kube.deep_json import is_too_deep
 from npu_core.masks import ids_of, mask_of
-from npu_core.nodes import CORDON
+from npu_core.nodes import CORDON, SUSPECT
 from npu_core.placement.hardware.profiles import ANY_NPU
 from npu_core.placement.hardware.vnpu import CHIP_NAME
 from npu_core.shapes import DYNAMIC_VNPU, Taint
@@ -36,6 +36,7 @@ class Machine:
     logical_ids: Mapping[int, int] | None  # by physical id; None where the two are the same
     server_index: str
     condemned: bool  # by ClusterD, after a failed stress test
+    suspect: str | None  # why someone has marked it so
     scale_down_disabled: str | None  # Cluster Autoscaler's annotation
     guarded: bool  # we have set that annotation
     too_deep: bool  # part of the Node was too deeply nested to be read
@@ -98,6 +99,7 @@ def read_machine(item: Json, npu_resources: Set[str]) -> Machine:
         logical_ids=logical_ids if two_ids else None,
         server_index=annotations.get("serverIndex", ""),
         condemned=annotations.get("NodeHealthyStatus") == "UnHealthy",
+        suspect=annotations.get(SUSPECT),
         scale_down_disabled=annotations.get(keys.SCALE_DOWN_DISABLED),
         guarded=keys.GUARDED in annotations,
         too_deep=is_too_deep(item),

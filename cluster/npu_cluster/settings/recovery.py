@@ -1,8 +1,8 @@
 """Settings for fault recovery."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from npu_cluster.settings.base import Section
 from npu_core.recovery.policy import RecoveryPolicy
@@ -89,6 +89,9 @@ class Quarantine(Section):
     chip_faults: int = Field(_DEFAULT.chip_faults, ge=0, le=20)
     """Faults of one chip within the window that keep new pods off it. 0 turns this off."""
 
+    node_faults: int = Field(_DEFAULT.node_faults, ge=0, le=20)
+    """Faults of a node or its switch within the window that close it. 0 turns this off."""
+
     node_crashes: int = Field(_DEFAULT.node_crashes, ge=0, le=20)
     """Different jobs crashing on one node within the window that close it. 0 turns this off."""
 
@@ -105,6 +108,37 @@ class Quarantine(Section):
     """The share of NPU nodes that crashes may close at once. One node is always allowed."""
 
 
+class NodeCheck(Section):
+    template: dict[str, Any] = Field(default_factory=dict)
+    """A pod template that a node must pass after a fault, a quarantine or a drain, before it takes
+    jobs. Its first container gets the node's free chips. Empty turns checks off."""
+
+    max_concurrent: int = Field(4, ge=1)
+    """How many nodes are checked at one time."""
+
+    timeout_seconds: float = Field(900, ge=1)
+    """A check fails if its pod has not succeeded this long after its creation."""
+
+    @field_validator("template")
+    @classmethod
+    def _is_a_pod_template(cls, template: dict[str, Any]) -> dict[str, Any]:
+        match template:
+            case {"spec": {"nodeName": _} | {"affinity": _}}:
+                raise ValueError("npusched chooses the node: remove spec.nodeName or spec.affinity")
+            case {"spec": {"containers": [{"name": str(), "image": str()} as first, *_]}}:
+                resources = first.get("resources") or {}
+            case _ if template:
+                raise ValueError("it needs spec.containers, each with a name and an image")
+            case _:
+                return template
+        for part in (resources, template.get("metadata") or {}):
+            if not isinstance(part, dict):
+                raise ValueError("its metadata and its container's resources should be mappings")
+        if "huawei.com/" in str(resources):
+            raise ValueError("npusched adds the chips: remove them from the container's resources")
+        return template
+
+
 class RecoverySettings(Section):
     grace_over_time: int = Field(900, ge=2, le=3600)
     """Seconds that a graceful restart may take before the remaining pods are deleted by force."""
@@ -114,6 +148,7 @@ class RecoverySettings(Section):
     restarts: Restarts = Field(default_factory=Restarts)
     brake: Brake = Field(default_factory=Brake)
     quarantine: Quarantine = Field(default_factory=Quarantine)
+    node_check: NodeCheck = Field(default_factory=NodeCheck)
 
     def recovery_policy(self, rollback_seconds: float) -> RecoveryPolicy:
         return RecoveryPolicy(
@@ -130,9 +165,11 @@ class RecoverySettings(Section):
             burst_nodes=self.brake.burst_nodes,
             burst_gap=self.brake.burst_seconds,
             chip_faults=self.quarantine.chip_faults,
+            node_faults=self.quarantine.node_faults,
             node_crashes=self.quarantine.node_crashes,
             strike_window=self.quarantine.window_seconds,
             cool_down=self.quarantine.seconds,
             max_cool_down=self.quarantine.max_seconds,
             max_barred_share=self.quarantine.max_node_share,
+            checks_nodes=bool(self.node_check.template),
         )

@@ -1,4 +1,4 @@
-"""The stored form of quarantines: one ConfigMap for all nodes."""
+"""The stored form of quarantines, node checks and records: one ConfigMap for all nodes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,16 +26,18 @@ def read_records(config_map: Mapping[str, Any]) -> dict[str, QuarantineRecord]:
     return validated(config_map, _NODES, read_document(config_map, KEY).get("nodes", {}))
 
 
-def read_barred(config_map: Mapping[str, Any]) -> Mapping[str, Barred]:
-    barred = {node: record.barred for node, record in read_records(config_map).items()}
-    return {node: bar for node, bar in barred.items() if bar.node_until or bar.chips_until}
+def barred_by(records: Mapping[str, QuarantineRecord]) -> Mapping[str, Barred]:
+    barred = {node: record.barred for node, record in records.items()}
+    return {node: bar for node, bar in barred.items() if bar != Barred()}
 
 
 def quarantine_data(records: Mapping[str, QuarantineRecord]) -> dict[str, str]:
-    """When it cannot all fit, the longest quarantines stay and mere suspicions go."""
+    """When it cannot all fit, checks and the longest quarantines stay, and the oldest marks go."""
 
-    def last_barred(node: str) -> float:
-        return max((records[node].until, *records[node].barred.chips_until.values()))
+    def last_barred(node: str) -> tuple[bool, float]:
+        bar = records[node].barred
+        times = bar.node_until, *bar.chips_until.values(), *bar.marks
+        return bar.held or bool(bar.untested), max(times)
 
     names = sorted(sorted(records), key=last_barred, reverse=True)
     nodes = _NODES.dump_python(dict(records), mode="json", exclude_defaults=True)

@@ -16,6 +16,7 @@ from npu_core.placement.search.counting import too_few_domains
 from npu_core.placement.search.proposals import Proposals
 from npu_core.placement.search.seating import MemberCandidates, Seating
 from npu_core.placement.topology.levels import levels_needed
+from npu_core.placement.topology.reserve import is_idle_in_super_pod
 from npu_core.placement.topology.rules import seeks_company
 from npu_core.plans import Placement, Plan, Refusal, Request
 from npu_core.shapes import DYNAMIC_VNPU
@@ -80,6 +81,9 @@ def rank_nodes(
             placements.append(seating.placement(want, name, verdict))
     home = seating.home(member, member_class)
     placements.sort(key=lambda p: (p.node != home, seating.order_by(p.score, nodes[p.node])))
+    # kube-scheduler may take any node that is returned, so last resorts go only among their like.
+    resorts = [(nodes[p.node].suspect, seating.in_reserve(nodes[p.node])) for p in placements]
+    placements = [p for p, resort in zip(placements, resorts, strict=True) if resort <= resorts[0]]
     refused = {name: rejection.text for name, rejection in rejections.items()}
     if not placements:
         causes = refusals.main_causes(rejections.values())
@@ -145,7 +149,10 @@ def suitable_nodes(
 
 
 def node_signature(node: Node) -> Hashable:
-    """Equal for nodes that give an ungrouped pod the same chips and the same built-in score."""
+    """Equal for nodes that give a lone, ungrouped pod the same chips and the same built-in rank.
+
+    The fault score is left out, since it counts only for gangs of several pods.
+    """
     slices: Hashable = None
     if node.resource == DYNAMIC_VNPU:
         cuts = sorted(
@@ -159,6 +166,8 @@ def node_signature(node: Node) -> Hashable:
         node.free,
         node.network_unhealthy,
         node.sub_healthy,
+        node.suspect,
+        node.super_pod if is_idle_in_super_pod(node) else -1,
         node.withheld,
         node.undescribed,
         node.ready,

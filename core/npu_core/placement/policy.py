@@ -26,6 +26,7 @@ DEFAULT_WEIGHERS = (
     Weigher("affinity", 2.0),
     Weigher("load", 0.5),
     Weigher("pressure", 10.0),
+    Weigher("record", 2.0),
 )
 
 

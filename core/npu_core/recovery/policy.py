@@ -31,11 +31,13 @@ class RecoveryPolicy:
     burst_nodes: int = 3
     burst_gap: float = 2
     chip_faults: int = 3
+    node_faults: int = 3
     node_crashes: int = 3
     strike_window: float = 3600
     cool_down: float = 600
     max_cool_down: float = 86400
     max_barred_share: float = 0.1
+    checks_nodes: bool = False
 
 
 def doubled(first: float, times: int, most: float) -> float:

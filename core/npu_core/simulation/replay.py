@@ -12,6 +12,7 @@ from npu_core.health import ChipFault, Devices, Health
 from npu_core.masks import ids_of
 from npu_core.nodes import Node, Reservation, chips_of
 from npu_core.plans import Plan
+from npu_core.recovery import track_record
 from npu_core.recovery.policy import RecoveryPolicy
 from npu_core.recovery.situation import Decision, Delete, NodeView, Situation
 from npu_core.recovery.step import step
@@ -84,12 +85,16 @@ class _Replay:
         self._runs: dict[str, Run] = {}  # those that have arrived and not finished
         self._arrived: list[Run] = []
         self._faults: list[Fault] = []
+        self._marks: dict[str, tuple[track_record.Mark, ...]] = {}  # each node's record so far
+        self._scores_fall = math.inf
         self._outcome = Outcome()
 
     def run(
         self, jobs: Sequence[TraceJob], faults: Sequence[Fault], until_first_ends: bool
     ) -> Outcome:
-        for fault in faults:
+        for fault in sorted((each for each in faults if each.end < 0), key=lambda each: each.end):
+            self._remember(fault)
+        for fault in (each for each in faults if each.end >= 0):
             self._at(fault.start, partial(self._fail, fault))
             self._at(fault.end, partial(self._repair, fault))
         cut = cache(self._hardware.cut)
@@ -127,6 +132,8 @@ class _Replay:
         memory, with_spares = cluster.memory, cluster.snapshot.with_spares
         if not (cluster.waiting or memory.recent.current or memory.spares or with_spares):
             return math.inf
+        if self._now >= self._scores_fall:
+            self._score_nodes()
         decisions = cluster.decide(self._now)
         for start in decisions.starts:
             self._start(self._runs[start.waiting.gang.id], start.plan)
@@ -223,7 +230,21 @@ class _Replay:
 
     def _repair(self, fault: Fault) -> None:
         self._faults.remove(fault)
+        self._remember(fault)
         self._refresh(fault.node)
+
+    def _remember(self, fault: Fault) -> None:
+        name, self._scores_fall = self._names[fault.node], 0.0
+        marks = self._marks.get(name, ())
+        self._marks[name] = track_record.marked(marks, track_record.FAULT, fault.end)
+
+    def _score_nodes(self) -> None:
+        nodes, self._scores_fall = self._cluster.nodes, math.inf
+        for name, marks in self._marks.items():
+            points, falls = track_record.score((mark.at for mark in marks), self._now)
+            self._scores_fall = min(self._scores_fall, falls)
+            if points != nodes[name].fault_score:
+                nodes[name] = replace(nodes[name], fault_score=points)
 
     def _refresh(self, index: int) -> Node:
         node, broken = self._cluster.nodes[self._names[index]], 0

@@ -74,12 +74,18 @@ def nodes_for(jobs: Sequence[TraceJob], kind: HardwareProfile) -> int:
 
 
 def draw_faults(
-    outages: Sequence[Outage], fleet: int, hardware: Hardware, seconds: float, seed: int
+    outages: Sequence[Outage],
+    fleet: int,
+    hardware: Hardware,
+    seconds: float,
+    seed: int,
+    past: bool = False,
 ) -> list[Fault]:
     """Give each node the history of one server of the fleet, from one moment of the trace on.
 
     This keeps the trace's rate per server, its repeat offenders and its simultaneous failures.
-    Servers that never failed count through `fleet`.
+    Servers that never failed count through `fleet`. With `past`, faults that ended before that
+    moment are included, with negative times.
     """
     if not outages:
         return []
@@ -93,9 +99,7 @@ def draw_faults(
     for index, node in enumerate(hardware.nodes.values()):
         chip = 1 << chance.randrange(node.chips.bit_length())
         for outage in outages:
-            if outage.server == servers[index % len(servers)] and outage.end >= origin:
-                chips = chip if outage.one_chip else node.chips
-                faults.append(
-                    Fault(index, chips, max(0, outage.start - origin), outage.end - origin)
-                )
+            if outage.server == servers[index % len(servers)] and (past or outage.end >= origin):
+                chips, end = chip if outage.one_chip else node.chips, outage.end - origin
+                faults.append(Fault(index, chips, min(max(0, outage.start - origin), end), end))
     return faults

@@ -29,6 +29,7 @@ class Fleet:
         self.lapsed: set[str] = set()
         self.failing: dict[str, float] = {}  # node -> since when
         self.burst_until = 0.0
+        self.blind_at = -math.inf  # when the cache last could not be trusted
         self._down: set[str] = set()  # those that are failing as a whole, and not by a chip
         self._late: set[str] = set()  # their Leases are halfway to lapsing
         self._unready_since: dict[str, float] = {}
@@ -56,7 +57,7 @@ class Fleet:
             await asyncio.sleep(TICK_SECONDS)
             now = self._cache.clock.now()
             if self._cache.not_ready_reason():
-                self._doubted_until = now
+                self._doubted_until = self.blind_at = now
                 continue
             heartbeats = self._cache.heartbeats.items()
             silence = {node: now - max(seen, self._doubted_until) for node, seen in heartbeats}

@@ -32,6 +32,8 @@ Verdict = Fit | NodeRejection
 
 
 def barring_reservations(request: Request, node: Node) -> list[Reservation]:
+    if node.untested and request.checks_node:
+        return []  # their holders cannot use the node until it has passed
     return [
         reservation
         for reservation in node.reservations
@@ -148,7 +150,7 @@ class MemberClass:
         return port_in_use(self.shape, node) if self.shape.host_ports else None
 
     def _npus(self, node: Node) -> Verdict:
-        if node.withheld:
+        if node.withheld and node.withheld_from(self.shape):
             return Why.WITHHELD.of(node.withheld)
         held = reserved_from(self._request, node) if node.reservations else 0
         shunned = node.sub_healthy and self._request.options.sub_healthy != "ignore"

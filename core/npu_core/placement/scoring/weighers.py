@@ -13,6 +13,9 @@ from npu_core.placement.policy import PlacementPolicy, WeighFunction
 from npu_core.plans import Request
 from npu_core.shapes import Shape
 
+LARGE_GANG_CHIPS = 16
+HALF_VALUE_POINTS = 8  # those of one fault in the last day
+
 
 class ScoredNode(NamedTuple):
     node: Node
@@ -20,6 +23,7 @@ class ScoredNode(NamedTuple):
     group_value: float  # 1 where the pod's group policy is best served
     usual_load: float
     shape: Shape
+    npu_pods: int  # in the gang
 
 
 def pack(candidate: ScoredNode) -> float:
@@ -51,8 +55,15 @@ def pressure(candidate: ScoredNode) -> float:
     return 0.0 if candidate.node.pressured else 1.0
 
 
+def record(candidate: ScoredNode) -> float:
+    """Give large gangs the nodes that have failed least: one fault stops all their chips."""
+    pods = candidate.npu_pods
+    large = pods > 1 and pods * candidate.shape.count >= LARGE_GANG_CHIPS
+    return HALF_VALUE_POINTS / (HALF_VALUE_POINTS + candidate.node.fault_score * large)
+
+
 BUILT_IN: dict[str, Callable[[ScoredNode], float]] = {
-    weigher.__name__: weigher for weigher in (pack, fit, group, affinity, load, pressure)
+    weigher.__name__: weigher for weigher in (pack, fit, group, affinity, load, pressure, record)
 }
 
 

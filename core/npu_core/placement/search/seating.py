@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from npu_core.nodes import Node, occupy
@@ -16,11 +17,12 @@ from npu_core.placement.hardware.fit import Fit
 from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import NodeRejection, Why
 from npu_core.placement.scoring.weighers import ScoredNode, Scorer
+from npu_core.placement.topology.reserve import is_idle_in_super_pod, reserve_nodes
 from npu_core.plans import Member, Placement, Request
 
 ONE_PER_NODE = Why.ONE_PER_NODE.of()
 
-Order = tuple[bool, bool, bool, float, str]
+Order = tuple[bool, bool, bool, bool, float, str]
 
 
 class MemberCandidates(NamedTuple):
@@ -114,11 +116,12 @@ class Seating:
         """Where the layout wants the member, if it can go there and has no cause to leave."""
         name = self.request.layout.get(member.rank, "")
         valid = name in member_class.fits and name not in member.refused
-        return name if valid and name not in self.request.avoid else ""
+        stays = valid and not (name in self.request.avoid or self.nodes[name].suspect)
+        return name if stays else ""
 
     def shunned(self, name: str) -> bool:
         node = self.nodes[name]
-        if name in self.request.avoid or node.sub_healthy:
+        if name in self.request.avoid or node.sub_healthy or node.suspect:
             return True
         return node.pressured and self.policy.multiplier("pressure") > 0
 
@@ -134,8 +137,20 @@ class Seating:
         return self.order_by(self.scorer.score(self._candidate(member_class, node, fit)), node)
 
     def order_by(self, score: float, node: Node) -> Order:
-        name = node.name
-        return name in self.request.avoid, node.sub_healthy, name in self._former, -score, name
+        name, doubted = node.name, node.sub_healthy or node.suspect
+        avoided, former = name in self.request.avoid, name in self._former
+        return avoided, doubted, former, self.in_reserve(node), -score, name
+
+    def in_reserve(self, node: Node) -> bool:
+        return is_idle_in_super_pod(node) and node.name in self._reserve
+
+    @cached_property
+    def _reserve(self) -> frozenset[str]:
+        """A gang with blocks minds the spare nodes as it chooses its super-pods."""
+        pods = sum(bool(member.shape.resource) for member in self.request.members)
+        if not pods or (self.block_pods and self.request.npu_pods > 1):
+            return frozenset()
+        return reserve_nodes(self.nodes.values(), pods, self.policy)
 
     def judge(self, want: MemberCandidates, name: str) -> Fit | NodeRejection:
         """Whether the member fits there now. A rejection stands however many more are seated.
@@ -221,4 +236,5 @@ class Seating:
         if group and (most := self.crowds[group.name]):
             share = group_count(group, node, self.request.job) / most
             value = share if group.policy == "soft-affinity" else 1 - share
-        return ScoredNode(node, fit, value, self.scorer.usual_load, member_class.shape)
+        load, pods = self.scorer.usual_load, self.request.npu_pods
+        return ScoredNode(node, fit, value, load, member_class.shape, pods)

@@ -24,13 +24,15 @@ def admit(
         return waiting.cannot_start
     # A gang that is coming back was admitted before, so it returns even to a closed queue.
     admitted = reservation and reservation.is_allocation and not _is_anew(waiting, reservation)
-    if not admitted and (refusal := accounts.refusal(waiting.queue, gang.namespace)):
+    # No queue holds up a node check, since the node serves none of them until it has passed.
+    exempt = waiting.request.checks_node
+    if not (admitted or exempt) and (refusal := accounts.refusal(waiting.queue, gang.namespace)):
         return reasons.WrongQueue(refusal.reason)
     if now < waiting.not_before:
         return reasons.BackingOff(waiting.not_before)
     if reservation and _is_still_releasing(reservation, nodes):
         return reasons.Releasing()
-    if reason := ceilings.blocking(waiting):
+    if not exempt and (reason := ceilings.blocking(waiting)):
         return reason
     if isinstance(answer := place(waiting.request), Refusal):
         return reasons.NoRoom(answer)

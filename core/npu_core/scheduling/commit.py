@@ -55,7 +55,7 @@ def _why_chips_lapsed(
     request: Request, placement: Placement, planned_on: Node, node: Node, assumed: bool
 ) -> str | None:
     chips, name = placement.chips, node.name
-    if node.withheld:
+    if node.withheld_from(placement.member.shape):
         return f"node {name} is withheld: {node.withheld}"
     if chips & node.unhealthy:
         return f"a chip of node {name} has become unhealthy"
@@ -66,7 +66,7 @@ def _why_chips_lapsed(
     if any(t.chips & chips and not may_share(placement, t) for t in others):
         return f"a chip of node {name} has been taken"
     # The cycle makes its own reservations around what has been promised. Others cannot.
-    for each in node.reservations:
+    for each in () if node.untested else node.reservations:
         if each.is_allocation and not each.serves(request.job) and each.chips[name] & chips:
             return f"node {name} is now reserved for another job"
     return None

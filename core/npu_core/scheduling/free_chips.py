@@ -9,6 +9,7 @@ from npu_core.nodes import Node, Reservation
 from npu_core.placement.filters.kubernetes import lack_of_room, mismatch
 from npu_core.placement.filters.member_classes import reserved_from
 from npu_core.placement.planner import judged_by_signature, node_signature, stands_alone
+from npu_core.placement.topology.reserve import is_idle_in_super_pod
 from npu_core.plans import Plan, Request
 from npu_core.scheduling.classes import QueuedGang
 from npu_core.scheduling.reservations.lending import as_occupied, may_borrow
@@ -75,7 +76,7 @@ class FreeChipIndex:
                 return True
         return False
 
-    def shortlist(self, queued: QueuedGang) -> list[str] | None:
+    def shortlist(self, queued: QueuedGang, spare_nodes: int) -> list[str] | None:
         """For a lone pod, one node of each sort that has the chips. None if all must be seen."""
         request = queued.waiting.request
         if not (queued.alike.smallest and stands_alone(request) and judged_by_signature(request)):
@@ -91,7 +92,8 @@ class FreeChipIndex:
                     if name not in member.refused
                     if not (mismatch(member.shape, each) or lack_of_room(member.shape, each))
                 )
-                names += islice(suitable, 1)
+                # The planner must see whether a super-pod has more idle nodes than its spares.
+                names += islice(suitable, 1 + spare_nodes * is_idle_in_super_pod(node))
         return names
 
     def if_stopped(self, queued: QueuedGang, gangs: Container[str]) -> list[str] | None:

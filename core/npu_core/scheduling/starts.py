@@ -82,7 +82,8 @@ class Starter:
         index, policy = self._index, self._state.policy
         if not index.may_fit(queued):
             return TOO_FEW
-        if (names := None if self._opaque else index.shortlist(queued)) is None:
+        names = None if self._opaque else index.shortlist(queued, policy.placement.spare_nodes)
+        if names is None:
             return self._search(queued)
         answer = policy.planner(index.request(queued), index.view(queued, names), policy.placement)
         return answer if isinstance(answer, Plan) else TOO_FEW

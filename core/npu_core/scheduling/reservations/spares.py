@@ -107,7 +107,8 @@ class Spares:
                 continue
             others = self._in_the_way(node)
             if all(each.lifetime is Lifetime.FINITE for each in others):
-                ranked.append((len(others), name not in kept, -node.free.bit_count(), name))
+                nearness = len(others), name not in kept, -node.free.bit_count()
+                ranked.append((node.suspect, nearness, node.fault_score, name))
         return [name for *_, name in sorted(ranked)]
 
     def _is_taken(self, node: Node) -> bool:

@@ -10,8 +10,8 @@ import time
 import zlib
 from collections import Counter
 
+from tests.system.catalog import SCENARIOS
 from tests.system.cluster import run
-from tests.system.scenarios import SCENARIOS
 from tests.system.scripts import script_of
 from tests.system.shrinking import shrink
 

@@ -46,6 +46,10 @@ class Expectations:
         conditions = {(c["type"], c["status"]) for c in job["status"].get("conditions", ())}
         return ("Failed", "True") in conditions and _uids(self._marked[name]) <= ended
 
+    def on(self, name, *numbers):
+        """It runs on just these nodes."""
+        return sorted(map(node_of, self._steps.running(name))) == [f"node-{n}" for n in numbers]
+
     def ranks(self, name, *numbers):
         return tuple(map(rank_of, self._steps.running(name))) == numbers
 

@@ -2,7 +2,7 @@
 
 import random
 
-from tests.system.steps import Script, Step
+from tests.system.steps import Script, Step, node_check
 
 # Timers are shortened, so that one script of a few minutes passes most of them.
 SHORT_TIMERS = {
@@ -16,6 +16,7 @@ FEATURES = (
     *("queues", "priorities", "limits", "services", "budgets", "elastic", "drains", "moves"),
     *("rebalancing", "faults", "outages", "crashes", "slow stops", "kills", "trouble", "clocks"),
     *("users", "updates", "policies", "volumes", "sweeps", "cpu ceilings", "edits"),
+    *("checks", "suspects"),
     "spares",
 )
 DAEMONS = ("extender", "operator")
@@ -60,6 +61,7 @@ class _Draw:
         delivery = rng.choice([{}, {}, {"bindDirectlyFromNodes": 1}, {"nominateFromNodes": 1}])
         rebalance = {"enabled": "rebalancing" in self.features, "intervalSeconds": 10}
         settings = SHORT_TIMERS | {"queue": queue, "claims": delivery, "rebalance": rebalance}
+        settings |= node_check(2, maxConcurrent=2) if "checks" in self.features else {}
         return settings | {"queues": {name: self.queue_spec(name) for name in self.queues}}
 
     def queue_spec(self, name):
@@ -150,6 +152,12 @@ class _Draw:
             return [Step("outage", rng.choice([30, 65]), rng.choice([0, 10]))]
         fault = Step("fault", self.node(), rng.choice(["not-ready", "dead", "plugin"]))
         return [fault, Step("wait", rng.choice([1, 20, 70]))]
+
+    def suspects(self):
+        rng, node = self.rng, self.node()
+        return [
+            rng.choice([Step("flap", node, 3, 1), Step("suspect", node, rng.choice(["x", None]))])
+        ]
 
     def crashes(self):
         return [Step("crash", self.workload(), self.rng.randrange(3))]

@@ -73,6 +73,11 @@ def _template(chips, priority=None, **options):
     return template
 
 
+def node_check(seconds, **settings):
+    """Settings for a check that passes after so long. Its pods are the workload `check`."""
+    return {"nodeCheck": {"template": _template(0, run=seconds)} | settings}
+
+
 class Steps:
     def __init__(self, site):
         self._site, self.workloads, self._versions = site, {}, 0
@@ -199,6 +204,20 @@ class Steps:
     def heal(self, node=None):
         for name in self._site.node_names if node is None else [self._site.node_names[node]]:
             self._site.heal(name)
+
+    async def flap(self, where, times, seconds=4):
+        for node, _ in self._node(where):
+            for _ in range(times):
+                self._site.fault(node, "not-ready", 0)
+                await self._site.wait(seconds)
+                self._site.heal(node)
+                await self._site.wait(seconds)
+
+    def suspect(self, where, reason="slow"):
+        for node, _ in self._node(where):
+            self._site.patch_node(
+                node, {"metadata": {"annotations": {"npusched.io/suspect": reason}}}
+            )
 
     def drain(self, where):
         for node, _ in self._node(where):

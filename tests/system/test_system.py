@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.system.scenarios import SCENARIOS
+from tests.system.catalog import SCENARIOS
 from tests.system.shrinking import shrink
 from tests.system.steps import Script, Step
 

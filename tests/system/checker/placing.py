@@ -64,7 +64,8 @@ class Placing:
             facts.flag(1, f"{name} was bound where its volume cannot be used")
         self._forget_homes()
         for job, (_, chips) in self._homes.items():
-            if job != life.workload and chips & life.chips:
+            # A node's check comes before the job for which the node is kept.
+            if life.workload not in (job, "check") and chips & life.chips:
                 facts.flag(9, f"{name} took chips of {job}, which is restarting")
         if facts.is_gang(life.workload) and len(facts.live(life.workload)) == 1:
             self._binding[life.workload] = now()

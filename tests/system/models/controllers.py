@@ -25,7 +25,7 @@ OWNERS = ("jobs", "deployments", "replicasets", "statefulsets")
 
 
 def owner_uid(item):
-    return item["metadata"]["ownerReferences"][0]["uid"]
+    return item["metadata"].get("ownerReferences", [{}])[0].get("uid")
 
 
 def index_of(pod):
@@ -75,6 +75,7 @@ class Controllers:
         for plural, sync in syncs.items():
             for item in server.all(plural):
                 sync(item, children.pop(item["metadata"]["uid"], []))
+        children.pop(None, None)  # bare pods
         for orphan in itertools.chain(*children.values()):
             if orphan["kind"] == "Pod":
                 self._stop(orphan)

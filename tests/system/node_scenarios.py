@@ -70,7 +70,9 @@ SCENARIOS = {
             on("last", 1),
         ],
     ),
-    "a-repaired-node-is-checked-first": _checked(Step("heal")),
+    "a-brief-slow-node-report-is-remembered": Script(
+        3, [Step("report_code", 0, "110001010"), wait(2), Step("job", "big", 2), on("big", 1, 2)]
+    ),
     "a-node-that-returns-unseen-is-checked-first": _checked(
         Step("kill", "operator"),
         Step("heal"),

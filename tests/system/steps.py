@@ -4,6 +4,7 @@
 on the sandbox. A step that finds nothing to act on does nothing, so any step can be left out.
 """
 
+import json
 from dataclasses import dataclass, field
 
 from npu_sandbox import manifests
@@ -212,6 +213,17 @@ class Steps:
                 await self._site.wait(seconds)
                 self._site.heal(node)
                 await self._site.wait(seconds)
+
+    async def report_code(self, number, code):
+        """NodeD lists the code for 5 s, and still calls the node healthy."""
+        fault = {"FaultLevel": "NotHandleFault", "FaultCode": [code]}
+        info = {"NodeInfo": {"NodeStatus": "Healthy", "FaultDevList": [fault]}}
+        name = f"mindx-dl-nodeinfo-{self._site.node_names[number]}"
+        meta = {"name": name, "labels": {"mx-consumer-cim": "true"}}
+        report = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta}
+        stored = self._site.create(report | {"data": {"NodeInfo": json.dumps(info)}}, "mindx-dl")
+        await self._site.wait(5)
+        self._site.delete(stored)
 
     def suspect(self, where, reason="slow"):
         for node, _ in self._node(where):

@@ -148,8 +148,15 @@ def test_silence_refusals_and_stalls(cluster):
 
     proxy.abandon_watches()
     cluster.nodes.fault(quick[0].node, "node")
-    cluster.wait(lambda: cluster.metric("operator", "npusched_data_age_seconds", source="pods") > 2)
-    cluster.running("quick", replacing=quick, timeout=15)
+
+    def is_deaf():
+        if cluster.metric("operator", "npusched_data_age_seconds", source="pods") > 2:
+            return True
+        proxy.abandon_watches()  # again, since the pods' watch may have been between two requests
+        return False
+
+    cluster.wait(is_deaf)
+    cluster.running("quick", replacing=quick)
     cluster.wait(lambda: cluster.state("quick")["records"][0]["running"])
     cluster.wait(
         lambda: not cluster.config_map("volcano-system", "vcjob-fault-npu-cm", "fault-job")

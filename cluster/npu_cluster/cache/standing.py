@@ -73,7 +73,7 @@ def warnings_of(cache: ClusterCache, gang: Gang) -> list[str]:
     """Its invalid labels, and faults under it that nothing will act on."""
     warnings, nodes = list(gang.options.warnings), cache.nodes()
     failed = sum(pod.phase == "Failed" for pod in gang.pods)
-    if failed and (gang.finished or all(pod.finished for pod in gang.pods)):
+    if failed and standing_of(cache, gang, None)[0] == "finished":
         warnings.append(f"{failed} of its {len(gang.pods)} pods failed.")
     memory = cache.schedule.memory
     if kept := memory.spares.get(gang.workload.id):

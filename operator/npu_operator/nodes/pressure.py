@@ -15,7 +15,7 @@ ROUND_SECONDS = 60.0
 class PressureLabels:
     def __init__(self, context: Context) -> None:
         self._api, self._cache = context.api, context.cache
-        self._readings: Readings = {}
+        self.readings: Readings = {}
         self._since: dict[tuple[str, str], float | None] = {}
         self._wakeup = asyncio.Event()
 
@@ -26,7 +26,7 @@ class PressureLabels:
         )
 
     def _take(self, readings: Readings) -> None:
-        self._readings = readings
+        self.readings = readings
         self._cache.inventory.set_loads(loads_of(readings))
         self._wakeup.set()
 
@@ -45,7 +45,7 @@ class PressureLabels:
     ) -> dict[str, str | None]:
         rules, changes = self._cache.settings.pressure, {}
         limits = {"memory": rules.memory_percent, "thermal": rules.celsius}
-        for kind, level in pressure_levels(node, self._readings.get(node.name, {})).items():
+        for kind, level in pressure_levels(node, self.readings.get(node.name, {})).items():
             label, key = f"npusched.io/pressure-{kind}", (node.name, kind)
             has = label in node.labels
             wanted, self._since[key] = judge_pressure(

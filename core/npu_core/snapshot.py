@@ -96,6 +96,7 @@ class MoveRequest:
     closed: frozenset[str] = frozenset()  # nodes that no pod may go to
     sizes: range = range(0)  # for an elastic gang: it gets the largest that fits
     beneficiary: Gang | None = None  # for which its node is cleared
+    asked_on: str = ""  # the UID of the pod whose annotation asks for it
 
 
 @dataclass(frozen=True, slots=True)

@@ -98,6 +98,7 @@ def test_from_an_empty_cluster_down_to_a_broken_chip(cluster, page, tmp_path):
         expect(main).to_contain_text("running again")
         for layout in (before, after):
             expect(page.locator("#runs")).to_contain_text(layout[1].node)
+            expect(page.locator("#goodput")).to_contain_text("%")
         assert_fits_a_phone(page)
 
         page.get_by_role("link", name="Queues").click()

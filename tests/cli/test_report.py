@@ -75,6 +75,22 @@ def test_a_period_cuts_the_runs_that_cross_it(ledger):
     assert not report(ledger, 20 * H, 30 * H, ["job"])["rows"]
 
 
+def test_every_format_has_each_jobs_goodput(ledger):
+    view = report(ledger, 0, 10 * H, ["job"])
+    assert [(job["name"], job["goodput"]) for job in view["goodput"]] == [
+        ("ml/a", 0.71429),
+        ("web/c", 1),
+    ]
+    rows = {row["job"]: row for row in csv.DictReader(io.StringIO(formats.as_csv(view)))}
+    figures = ("goodput", "runningSeconds", "stoppingSeconds", "checkpointSeconds")
+    assert [rows["ml/a"][key] for key in figures] == ["0.71429", "18000", "7200", "1972"]
+    assert rows["ml/never"]["goodput"] == ""
+    console = Console(file=io.StringIO(), width=200)
+    console.print(Group(*formats.as_text(view)))
+    for text in (console.file.getvalue(), render("standalone_report.html", report=view)):
+        assert "71.42%" in text and "Checkpoint every" in text
+
+
 def test_it_names_the_periods_in_which_no_operator_ran(ledger):
     gaps = tuple((n * H, n * H + n * 60) for n in range(1, 10))
     view = report(ledger._replace(gaps=gaps), 2 * H + 60, 9 * H, ["job"])

@@ -22,6 +22,12 @@ PARTS = {
     "lostChipHours": "Lost to faults",
     "freeChipHours": "Free",
 }
+TIMES = {
+    "stoppingSeconds": "Stopping",
+    "waitingSeconds": "Waiting",
+    "startingSeconds": "Starting",
+    "checkpointSeconds": "Checkpoint every",
+}
 LISTED = 50
 TRACE_COLUMNS = (
     *("job_id", "submission_time", "duration", "num_npu", "time_limit"),
@@ -37,6 +43,11 @@ def amount(value: float) -> str:
 
 def wait(seconds: float | None) -> str:
     return "-" if seconds is None else length(seconds)
+
+
+def share(goodput: float) -> str:
+    """Rounded down, so that a job that lost any time to speak of never shows 100%."""
+    return f"{math.floor(round(goodput * 10_000, 6)) / 100:.2f}%"
 
 
 def labels(view: Json, row: Json) -> list[str]:
@@ -66,6 +77,9 @@ def as_text(view: Json) -> Iterator[RenderableType]:
     if total["starts"]:
         waits = (wait(total[f"{which}WaitSeconds"]) for which in ("mean", "p95", "longest"))
         yield Text("Waits: mean {}, 95th percentile {}, longest {}.".format(*waits))
+    if view["goodput"]:
+        yield Text("\nGoodput, of the jobs that lost most", "bold")
+        yield _goodput_table(view["goodput"][:LISTED])
     sections = {
         "Interruptions": [
             f"{c['cause']}: {c['interruptions']}, "
@@ -82,6 +96,17 @@ def as_text(view: Json) -> Iterator[RenderableType]:
             yield from (Text(f"  {printable(line)}") for line in lines)
 
 
+def _goodput_table(jobs: Sequence[Json]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Job", overflow="fold")
+    for title in ("Goodput", *TIMES.values()):
+        table.add_column(title, justify="right", no_wrap=True)
+    for job in jobs:
+        times = (wait(job[key] or None) for key in TIMES)
+        table.add_row(printable(job["name"]), share(job["goodput"]), *times)
+    return table
+
+
 def _cells(row: Json) -> list[str]:
     counts = str(row["starts"]), wait(row["meanWaitSeconds"]), str(row["interruptions"])
     return [*("-" if row[part] is None else amount(row[part]) for part in PARTS), *counts]
@@ -96,7 +121,13 @@ def as_csv(view: Json) -> str:
     figures = [key for key in view["total"] if key != "capacityChipHours"]
     columns = list(dict.fromkeys([*view["by"], *(("namespace", "queue") * ("job" in view["by"]))]))
     keys = ["name" if column == "job" else column for column in (*columns, *figures)]
-    return _csv([*columns, *figures], ([row[key] for key in keys] for row in view["rows"]))
+    timed = ["goodput", "runningSeconds", *TIMES] if "job" in view["by"] else []
+    jobs = {each["job"]: each for each in view["goodput"]}
+    rows = (
+        [*(row[key] for key in keys), *map(jobs.get(row["job"], {}).get, timed)]
+        for row in view["rows"]
+    )
+    return _csv([*columns, *figures, *timed], rows)
 
 
 def as_trace(ledger: Ledger, since: float, until: float) -> str:

@@ -9,10 +9,12 @@ from npu_cli.views.names import job_names
 from npu_cluster.kube.api import Json
 from npu_core.ledger.accounts import DAY, Account, Amounts, Sums, add_up, failures, over_time
 from npu_core.ledger.entries import WHOLE_NODE, Failures, Gap, Interruption, Ledger, Run, Span
+from npu_core.ledger.goodput import JobTime, job_times
 from npu_core.options import quoted
 
 NO_LEDGER = "There is no ledger yet. The operator begins one when it starts."
 MOST_FAILING = 10
+MOST_LOSING = 10
 MOST_STEPS = 62
 MOST_GAPS = 5  # in the notes
 _KEEP_MORE = " Raise ledger.maxBytes to keep more."
@@ -45,6 +47,7 @@ def report(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Jso
         "failingNodes": _failing_nodes(failed),
         "failingChips": _worst([each for each in failed if each.chip != WHOLE_NODE]),
         "causes": _causes(ledger, since, until),
+        "goodput": _goodput(ledger, since, until, None if "job" in by else MOST_LOSING),
         "series": _series(ledger, since, until),
         "gaps": [{"since": rfc3339(start), "until": rfc3339(end)} for start, end in gaps],
         "notes": [*_summary_notes(ledger, since), *_gap_notes(ledger, gaps, since, until)],
@@ -59,7 +62,8 @@ def tenant_report(ledger: Ledger, since: float, until: float, by: Sequence[str])
     total["capacityChipHours"] = round(own, 6)
     view["notes"] = [note.removesuffix(_KEEP_MORE) for note in view["notes"]]
     view["notes"].append(
-        "This is one namespace's use. Borrowed and free chips, and nodes that fail, are only in "
+        "This is one namespace's use, and checkpoint intervals rest on its failures alone. "
+        "Borrowed and free chips, and nodes that fail, are only in "
         f"an administrator's report{', which may also have more detail' * summarised}."
     )
     return view
@@ -76,6 +80,31 @@ def without_loans(view: Json) -> Json:
 
 def hours(seconds: float) -> float:
     return round(seconds / 3600, 6)
+
+
+def goodput_figures(job: JobTime) -> Json:
+    time = job.time
+    return {
+        "goodput": round(time.goodput, 5),
+        "runningSeconds": round(time.running, 1),
+        "stoppingSeconds": round(time.stopping, 1),
+        "waitingSeconds": round(time.waiting, 1),
+        "startingSeconds": round(time.starting, 1),
+        "checkpointSeconds": job.checkpoint and round(job.checkpoint),
+    }
+
+
+def _goodput(ledger: Ledger, since: float, until: float, most: int | None) -> list[Json]:
+    """The jobs that lost most chip-hours come first, and then those that used most."""
+    jobs = sorted(
+        job_times(ledger, since, until).items(),
+        key=lambda pair: (-pair[1].lost, -pair[1].chips * pair[1].time.running),
+    )[:most]
+    names = job_names((gang, job.name) for gang, job in jobs)
+    return [
+        {"job": gang, "name": names[gang], "chips": job.chips} | goodput_figures(job)
+        for gang, job in jobs
+    ]
 
 
 def _rows(ledger: Ledger, sums: Sums, by: Sequence[str]) -> list[Json]:

@@ -105,6 +105,7 @@ class Pages:
             "cluster": cluster,
             "reading": reading,
             "several": len({known[i] for i in ids}) > 1,
+            "goodput": past.goodput(ids),
             "runs": past.runs(ids),
             "incidents": _newest_first((job, i) for job in summaries for i in job["incidents"]),
         }
@@ -141,7 +142,7 @@ class Pages:
     async def _past(self) -> tuple[Reading[Past], Past]:
         """Living jobs are shown even if the ledger cannot be read."""
         since = read_moment(PAST_SINCE, self._cache.clock.now())
-        reading = await self._readings.latest("past", since, lambda ledger: Past(ledger.entries))
+        reading = await self._readings.latest("past", since, lambda ledger: Past.of(ledger, since))
         return reading, reading.value or Past()
 
 

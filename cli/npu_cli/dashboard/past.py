@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from npu_cli.accounting.incidents import Histories
+from npu_cli.accounting.report import goodput_figures
 from npu_cli.dashboard.cluster import Job
 from npu_cluster.kube.api import Json
-from npu_core.ledger.entries import Entry, Interruption, Run, Span, Use, namespace_of
+from npu_core.ledger.entries import Entry, Interruption, Ledger, Run, Span, Use, namespace_of
+from npu_core.ledger.goodput import JobTime, job_times
 
 Incident = tuple[Json, Json]  # a job's summary, and one of its incidents
 
@@ -17,6 +19,7 @@ class Past:
         self.interruptions: list[Interruption] = []
         self._runs: dict[str, list[Run]] = defaultdict(list)  # by gang, newest first
         self._pods: dict[str, list[Span]] = defaultdict(list)
+        self._times: dict[str, JobTime] = {}
         self.names: dict[str, str] = {}  # by id
         self.jobs: dict[str, Job] = {}  # the last of each name, as if deleted, newest first
         for entry in sorted(entries, key=lambda each: -each.start):
@@ -26,6 +29,16 @@ class Past:
                 self._pods[entry.gang].append(entry)
             elif isinstance(entry, Run):
                 self._add_run(entry)
+
+    @classmethod
+    def of(cls, ledger: Ledger, since: float) -> "Past":
+        past = cls(ledger.entries)
+        past._times = job_times(ledger, since, ledger.until)
+        return past
+
+    def goodput(self, jobs: Iterable[str]) -> list[Json]:
+        times = (self._times[job] for job in jobs if job in self._times)
+        return [{"name": each.name} | goodput_figures(each) for each in times]
 
     def _add_run(self, run: Run) -> None:
         self._runs[run.gang].append(run)

@@ -42,6 +42,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "amount": formats.amount,
         "wait": formats.wait,
+        "share": formats.share,
         "span": length,
         "clock": _clock,
         "number": "{:,}".format,
@@ -56,6 +57,7 @@ def _environment() -> Environment:
         "where": incidents.where,
     }
     environment.globals |= {
+        "goodput_times": formats.TIMES,
         "labels": formats.labels,
         "describe_amount": describe_amount,
         "describe_origin": describe_origin,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from e2e.test_shares import SCHEDULE
 from npu_sandbox.client import path_of
 
 DRAINED_BLOCK = Path(__file__).parents[2] / "shared/cases/drained-block.yaml"
@@ -97,7 +98,7 @@ def test_a_planned_drain_admits_only_jobs_that_end_in_time(cluster):
     cluster.wait(lambda: node(cluster, name)["spec"].get("unschedulable") and not cluster.bound())
 
 
-def test_move_takes_one_rank_off_its_node_if_there_is_room(cluster):
+def test_move_and_restart_take_one_rank_off_its_node_if_there_is_room(cluster):
     cluster.add_nodes(3)
     cluster.job("train", 3, labels=IN_PART)
     before = cluster.running("train", 3)
@@ -106,8 +107,15 @@ def test_move_takes_one_rank_off_its_node_if_there_is_room(cluster):
     cluster.cli("move", before[1].pod, "-n", cluster.namespace)
     after = cluster.running("train", 3, replacing={1: before[1]})
     assert (after[0], after[1].node, after[2]) == (before[0], spare, before[2])
+
+    cluster.wait(lambda: cluster.state("train")["records"][0]["running"], "the move to end")
+    cluster.wait(lambda: not cluster.config_map(*SCHEDULE)["kept"], "its hold to end")
+    cluster.cli("restart", "train", "-n", cluster.namespace, "--avoid", spare)
+    again = cluster.running("train", 3, replacing=after)
+    assert [again[rank].node for rank in range(3)] == [before[rank].node for rank in range(3)]
     state = cluster.state("train")
-    assert (state["charged"], [record["cause"] for record in state["records"]]) == (0, ["Moved"])
+    causes = [record["cause"] for record in state["records"]]
+    assert (state["charged"], causes) == (0, ["Restarted", "Moved"])
 
 
 def test_a_node_tells_its_troubles_and_one_quarantine_is_lifted_alone(cluster):

@@ -31,6 +31,8 @@ HEALTHY = {
     'data_age_seconds{source="pods",pod="operator-0"}': "30+0",
     'data_age_seconds{source="devices",pod="operator-0"}': "300+0",
     "restarts_paused": "0+0",
+    "hung_jobs": "0+0",
+    "hangs_total": "2+0",
     "claim_timeouts_total": "0+0.2",
     "weigher_failures_total": "3+0",
     "failing_writes": "0+0",
@@ -44,6 +46,7 @@ TROUBLES = {
     "Blind": {'data_age_seconds{source="pods",pod="operator-0"}': "0+60"},
     "DeviceDataStale": {'data_age_seconds{source="devices",pod="operator-0"}': "0+60"},
     "RestartsPaused": {"restarts_paused": "1+0"},
+    "JobHung": {"hung_jobs": "1+0"},
     "GangsTimingOut": {"claim_timeouts_total": "0+1"},
     "FilterSlow": filter_calls(fast=10, slow=1),
     "WeigherFailing": {"weigher_failures_total": "0+1"},
@@ -83,6 +86,7 @@ def test_each_alert_fires_for_its_own_trouble_and_no_other(tmp_path):
     [group] = yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"]
     assert {rule["alert"] for rule in group["rules"]} == {f"Npusched{name}" for name in TROUBLES}
     tests = [scenario(*each) for each in ({"": {}} | TROUBLES).items()]
+    tests.append(scenario("JobHung", {"hangs_total": "0+0.1"}) | {"name": "restarted at once"})
     suite = {
         "rule_files": [str(FILES / "alerts.yaml")],
         "evaluation_interval": "5m",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 LINK_DOWN_CODE = "81078603"
 SLOW_NODE_CODES = ("110001010",)
 SLOW_NETWORK_CODES = ("200001010", "200001011", "200001012")
+HANG_CODE = "200001002"  # the process on the chip makes no progress; the chip itself is sound
 _WHEN_IDLE = ("PreSeparateNPU", "FreeRestartNPU")
 
 
@@ -57,6 +58,10 @@ class Devices:
     @property
     def link_down(self) -> int:
         return sum({1 << f.chip for f in self.faults if LINK_DOWN_CODE in f.fault_code})
+
+    @property
+    def hung(self) -> int:
+        return sum({1 << f.chip for f in self.faults if HANG_CODE in f.fault_code})
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,6 +47,7 @@ class Options:
     spares: int = 0  # nodes to keep for it, in each domain that it needs them in
     fault_scheduling: str = "off"  # grace, force, external-grace, external-force or off
     retry_times: int = 0  # negative counts as spent
+    hang_timeout: float = 0.0  # seconds; 0 if a hang is only to be reported
     sub_healthy: str = "graceExit"  # ignore, graceExit, forceExit or hotSwitch
     pod_rescheduling: bool = False
     process_recover: str = "off"  # on, pause or off
@@ -176,6 +177,7 @@ QUEUE_KEYS = ("npusched.io/queue", "scheduling.volcano.sh/queue-name", "volcano.
 TIME_LIMIT = "npusched.io/time-limit"
 PREEMPTIBLE = "npusched.io/preemptible"
 SPARES = "npusched.io/spares"
+HANG_TIMEOUT = "npusched.io/hang-timeout"
 ONE_POD_PER_NODE = "npusched.io/one-pod-per-node"
 GROUP_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 _NETWORK = "volcano.sh/network-topology-"
@@ -194,6 +196,7 @@ OPTION_KEYS = frozenset(
         "npusched.io/gang-size",
         "npusched.io/movable",
         SPARES,
+        HANG_TIMEOUT,
         "fault-scheduling",
         "fault-retry-times",
         "subHealthyStrategy",
@@ -230,7 +233,7 @@ _WRITTEN = {
     for key in (
         *("admitted-to", "block", "format", "gang-bind", "hardware", "move", "nominated"),
         *("service", "shares", "shrunk", "suspended-for-restart", "tor-affinity", "woken"),
-        *("left-out", "node-check"),
+        *("left-out", "node-check", "restart"),
     )
 }
 _OUR_PREFIX = re.compile(r"npu-?sched[\w.-]*/", re.IGNORECASE)  # also where it is misspelt
@@ -304,6 +307,7 @@ def read_options(values: Mapping[str, str], sub_healthy: str = "graceExit") -> O
             "fault-scheduling", ("grace", "force", "external-grace", "external-force", "off"), "off"
         ),
         retry_times=faults.number("fault-retry-times", 0, least=None),
+        hang_timeout=faults.duration(HANG_TIMEOUT),
         sub_healthy=faults.choice("subHealthyStrategy", SUB_HEALTHY_STRATEGIES, sub_healthy),
         pod_rescheduling=faults.switch("pod-rescheduling"),
         process_recover=faults.choice("process-recover-enable", ("on", "pause", "off"), "off"),

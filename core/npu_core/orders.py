@@ -8,6 +8,7 @@ YIELDED = "Yielded"  # it is preemptible, and has had its turn or borrowed reser
 OVERRAN = "Overran"  # it is past its time limit
 DRAINED = "Drained"
 MOVED = "Moved"
+RESTARTED = "Restarted"  # someone asked for it
 REBALANCED = "Rebalanced"
 CLEARED = "Cleared"  # it moves, so that a larger gang can have its node
 GROWN = "Grown"

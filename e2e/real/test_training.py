@@ -1,18 +1,22 @@
 """Runs examples/training under the chart's pods, disturbs it, and compares the final weights."""
 
+import json
 import re
 import time
+from contextlib import contextmanager
 
 import pytest
 import yaml
 
 from e2e.real import images
+from npu_sandbox.client import path_of
 from npu_sandbox.real.node import SHARED_FOLDER
 
 EXAMPLE = images.ROOT / "examples" / "training"
 RANKS = (0, 1, 2)
 STEPS = 400
 START_SECONDS = 180  # three imports of PyTorch at once, on a small machine
+SETTINGS = {"hangs": {"startUpSeconds": 0}}
 
 _missing = images.missing("micromamba")
 pytestmark = pytest.mark.skipif(bool(_missing), reason=str(_missing))
@@ -21,10 +25,11 @@ pytestmark = pytest.mark.skipif(bool(_missing), reason=str(_missing))
 class Training:
     """One run of the example, with our image and a folder of the nodes for its checkpoints."""
 
-    def __init__(self, cluster, name, **variables):
+    def __init__(self, cluster, name, labels=(), **variables):
         self._cluster, self._name = cluster, name
         _claim, job = yaml.safe_load_all((EXAMPLE / "job.yaml").read_text())
         job["metadata"]["name"] = name
+        job["metadata"]["labels"].update(labels)
         pod = job["spec"]["template"]["spec"]
         [container] = pod["containers"]
         image = images.training()
@@ -82,6 +87,32 @@ def undisturbed_weights(cluster):
     return run.final_weights(seats)
 
 
+@contextmanager
+def reported_hung(cluster, seats):
+    """Add the hang's code to the plugin's reports, in the copy that ClusterD would keep of them.
+
+    The plugin tests only chips that have a process, and the stand-in driver lists none.
+    """
+    entries = {}
+    for node in {seat.node for seat in seats.values()}:
+        name = f"mindx-dl-deviceinfo-{node}"
+        own = cluster.api.get(path_of("v1", "ConfigMap", "kube-system", name))
+        entries[name] = json.loads(own["data"]["DeviceInfoCfg"])["DeviceInfo"]
+        chips = [chip for seat in seats.values() if seat.node == node for chip in seat.chips]
+        fault = {"fault_code": "200001002", "fault_handling": "NotHandleFault"}
+        faults = [fault | {"npu_name": f"Ascend910-{chip}"} for chip in chips]
+        entries[name]["DeviceList"]["huawei.com/Ascend910-Fault"] = json.dumps(faults)
+    name, labels = "cluster-info-device-0", {"mx-consumer-volcano": "true"}
+    meta = {"name": name, "namespace": "mindx-dl", "labels": labels}
+    data = {name: json.dumps(entries)}
+    cluster.api.ensure({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "mindx-dl"}})
+    cluster.api.ensure({"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": data})
+    try:
+        yield
+    finally:
+        cluster.api.delete(path_of("v1", "ConfigMap", "mindx-dl", name))
+
+
 def test_a_broken_chip_loses_no_step(cluster, record_property):
     expected = undisturbed_weights(cluster)
     # There is no periodic checkpoint before the end, so only one made on SIGTERM can be resumed.
@@ -129,4 +160,27 @@ def test_a_killed_rank_resumes_from_the_periodic_checkpoint(cluster, record_prop
     assert resumed in range(50, STEPS, 50)
     records = cluster.state("disturbed")["records"]
     assert [(each["cause"], each["charged"]) for each in records] == [("pod-failed", True)]
+    assert run.final_weights(after) == expected
+
+
+def test_a_hung_rank_resumes_from_the_periodic_checkpoint(cluster):
+    expected = undisturbed_weights(cluster)
+    labels = {"fault-scheduling": "force", "npusched.io/hang-timeout": "1s"}
+    run = Training(cluster, "disturbed", labels, CHECKPOINT_EVERY=50)
+    before = run.running()
+    process = run.said(before[1], 1, r"starts at step 0 as process (\d+)")
+    run.said(before[1], 1, r"step (60) ")
+
+    # The other ranks then wait for it in a collective, and no pod fails.
+    command = ["exec", "-n", cluster.namespace, before[1].pod, "--", "sh", "-c"]
+    cluster.tool("kubectl", *command, f"kill -STOP {process}")
+    with reported_hung(cluster, before):
+        cluster.wait(lambda: (cluster.state("disturbed") or {}).get("records"), "the incident")
+    after = run.running(replacing=before)
+
+    assert run.first_step(after) in range(50, STEPS, 50)
+    for rank in RANKS:
+        assert (after[rank].node, after[rank].chips) == (before[rank].node, before[rank].chips)
+    records = cluster.state("disturbed")["records"]
+    assert [(each["cause"], each["charged"]) for each in records] == [("Hung", True)]
     assert run.final_weights(after) == expected

@@ -19,6 +19,7 @@ from npu_cluster.kube.retry import retry
 from npu_cluster.live_settings import LiveSettings
 from npu_cluster.settings.in_force import SettingsInForce
 from npu_operator.context import Context
+from npu_operator.faults.hangs import Hangs
 from npu_operator.faults.reporting import DryRecorder
 from npu_operator.faults.store import Store
 from npu_operator.faults.worker import Worker
@@ -142,10 +143,13 @@ class Operator:
             context = Context(api, cache, store, self._recorder, registry, self._dry_run)
             fleet = Fleet(cache, onsets)
             publisher, quarantines = Publisher(context, fleet, legacy), Quarantines(context, fleet)
-            self._worker = Worker(context, fleet, publisher, quarantines)
+            pressure = PressureLabels(context)
+            hangs = Hangs(context, lambda: pressure.readings)
+            self._worker = Worker(context, fleet, publisher, quarantines, hangs)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._worker.run([*legacy.budgets, *legacy.histories]))
                 tasks.create_task(fleet.run())
+                tasks.create_task(hangs.run())
                 # In a dry run another scheduler places the jobs, and only restarts are compared.
                 if self._observer:
                     BypassReporter(context)
@@ -166,7 +170,7 @@ class Operator:
                         Maintenance(context),
                         NodeChecks(context, quarantines),
                         NodeEvents(context, fleet),
-                        PressureLabels(context),
+                        pressure,
                         ScaleDownGuard(context),
                         SwitchMap(context),
                     ):

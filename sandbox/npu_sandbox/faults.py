@@ -6,6 +6,7 @@ FAULTS = {
     "chip-subhealth": "a chip is sub-healthy, but usable",
     "chip-preseparate": "a chip is withdrawn as soon as it is idle",
     "chip-recovering": "a chip is being reset",
+    "chip-hang": "the process on a chip is reported hung",
     "node": "NodeD reports UnHealthy",
     "node-preseparate": "NodeD reports PreSeparate",
     "switch": "the switch is UnHealthy",

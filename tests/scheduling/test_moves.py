@@ -63,7 +63,7 @@ def drain(nodes, closed, *gangs, allowed=9):
 
 def move(nodes, gang, pod, state=None):
     cannot_stop = Standing(state).cannot_stop(gang, gang.pods)
-    [found] = decide(nodes, [MoveRequest(gang, MOVED, (pod,), cannot_stop)])
+    [found] = decide(nodes, [MoveRequest(gang, MOVED, (pod,), cannot_stop, asked_on=pod.uid)])
     return found
 
 

@@ -31,6 +31,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Many NPU nodes failed at once, so restarts are paused.
+      - alert: NpuschedJobHung
+        # A job that restarts may be hung for less than one scrape.
+        expr: max(npusched_hung_jobs) > 0 or sum(increase(npusched_hangs_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A training job has hung. `kubectl get events -A --field-selector reason=Hung` names it.
       - alert: NpuschedGangsTimingOut
         expr: sum(increase(npusched_claim_timeouts_total[30m])) > 10
         labels: {severity: warning}

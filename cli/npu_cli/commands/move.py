@@ -12,7 +12,7 @@ from npu_core.options import quoted
 
 if TYPE_CHECKING:
     from npu_cluster.cache.cluster import ClusterCache
-    from npu_core.workloads import Gang, Pod
+    from npu_core.workloads import Pod
 
 
 def move(
@@ -27,10 +27,7 @@ def move(
 ) -> None:
     """Take one rank off its node. It keeps its number, and no retry is spent."""
     from npu_cli.views import departures
-    from npu_cli.views.outlook import outlook
     from npu_cluster.cache.maintenance import MOVE
-    from npu_cluster.cache.moves import move_request
-    from npu_cluster.kube.api import PODS
     from npu_core.orders import MOVED
 
     seconds = read_timeout(timeout)
@@ -38,26 +35,14 @@ def move(
     async def work() -> None:
         async with common.following(kubeconfig, config) as (api, cache):
             found = _find(cache, pod, namespace)
-            gang, states = cache.gangs.of(found), cache.states.by_gang
-            request, before = move_request(cache, gang, MOVED, [found]), states.get(gang.id)
-            [departure] = outlook(cache, moves=[request]).decisions.moves
+            departure = departures.foresee(cache, found, MOVED)
             if departure.refused:
                 common.fail(f"pod {found.name} cannot leave {found.node}: {departure.why_not}.")
             [row] = departures.rows_of([departure])
             (common.print_json if output is Format.JSON else departures.show)(row)
-            if dry_run:
-                return
-            meta = {"uid": found.uid, "annotations": {MOVE: found.uid}}
-            await api.patch(PODS, found.namespace, found.name, {"metadata": meta})
-
-            def refusal(gang: "Gang") -> str | None:
-                state = states.get(gang.id)
-                if state and state.last_move > (before.last_move if before else 0):
-                    return state.records[0].outcome or None
-                return None
-
             say = partial(common.say, err=output is Format.JSON)
-            if wait and await departures.follow(cache, [departure], say, seconds, refusal):
+            notes, patience = {MOVE: found.uid}, seconds if wait else None
+            if not (dry_run or await departures.ask(api, cache, departure, notes, say, patience)):
                 common.fail(f"pod {found.name} has not moved. Its job's Events say why.")
 
     common.run(work())

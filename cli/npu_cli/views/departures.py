@@ -1,18 +1,52 @@
-"""Shows what a drain or a move disturbs, and follows it to its end."""
+"""Shows what a drain, a move or a restart disturbs, and follows it to its end."""
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from npu_cli import common
 from npu_cli.views.names import job_names, listed
+from npu_cli.views.outlook import outlook
 from npu_cluster.cache.cluster import ClusterCache
+from npu_cluster.cache.moves import asked_request
+from npu_cluster.kube.api import PODS, Api
+from npu_core.orders import RESTARTED
 from npu_core.recovery.judging import is_whole
 from npu_core.scheduling.decisions import Move
-from npu_core.workloads import Gang
+from npu_core.workloads import Gang, Pod
 
 POLL_SECONDS = 0.1
+
+
+def foresee(cache: ClusterCache, pod: Pod, cause: str, avoid: Collection[str] = ()) -> Move:
+    """What the cycle would answer if the pod's move, or its gang's restart, were asked for."""
+    request = asked_request(cache, pod, cause, avoid)
+    moves = outlook(cache, moves=[request]).decisions.moves
+    return next(move for move in moves if move.request is request)
+
+
+async def ask(
+    api: Api,
+    cache: ClusterCache,
+    departure: Move,
+    annotations: Mapping[str, str],
+    say: Callable[[str], None],
+    seconds: float | None,
+) -> bool:
+    """Put the request on its pod. False if it is refused, or not done within the `seconds`."""
+    pod = next(p for p in departure.request.gang.pods if p.uid == departure.request.asked_on)
+    before = cache.states.by_gang.get(departure.request.gang.id)
+    meta = {"uid": pod.uid, "annotations": annotations}
+    await api.patch(PODS, pod.namespace, pod.name, {"metadata": meta})
+
+    def refusal(gang: Gang) -> str | None:
+        state = cache.states.by_gang.get(gang.id)
+        if state and state.last_move > (before.last_move if before else 0):
+            return state.records[0].outcome or None
+        return None
+
+    return seconds is None or not await follow(cache, [departure], say, seconds, refusal)
 
 
 def rows_of(departures: Sequence[Move]) -> list[dict[str, Any]]:
@@ -40,6 +74,9 @@ def _new_nodes(departure: Move) -> set[str]:
 def show(row: dict[str, Any]) -> None:
     if row["blocked"]:
         fate = f"cannot leave {listed(row['from'])} now: {row['blocked']}"
+    elif not row["from"]:
+        fate = f"restarts {len(row['restarts'])} of its {row['pods']} pods"
+        fate += f", and moves to {listed(row['to'])}" if row["to"] else " where they are"
     else:
         where = (
             f"moves to {listed(row['to'])}" if row["to"] else "has no room elsewhere, and will wait"
@@ -82,6 +119,8 @@ def _progress(gang: Gang | None, departure: Move) -> tuple[bool, str]:
     old &= (
         {pod.uid for pod in departure.pods} if not departure.request.gang.options.pod_only else old
     )
+    if departure.request.cause == RESTARTED:
+        old = {pod.uid for pod in departure.pods}
     if left := [pod for pod in gang.pods if pod.uid in old and not pod.finished]:
         return False, "stopping" if any(pod.terminating for pod in left) else "waiting for its turn"
     if gang.finished:

@@ -1,4 +1,4 @@
-"""A drain is stored on its Node and a move on its pod, so neither depends on any process."""
+"""A drain is stored on its Node and a move or a restart on a pod, so none needs a process."""
 
 from collections.abc import Iterable
 
@@ -6,15 +6,29 @@ from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode.objects import whole_number
 from npu_cluster.kube.api import NODES, Api
 from npu_core.nodes import CORDON, DRAIN_LABEL
+from npu_core.orders import MOVED, RESTARTED
 from npu_core.workloads import Gang, Pod
 
 # Written in the same request as the cordon, so that `undrain` never lifts someone else's.
 CORDONED_LABEL = "npusched.io/cordoned"
 MOVE = "npusched.io/move"  # on a pod, with the pod's own UID, so that no template can carry it
+RESTART = "npusched.io/restart"  # likewise, and then the nodes to avoid, all joined by commas
 
 
 def is_asked_to_move(pod: Pod) -> bool:
     return pod.annotations.get(MOVE) == pod.uid and bool(pod.node) and pod.live
+
+
+def asked_of(pod: Pod) -> str | None:
+    """The cause of what the pod's annotations ask for: its gang's restart, or its own move."""
+    if pod.annotations.get(RESTART, "").partition(",")[0] == pod.uid and pod.node and pod.live:
+        return RESTARTED
+    return MOVED if is_asked_to_move(pod) else None
+
+
+def nodes_to_avoid(pod: Pod) -> list[str]:
+    uid, *nodes = pod.annotations.get(RESTART, "").split(",")
+    return nodes if uid == pod.uid else []
 
 
 def drain_time(cache: ClusterCache, node: str) -> float | None:

@@ -1,10 +1,10 @@
 """Finds the requests for the cycle's step "move"."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from npu_cluster.cache.cluster import ClusterCache
-from npu_cluster.cache.maintenance import drain_time, gangs_on, is_asked_to_move
+from npu_cluster.cache.maintenance import asked_of, drain_time, gangs_on, nodes_to_avoid
 from npu_core.orders import DRAINED, GROWN, MOVED, REBALANCED, UPDATED
 from npu_core.placement.policy import RebalancePolicy
 from npu_core.scheduling.elastic import growth_request, is_elastic, shrink_request
@@ -20,6 +20,15 @@ GROWTH_POLL_SECONDS = 30.0
 def move_request(cache: ClusterCache, gang: Gang, cause: str, pods: Iterable[Pod]) -> MoveRequest:
     return MoveRequest(
         gang, cause, tuple(pods), cache.standing(gang.id).cannot_stop(gang, gang.pods)
+    )
+
+
+def asked_request(cache: ClusterCache, pod: Pod, cause: str, avoid: Collection[str]) -> MoveRequest:
+    """For a move of the pod, or for its gang's restart away from the nodes to `avoid`."""
+    gang = cache.gangs.of(pod)
+    leaving = [pod] if cause == MOVED else [each for each in gang.bound if each.node in avoid]
+    return replace(
+        move_request(cache, gang, cause, leaving), closed=frozenset(avoid), asked_on=pod.uid
     )
 
 
@@ -42,7 +51,7 @@ def rebalance_requests(cache: ClusterCache, policy: RebalancePolicy) -> Iterator
 
 
 class MoveRequests:
-    """Follows the drains and moves that people ask for, and times the periodic requests."""
+    """Follows the drains, moves and restarts that people ask for, and times periodic requests."""
 
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
@@ -57,8 +66,8 @@ class MoveRequests:
         cache, policy, self.changed = self._cache, self._cache.policy, False
         requests = [*drain_requests(cache, (n for n, due in self._drains.items() if due <= now))]
         for pod in map(cache.gangs.pods.__getitem__, self._moves):
-            if cache.workloads.ours(gang := cache.gangs.of(pod)):
-                requests.append(move_request(cache, gang, MOVED, [pod]))
+            if (cause := asked_of(pod)) and cache.workloads.ours(cache.gangs.of(pod)):
+                requests.append(asked_request(cache, pod, cause, nodes_to_avoid(pod)))
         for update in cache.workloads.updates():
             if group := group_to_replace(update, now):
                 requests.append(move_request(cache, group, UPDATED, group.bound))
@@ -98,7 +107,7 @@ class MoveRequests:
         self.changed |= due != before
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
-        if after and is_asked_to_move(after):
+        if after and asked_of(after):
             self.changed |= after.uid not in self._moves
             self._moves[after.uid] = None
         elif before:

@@ -30,6 +30,16 @@ class Faults(Section):
     """For jobs without the label `subHealthyStrategy`. Huawei's scheduler uses `ignore`."""
 
 
+class Hangs(Section):
+    start_up_seconds: float = Field(_DEFAULT.start_up_seconds, ge=0)
+    """The device plugin's report of a hang is ignored until a job has run for this long, or
+    Prometheus has shown it at work."""
+
+    unused_seconds: float = Field(_DEFAULT.unused_seconds, ge=1)
+    """A training job is hung once Prometheus has shown all its chips unused for this long.
+    Keep it above your longest checkpoint."""
+
+
 class Restarts(Section):
     force_on_dead_nodes: bool = _DEFAULT.force_on_dead_nodes
     """Skip the grace period for running pods on a dead node, which cannot stop them."""
@@ -145,6 +155,7 @@ class RecoverySettings(Section):
 
     holds: Holds = Field(default_factory=Holds)
     faults: Faults = Field(default_factory=Faults)
+    hangs: Hangs = Field(default_factory=Hangs)
     restarts: Restarts = Field(default_factory=Restarts)
     brake: Brake = Field(default_factory=Brake)
     quarantine: Quarantine = Field(default_factory=Quarantine)
@@ -157,6 +168,7 @@ class RecoverySettings(Section):
             not_ready_seconds=self.faults.not_ready_seconds,
             heartbeat_seconds=self.faults.heartbeat_seconds,
             rollback_after=rollback_seconds,
+            **dict(self.hangs),
             **dict(self.restarts),
             brake_share=self.brake.share,
             brake_min_nodes=self.brake.min_nodes,

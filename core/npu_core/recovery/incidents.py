@@ -10,6 +10,7 @@ from npu_core.recovery.reservations import for_recovery
 from npu_core.recovery.scope import Widening, clusterd_recovers, runs_around, scope_for, wider
 from npu_core.recovery.state import (
     FAULTS,
+    HUNG,
     MAX_CULPRITS,
     POD_FAILED,
     SUB_HEALTH,
@@ -63,13 +64,30 @@ def open_fault(
         scope=scope_for(gang, faulty.values()),
     )
     if incident.charged:
-        budget = options.retry_times if state.budget is None else state.budget
-        state = replace(state, budget=budget, charged=state.charged + 1)
+        state = _charged(state, gang)
     if cause == POD_FAILED:
         state = _remember_crash(state, {member.node for member in faulty.values()})
     signalled = state.exit_signalled or incident.graceful_exit
     state = replace(state, crashes=crashes, exit_signalled=signalled)
     return _opened(state, gang, _enlist(incident, gang, faulty, ()), policy)
+
+
+def open_hang(state: GangState, gang: Gang, now: float, policy: RecoveryPolicy) -> GangState:
+    """The whole gang restarts on the chips that it has, since nothing shows which rank is stuck."""
+    incident = Incident(
+        state.incidents + 1,
+        HUNG,
+        now,
+        force=gang.options.fault_scheduling == "force",
+        charged=True,
+        deadline=now + policy.grace_over_time,
+    )
+    return _opened(_charged(state, gang), gang, _enlist(incident, gang, {}, ()), policy)
+
+
+def _charged(state: GangState, gang: Gang) -> GangState:
+    budget = gang.options.retry_times if state.budget is None else state.budget
+    return replace(state, budget=budget, charged=state.charged + 1)
 
 
 def _back_off(
@@ -127,7 +145,11 @@ def eviction_scope(gang: Gang, evicted: Mapping[str, str]) -> Scope:
 def refuse(
     state: GangState, gang: Gang, faulty: Mapping[str, IncidentPod], now: float, *, fails: bool
 ) -> GangState:
-    """The budget is spent. The failed pods stay, for their logs and for Ascend Operator."""
+    """The budget is spent. The failed pods stay, for their logs and for Ascend Operator.
+
+    If no pod is `faulty`, the gang has hung.
+    """
+    cause, uids = (POD_FAILED, [*faulty]) if faulty else (HUNG, [pod.uid for pod in gang.bound])
     if fails:
         # One of a job's independent pods is left to the job's own limit, and the others run on.
         halting = gang.alone or gang.size > 1
@@ -138,11 +160,11 @@ def refuse(
         )
     ending = "failed" if fails else "stopped"
     outcome = f"{ending if halting else 'not restarted'}: no retries left"
-    record = _naming(Record(POD_FAILED, now, restarted=False, outcome=outcome), faulty.values())
+    record = _naming(Record(cause, now, restarted=False, outcome=outcome), faulty.values())
     state = replace(state.amended(outcome=FAILED_AGAIN), reservation=None).recorded(record)
     if halting and gang.owner and not (gang.alone or fails):
-        state = replace(state, retired=next(p.revision for p in gang.pods if p.uid in faulty))
-    return replace(state, incident=None, halting=halting, handled=(*state.handled, *faulty))
+        state = replace(state, retired=next(p.revision for p in gang.pods if p.uid in uids))
+    return replace(state, incident=None, halting=halting, handled=(*state.handled, *uids))
 
 
 def reinstated(state: GangState) -> GangState:
@@ -167,7 +189,7 @@ def widen(
     incident = _enlist(replace(incident, scope=wider(incident.scope, scope)), gang, faulty, evicted)
     if incident.gone:
         incident = replace(incident, gone=0.0, deadline=now + policy.grace_over_time)
-    elif incident.is_fault and (cause := _gravest(incident.faulty)) in HARDWARE:
+    elif incident.is_fault and incident.faulty and (cause := _gravest(incident.faulty)) in HARDWARE:
         # A program often dies seconds before its chip is reported: that was no crash.
         state = replace(state, charged=state.charged - incident.charged, crashes=0)
         incident = replace(incident, cause=cause, charged=False, not_before=0.0)
@@ -203,9 +225,9 @@ def fall_back(
     return widen(state, gang, now, policy, evicted={pod.uid for pod in pods}, scope="block")
 
 
-def note_refusal(state: GangState, why: str, now: float) -> GangState:
-    """Record a move that someone asked for, and that was refused."""
-    record = Record(MOVED, now, restarted=False, outcome=f"refused: {why}")
+def note_refusal(state: GangState, cause: str, why: str, now: float) -> GangState:
+    """Record a move or a restart that someone asked for, and that was refused."""
+    record = Record(cause, now, restarted=False, outcome=f"refused: {why}")
     return replace(state.recorded(record), last_move=now)
 
 

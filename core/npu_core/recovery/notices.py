@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from npu_core.options import HANG_TIMEOUT
 from npu_core.orders import (
     CLEARED,
     DRAINED,
@@ -11,12 +12,15 @@ from npu_core.orders import (
     PREEMPTED,
     REBALANCED,
     RECLAIMED,
+    RESTARTED,
     UPDATED,
     YIELDED,
 )
+from npu_core.recovery.hangs import Progress, restart_time, why_not_restarted
 from npu_core.recovery.judging import HARDWARE, POD_STATUS, lacks_slice
 from npu_core.recovery.situation import Notice
 from npu_core.recovery.state import INCOMPLETE, ROLLED_BACK, GangState, Incident, IncidentPod
+from npu_core.text import utc
 from npu_core.workloads import Gang, Pod
 
 _EVICTIONS = {
@@ -30,6 +34,7 @@ _EVICTIONS = {
     INCOMPLETE: "It has lost a pod, and the replacement finds no place beside the others",
     DRAINED: "A node that it runs on is being drained",
     MOVED: "One of its pods was asked to move",
+    RESTARTED: "It was asked to restart",
     UPDATED: "Its rolling update has no room for a further group",
     GROWN: "There is room again for pods that it lost when it shrank",
 }
@@ -46,9 +51,13 @@ REVOKED = Notice("HoldRevoked", "Another job gets the NPUs that were kept for it
 BRAKED = Notice(
     "RestartPaused", "The restart is paused, because many nodes have just failed at once."
 )
+HANG_OVER = Notice("HangOver", "Its chips no longer show a hang.", warning=False)
 
 
 def describe(faulty: Sequence[IncidentPod]) -> str:
+    """A hang is the one fault that has no faulty pod."""
+    if not faulty:
+        return f"Hung: it has made no progress within its {HANG_TIMEOUT}"
     first = faulty[0]
     text = f"{first.reason}: pod {first.name} on {first.node}"
     text += f", {first.detail}" if first.detail else ""
@@ -85,6 +94,18 @@ def not_restarting(gang: Gang, faulty: Sequence[IncidentPod]) -> list[Notice]:
     return [Notice("FaultIgnored", text)] if text else []
 
 
+def hung(gang: Gang, progress: Progress) -> Notice:
+    text = f"{progress.hung}. It has been quiet since {utc(progress.quiet_since or 0)}."
+    if due := restart_time(gang, progress):
+        return Notice("Hung", f"{text} Its {HANG_TIMEOUT} runs until {utc(due)}.")
+    why = why_not_restarted(gang)
+    return Notice("Hung", f"{text} It is not restarted, because {why}. See `npusched restart`.")
+
+
+def timeout_ignored(why: str) -> Notice:
+    return Notice("HangTimeoutIgnored", f"A hang will not restart it, because {why}.")
+
+
 def rejected(pod: Pod) -> Notice:
     if lacks_slice(pod):
         text = (
@@ -107,7 +128,7 @@ def spent(state: GangState, faulty: Sequence[IncidentPod], *, fails: bool) -> No
     elif state.halting:
         text += f"the job {'fails' if fails else 'is stopped'} and its chips are released."
     else:
-        text += "the pod is left as it is. The others run on."
+        text += f"the pod is {'left as it is' if faulty else 'ended'}. The others run on."
     return Notice("RetriesExhausted", f"{describe(faulty)}. {text}")
 
 

@@ -12,6 +12,8 @@ class RecoveryPolicy:
     hold_seconds: float = 600
     not_ready_seconds: float = 60
     heartbeat_seconds: float = 120
+    start_up_seconds: float = 1800
+    unused_seconds: float = 900
     force_on_dead_nodes: bool = True
     rack_after_seconds: float = 3
     block_after_seconds: float = 6

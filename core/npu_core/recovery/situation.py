@@ -45,6 +45,7 @@ class Situation:
     burst_until: float = 0.0  # nodes are failing in quick succession, so the brake may yet engage
     before: Gang | None = None  # the gang at the last decision, if this operator made it
     is_cordoned: Callable[[str], bool] = lambda _: False
+    hung: bool = False  # for as long as its hang-timeout allows
 
 
 @dataclass(frozen=True, slots=True)

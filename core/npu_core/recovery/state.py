@@ -12,10 +12,12 @@ CARD_UNHEALTHY = "CardUnhealthy"
 RELATION_FAULT = "RelationFaultSeparate"
 POD_FAILED = "pod-failed"
 SUB_HEALTH = "SubHealthFault"
+HUNG = "Hung"  # a fault of the whole gang, for which no pod, node or chip is blamed
 ROLLED_BACK = "RolledBack"
 INCOMPLETE = "Incomplete"
 
-FAULTS = (NODE_UNHEALTHY, CARD_UNHEALTHY, RELATION_FAULT, POD_FAILED, SUB_HEALTH)  # gravest first
+# The gravest comes first.
+FAULTS = (NODE_UNHEALTHY, CARD_UNHEALTHY, RELATION_FAULT, POD_FAILED, SUB_HEALTH, HUNG)
 
 MAX_RECORDS = 10
 MAX_CULPRITS = 10

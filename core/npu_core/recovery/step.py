@@ -32,8 +32,9 @@ from npu_core.recovery.situation import (
     Resume,
     Situation,
 )
-from npu_core.recovery.state import POD_FAILED, GangState, Incident, IncidentPod
+from npu_core.recovery.state import HUNG, POD_FAILED, GangState, Incident, IncidentPod
 from npu_core.recovery.stopping import fail_actions, name_ranks, stop_actions, too_slow
+from npu_core.workloads import Pod
 
 BRAKE_POLL_SECONDS = 2.0
 FAIL_POLL_SECONDS = 5.0
@@ -86,6 +87,7 @@ class _Step:
         if not self.dormant and not self.state.halting:
             self._evict(self.situation.evicted)
             self._judge()
+            self._judge_hang()
             self._fall_back()
             self._release_if_short()
         self._judge_failed_job()
@@ -93,6 +95,7 @@ class _Step:
         self._stop()
         self._clear_rejected()
         self._halt()
+        self._end_hung()
         self._resume()
         self._come_back()
         self._shrink()
@@ -214,6 +217,28 @@ class _Step:
             self._refuse(faulty)
         else:
             self._open(incidents.open_fault(state, gang, faulty, self.now, self.policy))
+
+    def _judge_hang(self) -> None:
+        state = self.state
+        if not self.situation.hung or state.incident or state.halting or self.owner.paused:
+            return
+        if self._spent_hung_pods() or self._new_faults() or self._is_braked():
+            return
+        if self._retries_left():
+            self._open(incidents.open_hang(state, self.gang, self.now, self.policy))
+        else:
+            self._refuse({})
+
+    def _spent_hung_pods(self) -> list[Pod]:
+        """The pods that hung with no retry left, and still run."""
+        last = self.state.records[0] if self.state.records else None
+        spent = last and last.cause == HUNG and not last.restarted
+        return [pod for pod in self.gang.bound if pod.uid in self.state.handled] if spent else []
+
+    def _end_hung(self) -> None:
+        """A job of independent pods is not halted, so its hung pod fails as if it had crashed."""
+        if not self.state.halting:
+            self.actions += (End(pod.uid, pod.name) for pod in self._spent_hung_pods())
 
     def _judge_failed_job(self) -> None:
         """Ascend Operator fails a spent job by itself, and leaves its other pods on their chips."""

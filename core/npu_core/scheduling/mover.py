@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from npu_core.nodes import Reservation
-from npu_core.orders import CLEARED, DRAINED, MOVED, UPDATED, EvictionOrder
+from npu_core.orders import CLEARED, DRAINED, MOVED, RESTARTED, UPDATED, EvictionOrder
 from npu_core.placement.planner import plan
 from npu_core.plans import Plan
 from npu_core.recovery.scope import never_widens, restarts_in_part, runs_around, widenings
@@ -16,6 +16,8 @@ from npu_core.scheduling.state import CycleState
 from npu_core.shapes import host_amounts
 from npu_core.snapshot import MoveRequest
 from npu_core.workloads import Pod, chips_for, queue_named
+
+_VACATING = (CLEARED, DRAINED, MOVED, RESTARTED)  # the gang is to stay off the nodes that it leaves
 
 
 class Mover:
@@ -107,7 +109,7 @@ class Mover:
             order.until + state.policy.hold_seconds,
             {} if shared and not move.destination else plan.chips,
             layout={each.member.rank: each.node for each in ranked if each.chips},
-            avoid=tuple(move.sources) if move.request.cause in (CLEARED, DRAINED, MOVED) else (),
+            avoid=tuple(move.sources) if move.request.cause in _VACATING else (),
             groups=groups,
             since=state.now,
             queue=named or queue_named(gang, gang.bound),
@@ -124,10 +126,13 @@ class Mover:
     def _choices(self, request: MoveRequest) -> list[tuple[Pod, ...]]:
         """What could restart, smallest first: these pods, their racks, their blocks, the gang."""
         gang, pods = request.gang, request.pods
+        spared = gang.spared - {request.asked_on, *(pod.uid for pod in pods)}
+        everyone = tuple(pod for pod in gang.bound if pod.uid not in spared)
+        if request.cause == RESTARTED:
+            return [everyone]
         if gang.options.pod_only or gang.is_doubled:
             # Its pods are instances of a service, so a tight budget lets them go one by one.
             return [pods[:1] if self._budgets_against(pods) else pods]
-        everyone = tuple(pod for pod in gang.bound if pod.uid not in gang.spared or pod in pods)
         if never_widens(gang.options) or not restarts_in_part(gang, pods):
             return [everyone]
         ranks = [gang.ranks.get(pod.uid, -1) for pod in pods]

@@ -6,8 +6,10 @@ is granted gets an eviction order, and a reservation of the chips that the gang 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
-from npu_core.orders import DRAINED, GROWN, MOVED, REBALANCED, SHRUNK, UPDATED
+from npu_core.nodes import Reservation
+from npu_core.orders import DRAINED, GROWN, MOVED, REBALANCED, RESTARTED, SHRUNK, UPDATED
 from npu_core.scheduling import reasons
 from npu_core.scheduling.classes import QueuedGang
 from npu_core.scheduling.decisions import Move
@@ -32,12 +34,13 @@ def make_moves(state: CycleState, reason_for: Callable[[QueuedGang], Reason | No
     # A drained gang goes first once it has stopped, so it need not leave gathered chips alone.
     for request in requests[DRAINED]:
         mover.decide(mover.relocation(request))
+    asked = [*requests[RESTARTED], *requests[MOVED]]
+    asked = [request for request in asked if request.asked_on not in state.memory.refused_moves]
     for reservation in state.reservations.values():
         if reservation.purpose == "waiting":
-            state.transaction.reserve(reservation)
-    for request in requests[MOVED]:
-        if request.pods[0].uid not in state.memory.refused_moves:
-            mover.decide(mover.relocation(request))
+            state.transaction.reserve(_without_chips_of(asked, reservation))
+    for request in asked:
+        mover.decide(mover.relocation(request))
     for request in requests[SHRUNK]:
         queued = state.waiting.by_id.get(request.gang.id)
         if queued and isinstance(reason_for(queued), reasons.Blocked):
@@ -48,11 +51,19 @@ def make_moves(state: CycleState, reason_for: Callable[[QueuedGang], Reason | No
     return state.moves
 
 
+def _without_chips_of(requests: Iterable[MoveRequest], reservation: Reservation) -> Reservation:
+    """A gang that restarts keeps its chips, even if a waiting gang is to have them next."""
+    chips = dict(reservation.chips)
+    for pod in (pod for request in requests for pod in request.gang.bound if pod.node in chips):
+        chips[pod.node] &= ~pod.chips
+    return replace(reservation, chips={node: mask for node, mask in chips.items() if mask})
+
+
 def refused_moves(state: CycleState, moves: Iterable[Move]) -> dict[str, str]:
-    """The `move` requests to withdraw. Left open, one would restart its job at any later time."""
-    asked = {each.pods[0].uid for each in state.snapshot.moves if each.cause == MOVED}
+    """The moves and restarts to withdraw. Left open, one would stop its job at any later time."""
+    asked = {each.asked_on for each in state.snapshot.moves}
     refused = {uid: why for uid, why in state.memory.refused_moves.items() if uid in asked}
     for move in moves:
-        if move.request.cause == MOVED and move.refused and not move.refused.is_busy:
-            refused[move.request.pods[0].uid] = move.why_not
+        if move.request.asked_on and move.refused and not move.refused.is_busy:
+            refused[move.request.asked_on] = move.why_not
     return refused

@@ -95,7 +95,7 @@ class Reporter:
         targets = sorted(incident.targets.values(), key=lambda member: not member.reason)
         for member in [member for member in targets if not member.delegated][:MAX_EVICT_EVENTS]:
             message = eviction_message(member, self._fleet.view(member.node))
-            if not incident.is_fault:
+            if not (incident.is_fault and incident.faulty):
                 message = f"Pod is evicted: {incident.cause}"
             pod = Ref("v1", "Pod", member.name, member.uid)
             self._recorder.emit_on(gang.namespace, pod, "Evict", message)

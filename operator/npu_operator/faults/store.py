@@ -35,10 +35,11 @@ class Store:
     def get(self, gang_id: str) -> GangState | None:
         return self._cache.states.by_gang.get(gang_id)
 
-    async def record_refusal(self, gang: Gang, why: str) -> None:
-        """Note a move that was refused. One that starts records itself."""
+    async def record_refusal(self, gang: Gang, cause: str, why: str) -> None:
+        """Note a move or a restart that was refused. One that starts records itself."""
         async with self.lock(gang.id):
-            await self.save(gang.id, note_refusal(self.current(gang), why, self._api.clock.now()))
+            now = self._api.clock.now()
+            await self.save(gang.id, note_refusal(self.current(gang), cause, why, now))
 
     async def migrate(self, gang: Gang) -> Mapping[str, GangState | None]:
         """Bring what the first release stored for the gang's workload up to date, and return it."""

@@ -17,6 +17,7 @@ from npu_core.recovery.step import after_gang, step
 from npu_core.workloads import Gang, Pod
 from npu_operator.context import Context
 from npu_operator.faults.crashes import Crashes
+from npu_operator.faults.hangs import Hangs
 from npu_operator.faults.reporting import Reporter
 from npu_operator.nodes.fleet import Fleet
 from npu_operator.nodes.quarantines import Quarantines
@@ -35,10 +36,15 @@ IDLE_PAUSE_FACTOR = 50
 
 class Worker:
     def __init__(
-        self, context: Context, fleet: Fleet, publisher: Publisher, quarantines: Quarantines
+        self,
+        context: Context,
+        fleet: Fleet,
+        publisher: Publisher,
+        quarantines: Quarantines,
+        hangs: Hangs,
     ) -> None:
         self._context, self._cache, self._store = context, context.cache, context.store
-        self._fleet = fleet
+        self._fleet, self._hangs = fleet, hangs
         self._publisher, self._quarantines = publisher, quarantines
         self._actor, self._reporter = Actor(context), Reporter(context, fleet)
         self.queue = WorkQueue(self._reconcile, self._refused, self._cache.clock)
@@ -51,6 +57,7 @@ class Worker:
         cache.gang_listeners.append(self._gang_changed)
         cache.pod_listeners.append(self._pod_changed)
         self._fleet.listeners.append(self._node_changed)
+        self._hangs.listeners.append(self.queue.add)
         cache.settings_listeners.append(self._settings_changed)
         try:
             for gang_id in {
@@ -175,6 +182,7 @@ class Worker:
             burst_until=fleet.burst_until,
             before=self._seen.get(gang.id),
             is_cordoned=partial(is_cordoned, self._cache),
+            hung=self._hangs.is_overdue(gang),
         )
 
     def _evicted(self, gang: Gang) -> dict[str, str]:

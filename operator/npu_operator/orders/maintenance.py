@@ -5,9 +5,10 @@ import asyncio
 from npu_cluster.cache.maintenance import (
     CORDONED_LABEL,
     MOVE,
+    RESTART,
+    asked_of,
     drain_time,
     gangs_on,
-    is_asked_to_move,
     is_cordoned,
 )
 from npu_cluster.kube.api import NODES, PODS
@@ -49,14 +50,14 @@ class Maintenance:
                 await self._cordon(node, due)
         self._recorded &= refused.keys()
         for uid, why in refused.items():
-            if (pod := self._cache.gangs.pods.get(uid)) and is_asked_to_move(pod):
-                await self._withdraw(pod, why)
+            if (pod := self._cache.gangs.pods.get(uid)) and (cause := asked_of(pod)):
+                await self._withdraw(pod, cause, why)
 
-    async def _withdraw(self, pod: Pod, why: str) -> None:
+    async def _withdraw(self, pod: Pod, cause: str, why: str) -> None:
         if pod.uid not in self._recorded:
-            await self._context.store.record_refusal(self._cache.gangs.of(pod), why)
+            await self._context.store.record_refusal(self._cache.gangs.of(pod), cause, why)
             self._recorded.add(pod.uid)
-        patch = {"metadata": {"uid": pod.uid, "annotations": {MOVE: None}}}
+        patch = {"metadata": {"uid": pod.uid, "annotations": {MOVE: None, RESTART: None}}}
         await self._context.api.patch(PODS, pod.namespace, pod.name, patch)
 
     async def _cordon(self, node: str, due: float) -> None:

@@ -16,6 +16,7 @@ _CHIP_FAULTS = {
     "chip-subhealth": ("CardUnhealthy", "SubHealthFault", "81A3880C"),
     "chip-preseparate": ("CardUnhealthy", "PreSeparateNPU", "8118043C"),
     "chip-recovering": ("CardUnhealthy", "RestartNPU", "8C03A000"),
+    "chip-hang": ("CardUnhealthy", "NotHandleFault", "200001002"),
 }
 
 

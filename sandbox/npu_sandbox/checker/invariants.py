@@ -31,7 +31,7 @@ EXCUSE_SECONDS = 5.0
 # Causes for which any job may be stopped, whatever its fault labels.
 _NOT_FAULTS = (
     *("Preempted", "Reclaimed", "Yielded", "Overran", "Rebalanced", "RolledBack"),
-    *("Drained", "Moved", "Updated", "Grown", "Incomplete", "Cleared"),
+    *("Drained", "Moved", "Updated", "Grown", "Incomplete", "Cleared", "Restarted"),
 )
 
 

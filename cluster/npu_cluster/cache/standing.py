@@ -4,7 +4,7 @@ from npu_cluster.cache.cluster import ClusterCache
 from npu_core.masks import chip_names
 from npu_core.nodes import Node, chips_of
 from npu_core.placement.reasons import counted
-from npu_core.recovery.state import POD_FAILED
+from npu_core.recovery.state import HUNG, POD_FAILED
 from npu_core.scheduling import reasons
 from npu_core.scheduling.answers import Answer, Answers
 from npu_core.scheduling.eligibility import incomplete
@@ -21,10 +21,10 @@ def standing_of(cache: ClusterCache, gang: Gang, answer: Answer | None) -> tuple
     """
     stored = cache.states.by_gang.get(gang.id)
     last = stored.records[0] if stored and stored.records else None
-    if last and last.cause == POD_FAILED and not (last.restarted or gang.bound or answer):
+    if last and last.cause in (POD_FAILED, HUNG) and not (last.restarted or gang.bound or answer):
         return (
             "stopped",
-            "It crashed with no fault-retry-times left.",
+            f"It {'hung' if last.cause == HUNG else 'crashed'} with no fault-retry-times left.",
             "Mend it, and submit it again.",
         )
     if gang.finished or (gang.pods and all(pod.finished for pod in gang.pods)):

@@ -77,7 +77,10 @@ class SimulatedCluster:
         for name, value in PRIORITIES.items():
             server.create("priorityclasses", {"metadata": {"name": name}, "value": value})
         self._steps = Steps(self)
-        self._expectations, self._errors = Expectations(self._steps), _Errors(self._died)
+        self._expectations, self._errors = (
+            Expectations(self._steps, self.facts),
+            _Errors(self._died),
+        )
         logging.root.addHandler(self._errors)
 
     def _tell_kubelet(self, change):
@@ -144,6 +147,8 @@ class SimulatedCluster:
     def heal(self, node):
         for fault in list(self._kubelets[node].faults):
             self._kubelets[node].set_fault(fault, False)
+        for container in self._kubelets[node].containers.values():
+            self._kubelets[node].set_hung(container, False)
 
     # Steps that only the simulation can take, or takes in its own way
 
@@ -156,6 +161,15 @@ class SimulatedCluster:
             if now() >= deadline:
                 self.facts.flag("expectation", f"{state} {arguments} {options} did not come true")
             await asyncio.sleep(0.1)
+
+    def hang(self, name, waiting_for=None):
+        """Its pods are reported hung until their nodes heal, but for one that the others await."""
+        pods = self._steps.running(name)
+        for pod in (pod for position, pod in enumerate(pods) if position != waiting_for):
+            kubelet = self._kubelets[node_of(pod)]
+            kubelet.set_hung(kubelet.containers[pod["metadata"]["uid"]], True)
+            if waiting_for is None or not self.facts.is_gang(name):
+                self.facts.note_hang(pod)
 
     def kill(self, *names):
         for name in names:

@@ -2,14 +2,15 @@
 
 from tests.system.models.api_server import node_of
 from tests.system.models.kubelet import chips_given
-from tests.system.steps import rank_of
+from tests.system.steps import rank_of, workload_of
 
 
 class Expectations:
     """Each method says whether the state has been reached. The player waits until it has."""
 
-    def __init__(self, steps):
-        self._steps, self._marked = steps, {}
+    def __init__(self, steps, facts=None):
+        """Only the simulation has the `facts` that `told` and `recorded` need."""
+        self._steps, self._facts, self._marked = steps, facts, {}
 
     def mark(self):
         """Remember the running pods, for `kept`, `replaced` and `returned`."""
@@ -52,6 +53,20 @@ class Expectations:
 
     def ranks(self, name, *numbers):
         return tuple(map(rank_of, self._steps.running(name))) == numbers
+
+    def left(self, name, position):
+        """None of its pods is on the node of that marked pod."""
+        return node_of(self._marked[name][position]) not in map(node_of, self._steps.pods(name))
+
+    def told(self, name, reason):
+        events = self._facts.server.all("events")
+        return any((e["involvedObject"]["name"], e["reason"]) == (name, reason) for e in events)
+
+    def recorded(self, name, causes, charged):
+        """Its history has just these causes, newest first, and it has spent so many retries."""
+        states = (s for s in self._facts.states.values() if workload_of(s["job_id"]) == name)
+        found = [(tuple(r["cause"] for r in s["records"]), s["charged"]) for s in states]
+        return found == [(causes, charged)]
 
     def _survivors(self, name):
         return _uids(self._marked[name]) & _uids(self._steps.running(name))

@@ -7,6 +7,7 @@ from tests.system.steps import Script, Step, node_check
 # Timers are shortened, so that one script of a few minutes passes most of them.
 SHORT_TIMERS = {
     "graceOverTime": 20,
+    "hangs": {"startUpSeconds": 5},
     "holds": {"seconds": 60},
     "barrier": {"rollbackSeconds": 20},
     "restarts": {"releaseAfterSeconds": 30, "growAfterSeconds": 15, "maxBackOffSeconds": 20},
@@ -18,6 +19,7 @@ FEATURES = (
     *("users", "updates", "policies", "volumes", "sweeps", "cpu ceilings", "edits"),
     *("checks", "suspects"),
     "spares",
+    *("hangs", "restarts"),
 )
 DAEMONS = ("extender", "operator")
 TROUBLES = ("partitioned", "refusing", "losing", "pods", "configmaps", "jobs", "nodes")
@@ -80,6 +82,7 @@ class _Draw:
             "retries": faults and rng.choice([0, 50, 50]),
             "terminate": self.sometimes("slow stops", 0.5) and rng.choice([3, 10, 60]),
             "movable": self.sometimes("rebalancing", 0.7),
+            "hang": self.sometimes("hangs", 0.7) and 5,
             "cpus": self.sometimes("cpu ceilings", 0.8) and rng.choice([4, 8]),
         }
         name = f"w{len(self.jobs) + len(self.services)}"
@@ -142,6 +145,13 @@ class _Draw:
 
     def moves(self):
         return [Step("move", self.workload(), self.rng.randrange(3))]
+
+    def restarts(self):
+        return [Step("restart_job", self.workload(), self.rng.choice([None, 0, 1]))]
+
+    def hangs(self):
+        hang = Step("hang", self.workload(), self.rng.choice([None, None, 0]))
+        return [hang, Step("wait", self.rng.choice([1, 12, 20]))]
 
     def faults(self):
         return [self.rng.choice([Step("fault", self.node())] * 3 + [Step("heal")])]

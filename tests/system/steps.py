@@ -57,6 +57,7 @@ def _labels(queue=None, faults=None, retries=0, preemptible=False, movable=False
         "npusched.io/movable": movable and "true",
         "npusched.io/time-limit": more.get("limit") and f"{more['limit']}s",
         "npusched.io/spares": more.get("spares") and str(more["spares"]),
+        "npusched.io/hang-timeout": more.get("hang") and f"{more['hang']}s",
         "elastic-scheduling": more.get("elastic") and "on",
         "pod-rescheduling": more.get("partial") and "on",
     }
@@ -190,6 +191,13 @@ class Steps:
     def move(self, name, position=0):
         for pod in self._pod(name, position):
             notes = {"npusched.io/move": pod["metadata"]["uid"]}
+            self._site.patch(pod, {"metadata": {"annotations": notes}})
+
+    def restart_job(self, name, avoid=None):
+        """`avoid` is the position of a pod whose node the gang is to leave."""
+        nodes = [] if avoid is None else [*map(node_of, self._pod(name, avoid))]
+        for pod in self._pod(name, 0):
+            notes = {"npusched.io/restart": ",".join([pod["metadata"]["uid"], *nodes])}
             self._site.patch(pod, {"metadata": {"annotations": notes}})
 
     def _node(self, where):

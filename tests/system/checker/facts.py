@@ -87,6 +87,12 @@ class Facts:
         life.faulty = True
         self.crashes[life.workload] += 1
 
+    def note_hang(self, pod):
+        """A hang may cost a job what a crash does, but only if the job asks for that."""
+        workload = self.lives[pod["metadata"]["uid"]].workload
+        if self.is_job(workload) and self.label(workload, "npusched.io/hang-timeout"):
+            self.note_crash(pod)
+
     def note_trouble(self, seconds):
         self.trouble_until = max(self.trouble_until, now() + seconds)
 

@@ -36,6 +36,8 @@ class Placing:
         facts, job = self._facts, lost.workload
         lives = [lost, *facts.live(job)]
         crashed = lost.faulty and lost.pod["status"]["phase"] == "Failed"
+        if "activeDeadlineSeconds" in lost.pod["spec"]:
+            return  # its job is being failed, and `Stopping` judges that
         stopped = facts.server.writer == "operator" or facts.workloads.get(job, {}).get(
             "spec", {}
         ).get("suspend")

@@ -153,6 +153,9 @@ class Stopping:
         asked = {
             "Drained": any("npusched.io/drain" in node["metadata"]["labels"] for node in nodes),
             "Moved": any("npusched.io/move" in x.pod["metadata"]["annotations"] for x in lives),
+            "Restarted": any(
+                "npusched.io/restart" in x.pod["metadata"]["annotations"] for x in lives
+            ),
             "Rebalanced": facts.label(workload, "npusched.io/movable"),
             "Cleared": facts.label(workload, "npusched.io/movable") or self._is_outranked(lives),
             "Grown": facts.label(workload, "elastic-scheduling"),

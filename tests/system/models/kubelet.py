@@ -60,6 +60,7 @@ class Container:
     grace: int | None = None  # once it has been told to stop
     restarts: int = 0
     expired: bool = False  # it is past its pod's deadline
+    hung: bool = False
 
 
 class Kubelet:
@@ -105,6 +106,11 @@ class Kubelet:
         missed, self._missed = self._missed, []
         for call in missed:
             self._after(0, *call)
+
+    def set_hung(self, container, hung):
+        if container.hung != hung:
+            container.hung = hung
+            self._report_soon()
 
     def pod_changed(self, change):
         self._after(0.005, self._learn, change.item, change.new is None)
@@ -238,6 +244,9 @@ class Kubelet:
             f"{NPU}-Unhealthy": _names(self.broken),
             f"{NPU}-NetworkUnhealthy": "",
         }
+        if hung := sorted(c for each in self.containers.values() if each.hung for c in each.chips):
+            fault = {"fault_code": "200001002", "fault_handling": "NotHandleFault"}
+            lists[f"{NPU}-Fault"] = json.dumps([fault | {"npu_name": _names([c])} for c in hung])
         report = {"DeviceInfo": {"DeviceList": lists, "UpdateTime": int(EPOCH + now())}}
         change = {"data": {"DeviceInfoCfg": json.dumps(report)}}
         self._server.patch("configmaps", self._config_map, change)

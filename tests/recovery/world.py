@@ -114,7 +114,7 @@ class World:
             self.evicted,
             self.revoked,
             self.ordered_size,
-            self.braked,
+            braked=self.braked,
             before=self.before,
             is_cordoned=self.cordoned.__contains__,
         )

@@ -1,5 +1,5 @@
 """All the named scripts."""
 
-from tests.system import node_scenarios, scenarios
+from tests.system import hang_scenarios, node_scenarios, scenarios
 
-SCENARIOS = scenarios.SCENARIOS | node_scenarios.SCENARIOS
+SCENARIOS = scenarios.SCENARIOS | node_scenarios.SCENARIOS | hang_scenarios.SCENARIOS

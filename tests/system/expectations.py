@@ -1,5 +1,7 @@
 """The steps with which a scenario waits for a state, and says what must be true."""
 
+import json
+
 from tests.system.models.api_server import node_of
 from tests.system.models.kubelet import chips_given
 from tests.system.steps import rank_of, workload_of
@@ -9,7 +11,7 @@ class Expectations:
     """Each method says whether the state has been reached. The player waits until it has."""
 
     def __init__(self, steps, facts=None):
-        """Only the simulation has the `facts` that `told` and `recorded` need."""
+        """Only the simulation has the `facts` that some of these need."""
         self._steps, self._facts, self._marked = steps, facts, {}
 
     def mark(self):
@@ -57,6 +59,13 @@ class Expectations:
     def left(self, name, position):
         """None of its pods is on the node of that marked pod."""
         return node_of(self._marked[name][position]) not in map(node_of, self._steps.pods(name))
+
+    def avoided(self, *numbers):
+        """Just these nodes have it on record that a job was taken off them."""
+        stored = self._facts.server.get("configmaps", ("npusched", "npusched-quarantine"))
+        nodes = json.loads(stored["data"].get("quarantine.json", "{}")).get("nodes", {})
+        found = (name for name, record in nodes.items() if '"avoided"' in json.dumps(record))
+        return sorted(found) == [f"node-{number}" for number in numbers]
 
     def told(self, name, reason):
         events = self._facts.server.all("events")

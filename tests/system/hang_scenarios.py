@@ -70,6 +70,7 @@ SCENARIOS = {
     "a-restart-by-hand-avoids-a-node-by-taking-a-spare": _run(
         *(Step("job", "next"), wait(5), Step("restart_job", "big", avoid=1)),
         *(Step("expect", "replaced", "big"), now("left", "big", 1)),
+        Step("expect", "avoided", 1),
         spares=1,
     ),
     "a-move-keeps-the-chips-that-another-gang-waits-for": _run(

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from npu_cluster.cache.maintenance import is_cordoned
+from npu_cluster.cache.maintenance import is_cordoned, nodes_to_avoid
 from npu_cluster.kube.api import ApiError
 from npu_cluster.store.documents import StateError
+from npu_core.orders import RESTARTED
 from npu_core.recovery.incidents import suspect_node
 from npu_core.recovery.incomplete import GANG_BIND
 from npu_core.recovery.situation import Delete, OwnerStatus, Situation
@@ -162,7 +163,16 @@ class Worker:
             self._reporter.report(gang, state, decision)
             if node := suspect_node(state, decision.state):
                 self._quarantines.blame(node, gang.workload.id)
+            incident = decision.state.incident
+            if incident and incident.cause == RESTARTED and incident.number > state.incidents:
+                self._note_avoided(gang)
         return decision.due, pause
+
+    def _note_avoided(self, gang: Gang) -> None:
+        """Only nodes that the gang leaves get a record, whatever a user's annotation names."""
+        named = {node for pod in gang.bound for node in nodes_to_avoid(pod)}
+        for node in sorted(named & {pod.node for pod in gang.bound}):
+            self._quarantines.note_avoided(node)
 
     def _situation(self, gang: Gang, owner: OwnerStatus) -> Situation:
         fleet, watched = self._fleet, gang.options.fault_scheduling != "off"

@@ -50,8 +50,10 @@ class Settled:
                 return 5, f"{name} has failed, and keeps its chips"
             if facts.is_gang(name) and facts.live(name) and facts.waiting(name):
                 return 2, f"only a part of {name} runs"
+        # A gang that is coming back keeps its own chips for as long as it gathers the rest.
+        gathering = {each["gang"] for each in facts.reservations() if each["reason"] == "waiting"}
         for reservation in facts.reservations():
-            if reservation["reason"] != "waiting":
+            if reservation["gang"] not in gathering:
                 return 5, f"chips are still kept for {workload_of(reservation['gang'])}"
         return self._idle_beside_waiting()
 

@@ -141,7 +141,9 @@ class Stopping:
         limited = any({"capability", "guarantee"} & spec.keys() for spec in specs)
         limited = limited or facts.server.all("queues")
         nodes = {node for node, _ in chips}
-        if not limited and not any(node_of(life.pod) in nodes for life in victims):
+        # An eviction takes the whole gang, also a pod that was being bound when it was decided.
+        stopped = [*victims, *(facts.live(victim) if facts.is_gang(victim) else ())]
+        if not limited and not any(node_of(life.pod) in nodes for life in stopped):
             facts.flag(6, f"{victim} is evicted, though {beneficiary} needs none of its nodes")
         earlier = self._owed.get(beneficiary, (0, []))[1]
         self._owed[beneficiary] = now(), [*earlier, *victims]

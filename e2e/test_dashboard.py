@@ -113,7 +113,8 @@ def test_from_an_empty_cluster_down_to_a_broken_chip(cluster, page, tmp_path):
         expect(main).to_contain_text(f"no NPU job called {MARKUP}")
 
         page.goto(f"{url}/report?by=namespace")
-        expect(page.locator("tr", has_text=cluster.namespace)).to_have_count(1)
+        rows = page.locator("#accounts tr", has_text=cluster.namespace)
+        expect(rows).to_have_count(1)
         light = page.evaluate("getComputedStyle(document.body).backgroundColor")
         page.emulate_media(color_scheme="dark")
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light

@@ -116,6 +116,18 @@ def test_chips_are_free_once_the_kubelet_says_that_the_pod_has_ended(monkeypatch
     assert one.node.free == 0xFF
 
 
+@pytest.mark.parametrize(("later", "free"), [(1, 0xFF), (11, 0xFC)])
+def test_a_late_report_from_while_a_pod_ran_does_not_take_its_chips(monkeypatch, later, free):
+    one = OneNode(monkeypatch, listed=0xFF)  # from before the pod began
+    one.pod()
+    one.pod("Failed")
+    assert one.node.free == 0xFF
+    one.wait(later)
+    assert one.node.free == 0xFF
+    one.report(0xFC)
+    assert one.node.free == free
+
+
 def test_a_free_list_still_tells_of_other_processes(monkeypatch):
     one = OneNode(monkeypatch, listed=0x7C)
     one.pod()

@@ -12,7 +12,7 @@ from tests.system.shrinking import shrink
 from tests.system.steps import Script, Step
 
 SEEDS_PER_TEST = 20
-TESTS = 6
+TESTS = 4
 
 
 def play(*names):

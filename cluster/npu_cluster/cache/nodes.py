@@ -43,6 +43,8 @@ log = logging.getLogger(__name__)
 SWITCH_MAP = "basic-tor-node-cm"
 # After this long, a released chip that is still not listed free is taken to be in other use.
 LISTING_SECONDS = 60.0
+# Until then the list may be from before the pod began, and the next one from while it ran.
+LIST_LAG_SECONDS = 10.0
 # A kubelet updates its Node every 10 s. Until then it may offer NPUs that it cannot give.
 STATUS_SECONDS = 11.0
 PLUGIN_POD = ("kube-system", "ascend-device-plugin-ds")  # its namespace, and its label `name`
@@ -273,9 +275,11 @@ class NodeIndex:
         # process. The list lags, so that does not hold for a chip whose pod has just ended.
         listed = -1 if devices.free is None else devices.free
         released, until = self._released.pop(name, (0, 0.0))
-        if released := released & ~(listed | used) if until > now else 0:
+        trusted = until - LISTING_SECONDS + LIST_LAG_SECONDS
+        confirmed = listed if now >= trusted or devices.free is None else 0
+        if released := released & ~(confirmed | used) if until > now else 0:
             self._released[name] = (released, until)
-        lapses = [until if released else 0, self._unsettled.get(name, 0.0)]
+        lapses = [*((trusted, until) if released else ()), self._unsettled.get(name, 0.0)]
         fault_score, falls = score(barred.marks, now)
         lapses += (barred.node_until, barred.links_until, falls)
         lapses += barred.chips_until.values()

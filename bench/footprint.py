@@ -7,7 +7,7 @@ from bench import usage, workloads
 from bench.rig import Rig
 from bench.rows import Row
 from bench.workloads import OURS, PLAIN
-from npu_operator.rounds import LONGEST_REST_SECONDS
+from npu_operator.rounds import LONGEST_PAUSE_SECONDS
 
 DAEMONS = ("extender", "operator")
 CHURN_ROUNDS = 6
@@ -32,7 +32,7 @@ def measure(rig: Rig) -> Iterator[Row]:
         limit = 1 if rig.nodes >= 5000 else None
         yield Row(name, rig.nodes, mine / plain, limit, compared, {**loaded, "fill": load.seconds})
 
-    time.sleep(LONGEST_REST_SECONDS + 1)  # the ledger may still owe the last pods' entries
+    time.sleep(LONGEST_PAUSE_SECONDS + 1)  # the ledger may still owe the last pods' entries
     rig.writes()
     # Long enough to see every watch renewed.
     quiet = min(35, rig.nodes // 16)

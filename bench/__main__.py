@@ -23,7 +23,6 @@ from bench import (
     queueing,
     recovering,
     rivalry,
-    spares,
     training,
 )
 from bench.rig import Rig
@@ -40,7 +39,6 @@ class Measure(StrEnum):
     UNFIT = "unfit"
     OVERSIZED = "oversized"
     RECOVERY = "recovery"
-    SPARES = "spares"
     MEMORY = "memory"
     LEDGER = "ledger"
     DASHBOARD = "dashboard"
@@ -54,7 +52,7 @@ class Measure(StrEnum):
 
 # Without --nodes, each measure runs at the sizes that its targets name.
 STEPS = {
-    32: ("oversized", "spares"),
+    32: ("oversized",),
     1024: ("gang", "pods", "deployment", "unfit", "recovery", "ledger", "volcano"),
     5000: ("gang", "pods", "deployment", "memory", "dashboard", "volcano"),
 }
@@ -72,7 +70,6 @@ def _on_cluster(rig: Rig, measures: Sequence[str], runs: int) -> Iterator[Row]:
         "oversized": oversized.measure(rig, runs),
         "unfit": placing.beside_unfit(rig, runs),
         "recovery": recovering.measure(rig, runs),
-        "spares": spares.measure(rig, runs),
         "memory": footprint.measure(rig),
         "ledger": ledger.burden(rig),
         "dashboard": ledger.appearing(rig, runs),

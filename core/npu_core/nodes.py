@@ -13,7 +13,7 @@ Purpose = Literal[
     "preemption",  # other gangs are being evicted from them
     "waiting",  # it is first in line, and gathers them as they come free
     "spare",  # it runs, and would restart on them. Preemptible gangs may use them meanwhile
-    "drain",  # the node must be empty by `needed`
+    "booking",  # the nodes are its `queue`'s from `needed` on. A drain is a booking for nobody
 ]
 CORDON = "node.kubernetes.io/unschedulable"
 SCALING_DOWN = "ToBeDeletedByClusterAutoscaler"  # a taint that no toleration makes harmless
@@ -25,7 +25,7 @@ UNITS_PER_SHARED_CHIP = 100
 
 @dataclass(frozen=True, slots=True)
 class Reservation:
-    """Chips that are kept for one gang, its holder, until a deadline."""
+    """Chips that are kept for its holder until a deadline: for one gang, or for a booking."""
 
     holder: str
     purpose: Purpose
@@ -53,6 +53,15 @@ class Reservation:
         """Whether the holder was admitted earlier, and is coming back."""
         return self.purpose in ("recovery", "replacement", "move")
 
+    @property
+    def is_drain(self) -> bool:
+        return self.purpose == "booking" and not self.queue
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it is a booking whose period has come. `since` is when that is."""
+        return self.purpose == "booking" and not self.needed
+
     def serves(self, gang_id: str) -> bool:
         """Whether the gang may use it. In a rollout, any replica may be the one that follows."""
         if self.purpose in ("replacement", "spare"):
@@ -61,6 +70,13 @@ class Reservation:
 
     def bars(self, gang_id: str, priority: int) -> bool:
         return not self.serves(gang_id) and (self.is_allocation or priority <= self.priority)
+
+
+def booked(
+    name: str, queue: str, chips: Mapping[str, int], start: float, end: float, now: float
+) -> Reservation:
+    needed = start if now < start else 0.0
+    return Reservation(name, "booking", end, chips, needed=needed, since=start, queue=queue)
 
 
 def workload_of(gang_id: str) -> str:
@@ -81,6 +97,7 @@ class Tenant:
     annotations: Mapping[str, str] = field(default_factory=dict)  # Huawei's and ours only
     terminating: bool = False
     queue: str = ""  # that admitted it, if queues were defined then
+    user: str = ""  # for whom it was admitted, unless that is its namespace
     started: float = 0.0
     stops_by: float = 0.0  # if it is terminating: when its kubelet kills it
 
@@ -136,6 +153,8 @@ class Node:
     fault_score: int = 0  # the points in its record; 0 is best
     suspect: bool = False  # marked so by hand, or its network is slow: it is used last
     untested: bool = False  # it is withheld only until it passes the node check
+    kind: str = ""  # of its hardware, if that is known
+    pools: tuple[str, ...] = ()  # its kind, then the site's pools that it is in
 
     def withheld_from(self, shape: Shape) -> str:
         return "" if self.untested and shape.checks_node else self.withheld

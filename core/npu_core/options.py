@@ -72,6 +72,11 @@ class Options:
     mindie: bool = False  # it has the labels `app` and `jobID`, as MindIE Motor's jobs do
     one_pod_per_node: bool | None = None  # None: as the hardware and `collective_from` say
     collective_from: int = 0  # pods with fewer chips join no rank table and no collective
+    # The rest come from its queue, and not from its labels.
+    queues: tuple[str, ...] = ("default", "root")  # its queue and those above, for their bookings
+    pools: tuple[tuple[str, ...], ...] = ()  # its nodes must be in one pool of each of these lists
+    full_pools: frozenset[str] = frozenset()  # in these, its queue has no room for it now
+    only_booked: bool = False  # it is to use only nodes that are booked for its queue
 
     @property
     def spans_pods(self) -> bool:
@@ -100,8 +105,25 @@ _OFF = dict.fromkeys(("off", "false", "no", ""), "off")
 _SPAN = r"([0-9]+(?:\.[0-9]+)?)([smhdw])"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _LONGEST = 3660 * _UNITS["d"]
+A_DURATION = "a time such as 90s, 4h or 2d, of at most ten years"
 _LEVEL = re.compile(r"\s*level([0-9]{1,2})\s*=\s*([0-9]{1,9})\s*")
 _MOST_LEVELS = 16
+
+
+def read_duration(text: str) -> float:
+    """Seconds, from `90`, `90s`, `4h` or `1d12h`. 0 if the text is not `A_DURATION`."""
+    text = text.strip().lower()
+    text += "s" if text.isdigit() else ""
+    if len(text) > MAX_SHOWN or not re.fullmatch(f"(?:{_SPAN})+", text):
+        return 0.0
+    total = sum(float(n) * _UNITS[unit] for n, unit in re.findall(_SPAN, text))
+    return total if total <= _LONGEST else 0.0
+
+
+def write_duration(seconds: float) -> str:
+    """In the largest unit that divides it."""
+    unit = next((each for each in "dhm" if seconds % _UNITS[each] == 0), "s")
+    return f"{seconds / _UNITS[unit]:.10g}{unit}"
 
 
 class LabelReader:
@@ -140,17 +162,10 @@ class LabelReader:
         return default
 
     def duration(self, key: str) -> float:
-        """Seconds, from `90`, `90s`, `4h` or `1d12h`. 0 if the key is absent."""
-        text = self.text(key).lower()
-        if not text:
-            return 0.0
-        text += "s" if text.isdigit() else ""
-        if len(text) <= MAX_SHOWN and re.fullmatch(f"(?:{_SPAN})+", text):
-            total = sum(float(n) * _UNITS[unit] for n, unit in re.findall(_SPAN, text))
-            if 0 < total <= _LONGEST:
-                return total
-        self._complain(key, "use a time such as 90s, 4h or 2d, of at most ten years")
-        return 0.0
+        """Seconds. 0 if the key is absent."""
+        if (text := self.text(key)) and not read_duration(text):
+            self._complain(key, f"use {A_DURATION}")
+        return read_duration(text)
 
     def levels(self, key: str) -> tuple[int, ...]:
         """The numbers in `level1=2,level2=4`, by level."""
@@ -176,6 +191,7 @@ SUB_HEALTHY_STRATEGIES = ("ignore", "graceExit", "forceExit", "hotSwitch")
 QUEUE_KEYS = ("npusched.io/queue", "scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
 TIME_LIMIT = "npusched.io/time-limit"
 PREEMPTIBLE = "npusched.io/preemptible"
+USER = "npusched.io/user"
 SPARES = "npusched.io/spares"
 HANG_TIMEOUT = "npusched.io/hang-timeout"
 ONE_POD_PER_NODE = "npusched.io/one-pod-per-node"
@@ -223,6 +239,7 @@ OPTION_KEYS = frozenset(
         *QUEUE_KEYS,
         TIME_LIMIT,
         PREEMPTIBLE,
+        USER,
         ONE_POD_PER_NODE,
     }
 )
@@ -233,7 +250,7 @@ _WRITTEN = {
     for key in (
         *("admitted-to", "block", "format", "gang-bind", "hardware", "move", "nominated"),
         *("service", "shares", "shrunk", "suspended-for-restart", "tor-affinity", "woken"),
-        *("left-out", "node-check", "restart"),
+        *("admitted-for", "left-out", "node-check", "restart"),
     )
 }
 _OUR_PREFIX = re.compile(r"npu-?sched[\w.-]*/", re.IGNORECASE)  # also where it is misspelt

@@ -6,6 +6,7 @@ PREEMPTED = "Preempted"  # a gang of higher priority needs its chips
 RECLAIMED = "Reclaimed"  # its queue borrowed the chips
 YIELDED = "Yielded"  # it is preemptible, and has had its turn or borrowed reserved chips
 OVERRAN = "Overran"  # it is past its time limit
+IDLE = "Idle"  # it has left all its chips unused for its queue's `idleTimeout`
 DRAINED = "Drained"
 MOVED = "Moved"
 RESTARTED = "Restarted"  # someone asked for it
@@ -16,7 +17,7 @@ SHRUNK = "Shrunk"
 UPDATED = "Updated"  # a rolling update has no room to go on without its chips
 
 # The gang loses its allocation to another, and waits for its turn again.
-EVICTIONS = (PREEMPTED, RECLAIMED, YIELDED, OVERRAN)
+EVICTIONS = (PREEMPTED, RECLAIMED, YIELDED, OVERRAN, IDLE)
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,8 +50,10 @@ class Request:
     layout: Mapping[int, str] = field(default_factory=dict)  # rank -> the node it should return to
     avoid: frozenset[str] = frozenset()  # nodes to choose last
     ends: float = math.inf  # the latest that it can end if it starts now, by its time limit
-    borrows_spares: bool = False  # only the cycle lends them, and only to a preemptible gang
+    # It may use spare and booked nodes. Only the cycle lends them, and only to a preemptible gang.
+    borrows: bool = False
     queue: str = ""  # set on admission, if queues are defined
+    user: str = ""  # set on admission, unless that is its namespace
 
     @property
     def namespace(self) -> str:
@@ -88,6 +90,7 @@ class Request:
             member.labels,
             placement.annotations,
             queue=self.queue,
+            user=self.user,
         )
 
 

@@ -71,6 +71,7 @@ class Pod:
     bound_at: float = 0.0  # by the API server's record
     started: float = 0.0  # when we saw it bound; `bound_at` if that was before we watched
     queue: str = ""  # that admitted it, if queues were defined then
+    user: str = ""  # for whom it was admitted, if its job named one
     restarts: int = 0  # of all its containers, in place
     exit_code: int = 0  # of a container that has crashed, though it may run again; else 0
     message: str = ""  # status.message, cut short; it says why a slice could not be created
@@ -223,7 +224,8 @@ class Gang:
     finished: bool = False  # completed, failed for good, or being deleted
     problem: str = ""  # why it can never be placed, with the fix
     queue: str = ""  # as the job names it, if it does
-    time_limit: float = 0.0  # seconds of running; 0 if it declares none
+    time_limit: float = 0.0  # seconds of running; 0 if neither it nor its queue sets any
+    user: str = ""  # whose it is; by default its namespace
     preemptible: bool = False  # it accepts interruption in return for starting sooner
     eviction_would_fail_job: bool = (
         False  # its controller would count one more eviction, and fail it for good
@@ -236,6 +238,8 @@ class Gang:
     def __post_init__(self) -> None:
         if not self.workload.id:
             object.__setattr__(self, "workload", Workload(self.id, self.name))
+        if not self.user:
+            object.__setattr__(self, "user", self.namespace)
 
     @property
     def alone(self) -> bool:

@@ -25,7 +25,7 @@ class Chronicle:
         self.since = cache.clock.now()
         self._orders: set[EvictionOrder] = set()
         self._waits: Sequence[Wait] = ()
-        self._by_pool: dict[frozenset[str], list[Wait]] | None = None  # oldest first
+        self._by_suitable: dict[frozenset[str], list[Wait]] | None = None  # oldest first
         assumptions.committed.append(self._note_start)
 
     def take_over(self) -> None:
@@ -41,7 +41,7 @@ class Chronicle:
         return dict(self._notes)
 
     def note_cycle(self, snapshot: Snapshot, decisions: Decisions, now: float) -> None:
-        self._waits, self._by_pool = decisions.waits, None
+        self._waits, self._by_suitable = decisions.waits, None
         known, self._orders = self._orders, set(decisions.memory.orders)
         if not (new := [o for o in decisions.memory.orders if o.beneficiary and o not in known]):
             return
@@ -57,8 +57,8 @@ class Chronicle:
         if not (start := assumption.start) or not self._waits:
             return
         request, passed, count = start.waiting.request, list[Wait](), 0
-        for pool, waits in self._pools().items():
-            if any(placement.node in pool for placement in start.plan.placements):
+        for suitable, waits in self._grouped().items():
+            if any(placement.node in suitable for placement in start.plan.placements):
                 older = bisect_left(waits, request.created, key=lambda w: w.waiting.request.created)
                 passed += waits[: min(older, MOST_TOLD)]
                 count += older
@@ -76,12 +76,12 @@ class Chronicle:
         for wait, rule in zip(still, rules, strict=True):
             self._add(wait.waiting.gang.id, notes.passed_note(start, wait, rule, tree, now))
 
-    def _pools(self) -> dict[frozenset[str], list[Wait]]:
-        if self._by_pool is None:
-            self._by_pool = defaultdict(list)
+    def _grouped(self) -> dict[frozenset[str], list[Wait]]:
+        if self._by_suitable is None:
+            self._by_suitable = defaultdict(list)
             for wait in sorted(self._waits, key=lambda each: each.waiting.request.created):
-                self._by_pool[wait.pool].append(wait)
-        return self._by_pool
+                self._by_suitable[wait.suitable].append(wait)
+        return self._by_suitable
 
     def _add(self, gang: str, note: Note) -> None:
         kept = [*self._notes.pop(gang, ()), note]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from npu_core.nodes import HyperNode, Reservation, Switch
+from npu_core.nodes import HyperNode, Switch, booked
 from npu_core.options import NetworkTopology, Options
 from npu_core.placement.planner import stands_alone
 from npu_core.placement.policy import PlacementPolicy, Topology
@@ -395,7 +395,7 @@ def test_preemption_and_reservations_clear_one_domain(request_, idle):
 
 
 def test_a_drain_admits_only_jobs_that_end_in_time():
-    drain = Reservation("", "drain", 1e12, {"a": 0xFF}, priority=2**31, needed=3600)
+    drain = booked("", "", {"a": 0xFF}, 3600, 1e12, now=0)
     nodes = cluster(node("a", reservations=(drain,)))
     assert hosts(job(8, ends=3600), nodes) == ["a"]
     assert "must be empty by 1970-01-01 01:00:00 UTC" in refused(job(8), nodes).reason

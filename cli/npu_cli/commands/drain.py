@@ -9,7 +9,7 @@ import typer
 from npu_cli import common
 from npu_cli.common import Format, Kubeconfig, Output, WhatIf
 from npu_cli.views.names import chosen_nodes, listed
-from npu_core.options import LabelReader, quoted
+from npu_core.options import quoted, read_duration
 from npu_core.text import utc
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def drain(
         typer.Option(
             metavar="TIME",
             help="Drain then, such as 4h or 2027-01-09T22:00+08:00. "
-            "Meanwhile the nodes take only jobs that will end in time.",
+            "Meanwhile the nodes take only jobs that will end in time, or are preemptible.",
         ),
     ] = None,
     dry_run: DryRun = False,
@@ -68,7 +68,9 @@ def drain(
             for name in names:
                 await maintenance.set_drain(api, cache, name, due)
             if due > now:
-                say(f"Until {utc(due)}, only jobs whose time limit ends before that start there.")
+                say(
+                    f"Until {utc(due)}, only jobs that will end by then, or are preemptible, start there."
+                )
             elif wait:
                 await _follow(cache, names, found, seconds, say)
 
@@ -116,7 +118,7 @@ def _ends_by(departure: "Move", due: float) -> bool:
 
 
 def read_timeout(text: str) -> float:
-    if not (seconds := LabelReader({"": text}).duration("")):
+    if not (seconds := read_duration(text)):
         common.fail(f"--timeout {quoted(text)} is not a length of time: use 90s, 30m or 4h.")
     return seconds
 

@@ -17,6 +17,7 @@ from npu_cluster.cache.published import Published
 from npu_cluster.cache.queues import QueueIndex
 from npu_cluster.cache.schedule import ScheduleIndex
 from npu_cluster.cache.states import StateIndex
+from npu_cluster.cache.steering import SteeringIndex
 from npu_cluster.cache.workloads import Workloads
 from npu_cluster.decode.annotations import NODE_CHECK
 from npu_cluster.decode.objects import dig
@@ -29,7 +30,7 @@ from npu_cluster.kube.parallel import each
 from npu_cluster.kube.watch import Handler, NewWatch, Watch
 from npu_cluster.settings import Settings
 from npu_cluster.settings.scheduling import scheduling_policy
-from npu_cluster.store import schedule
+from npu_cluster.store import schedule, steering
 from npu_core.health import Health
 from npu_core.nodes import Node
 from npu_core.scheduling.allocations import Allocations
@@ -73,11 +74,15 @@ class ClusterCache:
         )
         listeners = self._node_changed, self._health_changed, self._gang_changed
         self.inventory = NodeIndex(self.reports, self.gangs, *listeners, self.clock)
+        self.inventory.placement = self.policy.placement
         self.reservations, self.allocations = self.inventory.reservations, Allocations()
         self.inventory.rebuilt.append(lambda name, node: self.allocations.update(name, node))
         self.states = StateIndex(self.inventory, self.gangs, self.clock, self._gang_changed)
         self.schedule = ScheduleIndex(self.reservations, self._gang_changed)
-        self.queues = QueueIndex(settings, lambda: self._gang_changed(""))
+        self.queues = QueueIndex(settings, self._queues_changed)
+        self.gangs.set_queues(self.queues.tree)
+        self.steering = SteeringIndex()
+        self.steering.listeners.append(self._steering_changed)
         self.budgets = BudgetIndex(self.gangs.pods)
         self.heartbeats: dict[str, float] = {}  # node -> when we saw its Lease change
         self._reloading = asyncio.Event()
@@ -115,6 +120,7 @@ class ClusterCache:
     def configure(self, settings: Settings) -> None:
         """Follow new settings. Those in NEED_RESTART must be as they were."""
         self.settings, self.policy = settings, scheduling_policy(settings)
+        self.inventory.placement = self.policy.placement
         self.reports.configure(settings.health)
         self.reports.tick(self.clock.now())
         self.queues.configure(settings)
@@ -260,6 +266,8 @@ class ClusterCache:
     def _learn_config_map(self, item: Json) -> None:
         if (name := item["metadata"]["name"]) in published.NAMES:
             self.published.apply(item)
+        elif name == steering.NAME:
+            self.steering.apply(item)
         else:
             (self.schedule if name == schedule.NAME else self.states).apply(item)
 
@@ -295,6 +303,14 @@ class ClusterCache:
     def _gang_changed(self, gang_id: str) -> None:
         for listener in self.gang_listeners:
             listener(gang_id)
+
+    def _queues_changed(self) -> None:
+        self.gangs.set_queues(self.queues.tree)
+        self._gang_changed("")
+
+    def _steering_changed(self) -> None:
+        for gang_id in ("", *self.gangs.waiting):
+            self._gang_changed(gang_id)
 
     def _node_changed(self, name: str) -> None:
         for listener in self.node_listeners:

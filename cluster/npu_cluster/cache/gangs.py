@@ -19,6 +19,8 @@ from npu_cluster.workloads.native_group import NativeGroup
 from npu_cluster.workloads.owner import Owner, read_owner
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS, PodGroup
 from npu_core.nodes import workload_of
+from npu_core.scheduling.queues.terms import under_queue
+from npu_core.scheduling.queues.tree import QueueTree
 from npu_core.workloads import Gang, Pod, Ref
 
 
@@ -58,12 +60,13 @@ class GangIndex(Mapping[str, Gang]):
         self._retired: dict[str, str] = {}  # workload id -> a deleted owner that will be made anew
         self._awaited = Buckets()  # workload id -> its gangs whose stored state shows a restart
         self._built: dict[str, Gang] = {}
+        self._queues = QueueTree()
 
     def __getitem__(self, gang_id: str) -> Gang:
         if gang_id not in self._built:
             if not (found := self._locate(gang_id)):
                 raise KeyError(gang_id)
-            self._built[gang_id] = self._build(gang_id, *found)
+            self._built[gang_id] = under_queue(self._build(gang_id, *found), self._queues)
         return self._built[gang_id]
 
     def __contains__(self, gang_id: object) -> bool:
@@ -221,6 +224,11 @@ class GangIndex(Mapping[str, Gang]):
                 self._invalidate(gang_id)
         if value is not None:
             self._priorities[name] = value
+
+    def set_queues(self, tree: QueueTree) -> None:
+        before, self._queues = self._queues, tree
+        for gang_id in list(self._built) if tree.queues != before.queues else ():
+            self._invalidate(gang_id)
 
     def configure(self, max_gang: int, sub_healthy: str) -> None:
         if (max_gang, sub_healthy) != (self._site.max_gang, self.lineage.sub_healthy):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from npu_cluster.cache.cluster import ClusterCache
-from npu_cluster.decode.objects import whole_number
+from npu_cluster.cache.nodes import drain_due
 from npu_cluster.kube.api import NODES, Api
 from npu_core.nodes import CORDON, DRAIN_LABEL
 from npu_core.orders import MOVED, RESTARTED
@@ -33,8 +33,7 @@ def nodes_to_avoid(pod: Pod) -> list[str]:
 
 def drain_time(cache: ClusterCache, node: str) -> float | None:
     machine = cache.inventory.machines.get(node)
-    due = whole_number(machine.labels.get(DRAIN_LABEL), digits=12) if machine else -1
-    return due if due >= 0 else None
+    return drain_due(machine) if machine else None
 
 
 def is_cordoned(cache: ClusterCache, node: str) -> bool:

@@ -31,9 +31,12 @@ from npu_core.nodes import (
     Reservation,
     Switch,
     Tenant,
+    booked,
     chips_of,
     room_after,
 )
+from npu_core.placement.hardware.pools import with_pools
+from npu_core.placement.policy import PlacementPolicy
 from npu_core.recovery.track_record import score
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.workloads import Pod
@@ -91,6 +94,7 @@ class NodeIndex:
     ) -> None:
         self._machine_changed, self._clock = machine_changed, clock
         self.switch_problem = ""
+        self.placement = PlacementPolicy()  # whoever replaces it must touch every node
         self._health, self._gangs, self._changed = health, gangs, changed
         self.machines: dict[str, Machine] = {}
         self.reservations = ReservationIndex(self.touch, gang_changed)
@@ -167,7 +171,7 @@ class NodeIndex:
         while self._dirty:
             name = self._dirty.pop()
             if machine := self.machines.get(name):
-                self._views[name] = self._build(machine, now)
+                self._views[name] = with_pools(self._build(machine, now), self.placement)
             else:
                 self._views.pop(name, None)
                 self._released.pop(name, None)
@@ -282,7 +286,7 @@ class NodeIndex:
         lapses = [*((trusted, until) if released else ()), self._unsettled.get(name, 0.0)]
         fault_score, falls = score(barred.marks, now)
         lapses += (barred.node_until, barred.links_until, falls)
-        lapses += barred.chips_until.values()
+        lapses += (*barred.chips_until.values(), drain_due(machine) or 0.0)
         if future := [when for when in lapses if now < when < math.inf]:
             self._review[name] = min(future)
         unlinked = devices.network_unhealthy
@@ -318,7 +322,7 @@ class NodeIndex:
             switch=self._switches.get(machine.address),
             load=self._loads.get(name),
             tenants=tuple(tenants),
-            reservations=(*self.reservations.on(name), *_drain(machine, chips)),
+            reservations=(*self.reservations.on(name), *_drain(machine, chips, now)),
             rack=devices.rack,
             hyper_nodes=self._hyper_nodes.path(machine),
             undescribed=bool(machine.device_infos and chips & ~machine.chips),
@@ -375,6 +379,7 @@ class NodeIndex:
             annotations=pod.annotations,
             terminating=pod.terminating,
             queue=pod.queue,
+            user=pod.user,
             started=pod.started,
             stops_by=pod.stops_by if pod.terminating else 0.0,
         )
@@ -394,12 +399,15 @@ def _testable(machine: Machine) -> bool:
     return machine.resource != DYNAMIC_VNPU and machine.labels.get(SOFT_SHARE_LABEL) != "true"
 
 
-def _drain(machine: Machine, chips: int) -> tuple[Reservation, ...]:
-    """A planned drain keeps the node from gangs that may still be running by then."""
-    text = machine.labels.get(DRAIN_LABEL)
-    if not text or (due := whole_number(text, digits=12)) < 0:
-        return ()
-    return (Reservation("", "drain", math.inf, {machine.name: chips}, needed=due),)
+def drain_due(machine: Machine) -> float | None:
+    due = whole_number(text, digits=12) if (text := machine.labels.get(DRAIN_LABEL)) else -1
+    return due if due >= 0 else None
+
+
+def _drain(machine: Machine, chips: int, now: float) -> tuple[Reservation, ...]:
+    """A drain is a booking for nobody, and without an end."""
+    due = drain_due(machine)
+    return () if due is None else (booked("", "", {machine.name: chips}, due, math.inf, now),)
 
 
 def _inventory(machine: Machine, devices: Devices, used: int) -> int:

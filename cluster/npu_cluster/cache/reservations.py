@@ -15,12 +15,11 @@ class ReservationIndex:
         self.returning: dict[str, Reservation] = {}  # of the gangs that are coming back
         self._operators: dict[str, Reservation] = {}
         self._kept: Mapping[str, Reservation] = {}  # the extender's, for gangs that come back
-        self._cycles: Mapping[str, Reservation] = {}  # for gangs that wait
-        self._spares: Mapping[str, Reservation] = {}
+        self._cycles: dict[tuple[str, str], Reservation] = {}  # by holder and purpose
         self._on_node: dict[str, dict[tuple[str, str], Reservation]] = {}
 
     def __iter__(self) -> Iterator[Reservation]:
-        return chain(self.returning.values(), self._cycles.values(), self._spares.values())
+        return chain(self.returning.values(), self._cycles.values())
 
     def on(self, node: str) -> Iterable[Reservation]:
         return self._on_node.get(node, {}).values()
@@ -32,12 +31,10 @@ class ReservationIndex:
         self._choose(gang_id)
 
     def set_extenders(self, schedule: Schedule) -> None:
-        before, self._cycles = self._cycles, schedule.memory.reservations
-        for gang_id in {*before, *self._cycles}:
-            self._move((gang_id, "cycle"), before.get(gang_id), self._cycles.get(gang_id))
-        before, self._spares = self._spares, schedule.memory.spares
-        for gang_id in {*before, *self._spares}:
-            self._move((gang_id, "spare"), before.get(gang_id), self._spares.get(gang_id))
+        earlier = self._cycles
+        self._cycles = {(each.holder, each.purpose): each for each in schedule.memory.all_kept()}
+        for key in {*earlier, *self._cycles}:
+            self._move(key, earlier.get(key), self._cycles.get(key))
         before, self._kept = self._kept, schedule.kept
         for gang_id in {*before, *self._kept}:
             self._choose(gang_id)

@@ -23,6 +23,7 @@ BLOCK = "npusched.io/block"
 SHARES = "npusched.io/shares"
 KIND = "npusched.io/hardware"
 ADMITTED_TO = "npusched.io/admitted-to"
+ADMITTED_FOR = "npusched.io/admitted-for"  # the user
 WAKE = "npusched.io/woken"
 NOMINATED = "npusched.io/nominated"
 NODE_CHECK = "npusched.io/node-check"  # names the node. It counts only in our own namespace

@@ -132,6 +132,7 @@ def read_pod(
         bound_at=bound_at,
         started=started,
         queue=annotations.get(keys.ADMITTED_TO, "") if node else "",
+        user=annotations.get(keys.ADMITTED_FOR, "") if node else "",
         restarts=restarts,
         exit_code=exit_code,
         message=(status.get("message") or "")[:MAX_MESSAGE],

@@ -54,8 +54,7 @@ def check_settings(given: dict[str, object], origin: str) -> Settings:
     """`origin` starts each line of an error."""
     try:
         settings = Settings.model_validate(given)
-        settings.policy()
-        settings.check_queues(settings.npu_resources())
+        settings.check_queues(settings.npu_resources(), settings.pool_names())
     except ValidationError as error:
         raise SettingsError("\n".join(f"{origin}: {_explain(e)}" for e in error.errors())) from None
     except SettingsError as error:

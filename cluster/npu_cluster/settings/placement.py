@@ -1,6 +1,7 @@
 """Settings that shape placement and rebalancing."""
 
 import json
+import re
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
@@ -23,6 +24,7 @@ from npu_core.placement.policy import (
     Topology,
     Weigher,
 )
+from npu_core.scheduling.queues import keys
 
 _POLICY, _REBALANCE = PlacementPolicy(), RebalancePolicy()
 Size = Annotated[int, Field(ge=1)]
@@ -161,9 +163,22 @@ class RebalanceSettings(Section):
     """What a move gains and costs."""
 
 
+class PoolSettings(Section):
+    node_selector: dict[str, str] = Field(min_length=1)
+    """The labels that its nodes have."""
+
+    @field_validator("node_selector", mode="before")
+    @classmethod
+    def _labels_are_text(cls, given: Any) -> Any:
+        pairs = given.items() if isinstance(given, dict) else ()
+        return {k: str(v).lower() if isinstance(v, bool) else v for k, v in pairs} or given
+
+
 class PlacementSettings(Section):
     hardware: tuple[HardwareKind, ...] = ()
     """Hardware kinds beyond the built-in ones."""
+    pools: dict[str, PoolSettings] = Field(default_factory=dict)
+    """Named sets of nodes, for queues' amounts and `pools`. Each hardware kind is one already."""
     weighers: dict[str, WeigherSettings] = Field(default_factory=dict)
     """Preferences among the nodes that fit, by name."""
     super_pod: SuperPodSettings = SuperPodSettings()
@@ -218,7 +233,19 @@ class PlacementSettings(Section):
                 )
                 for name, levels in self.topologies.items()
             },
+            pools={name: pool.node_selector for name, pool in sorted(self.pools.items())},
         )
+
+    def pool_names(self) -> frozenset[str]:
+        """Those of the hardware kinds too. Raises SettingsError."""
+        kinds = {kind.name for kind in self.policy().profiles}
+        for name in self.pools:
+            if name in kinds or not (keys.is_pool(name) and re.fullmatch(r"[\w.-]{1,63}", name)):
+                raise SettingsError(
+                    f"pools has {quoted(name)}. Give it a name of letters, digits and hyphens that "
+                    "is not that of a hardware kind or a resource."
+                )
+        return frozenset({*kinds, *self.pools})
 
     def rebalance_policy(self) -> RebalancePolicy:
         values = dict(self.rebalance)

@@ -1,11 +1,14 @@
 """Settings for who shares the cluster, and the order in which waiting gangs start."""
 
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from npu_cluster.settings.base import Section, SettingsError
+from npu_core.options import A_DURATION, quoted, read_duration, write_duration
 from npu_core.scheduling.queues.tree import EACH_KIND, ROOT, Queue, QueueTree, chips_in
+from npu_core.shapes import HOST_RESOURCES
 
 Amount = dict[str, Annotated[int, Field(ge=0)]]
 
@@ -45,12 +48,23 @@ class QueueSpec(Section):
     weight: int = Field(1, ge=1)
     """Its part of the chips that no queue deserves, among the queues that have jobs."""
     deserved: Amount | None = None
-    """Chips that it may take back from borrowers. Like the next two: a number, which holds for
-    each kind of chip, or a map such as `{huawei.com/Ascend910: 64}`."""
+    """Chips that it may take back from borrowers. Like the next three: a number, which holds for
+    each resource, or a map by resource, hardware kind or pool, such as `{910b-module-x8: 64}`."""
     capability: Amount | None = None
     """Chips that it never exceeds."""
     guarantee: Amount | None = None
     """Chips that are kept for it even while it is idle."""
+    per_user: Amount | None = None
+    """Chips that one user's jobs in it never exceed together."""
+    pools: tuple[str, ...] = ()
+    """The pools or hardware kinds that its jobs are confined to; unset means all nodes."""
+    default_time_limit: float | None = None
+    """The time limit of its batch jobs that set none, such as `4h`. Unset: `maxTimeLimit`."""
+    max_time_limit: float | None = None
+    """A batch job with a longer time limit does not start."""
+    idle_timeout: float | None = None
+    """A job whose chips have all been unused for so long is warned, and then is the first to make
+    way for one that waits. It needs `metrics.prometheusUrl`."""
     reclaimable: bool = True
     """Whether its jobs may be evicted while it is above its share."""
     priority: int = 0
@@ -62,19 +76,28 @@ class QueueSpec(Section):
     closed: bool = False
     """Start none of its jobs. Running ones stay."""
 
-    @field_validator("deserved", "capability", "guarantee", mode="before")
+    @field_validator("deserved", "capability", "guarantee", "per_user", mode="before")
     @classmethod
     def _number_or_map(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             if not str(given).isdigit():
-                raise ValueError("it should be a number of chips, or a map of them by resource")
+                raise ValueError(
+                    "it should be a number of chips, or a map of them by resource, kind or pool"
+                )
             return {EACH_KIND: given}
         given = given.get("resource", given)  # as a Volcano Queue nests its guarantee
-        if isinstance(given, dict) and not all(str(k).startswith("huawei.com/") for k in given):
+        if isinstance(given, dict) and any(key in given for key in HOST_RESOURCES):
             raise ValueError("only chips are shared: use keys such as huawei.com/Ascend910")
         return given
 
-    @field_validator("namespaces", mode="before")
+    @field_validator("default_time_limit", "max_time_limit", "idle_timeout", mode="before")
+    @classmethod
+    def _a_length_of_time(cls, given: Any) -> float:
+        if not (seconds := read_duration(f"{given}s" if isinstance(given, float) else str(given))):
+            raise ValueError(f"it should be {A_DURATION}")
+        return seconds
+
+    @field_validator("namespaces", "pools", mode="before")
     @classmethod
     def _one_or_several(cls, given: Any) -> Any:
         return given.replace(",", " ").split() if isinstance(given, str) else given
@@ -97,19 +120,23 @@ class QueueSettings(Section):
     def queue_tree(self) -> QueueTree:
         return QueueTree(Queue(name, **spec.given()) for name, spec in self.queues.items())
 
-    def check_queues(self, resources: frozenset[str]) -> None:
-        """Raises SettingsError for amounts that contradict each other or name no known chip."""
+    def check_queues(self, resources: frozenset[str], pools: frozenset[str]) -> None:
+        """Raises SettingsError for values that contradict each other, or name nothing known."""
         tree = self.queue_tree()
         for name in self.queues:
             queue = tree.queues[name]
             if name not in tree.lineage and self._ancestor_is_itself(name):
                 raise SettingsError(f"queues.{name}.parent leads back to {name}. Change it.")
-            named = {*queue.deserved, *queue.capability, *queue.guarantee} - {EACH_KIND}
-            if unknown := sorted(named - resources):
-                known = ", ".join(sorted(resources))
-                raise SettingsError(f"queues.{name} names {unknown[0]}. Use one of: {known}.")
-            for resource in sorted(resources):
-                _check_amounts(queue, [tree.queues[each] for each in tree.children[name]], resource)
+            named = {*queue.deserved, *queue.capability, *queue.guarantee, *queue.per_user}
+            _check_names(f"queues.{name}", named - {EACH_KIND}, resources | pools)
+            _check_names(f"queues.{name}.pools", set(queue.pools), pools)
+            for key in sorted(resources | tree.named_pools):
+                _check_amounts(queue, [tree.queues[each] for each in tree.children[name]], key)
+            if 0 < queue.max_time_limit < queue.default_time_limit:
+                raise SettingsError(
+                    f"queues.{name}.defaultTimeLimit is more than its maxTimeLimit of "
+                    f"{write_duration(queue.max_time_limit)}. Lower it, or raise that."
+                )
 
     def _ancestor_is_itself(self, name: str) -> bool:
         # A parent that is not in this file may be a Volcano Queue.
@@ -118,6 +145,18 @@ class QueueSettings(Section):
             if (ancestor := self.queues.get(ancestor, QueueSpec()).parent) == name:
                 return True
         return False
+
+
+def _check_names(setting: str, named: set[str], known: frozenset[str]) -> None:
+    for name in sorted(named - known):
+        alike = sorted(each for each in known if ("/" in each) == ("/" in name)) or sorted(known)
+        close = [each for each in alike if each.startswith(name.lower())]
+        close = close or get_close_matches(name.lower(), alike, n=3)
+        fix = f"Did you mean {' or '.join(close)}?" if close else f"Use one of: {', '.join(alike)}."
+        raise SettingsError(
+            f"{setting} names {quoted(name)}, which is not a known resource, hardware kind or "
+            f"pool. {fix}"
+        )
 
 
 def _check_amounts(queue: Queue, children: list[Queue], resource: str) -> None:

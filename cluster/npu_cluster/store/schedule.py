@@ -24,34 +24,36 @@ class Schedule:
     # By holder: the reservations of gangs that are moving, or whose lost pods are being replaced.
     kept: Mapping[str, Reservation] = field(default_factory=dict)
     waiting: int = 0  # gangs
+    idle: frozenset[str] = frozenset()  # the gangs that are past their queue's `idleTimeout`
 
 
 _KEYS = stored_as(holder="gang", purpose="reason")
 _RESERVATIONS = TypeAdapter(list[Reservation], config=_KEYS)
-_MEMORY, _COUNT = TypeAdapter(Memory), TypeAdapter(int)
-_STORED = {each.name for each in fields(Memory) if each.compare} - {"reservations", "spares"}
+_MEMORY, _COUNT, _IDLE = TypeAdapter(Memory), TypeAdapter(int), TypeAdapter(frozenset[str])
+_LISTS = ("reservations", "spares", "bookings")
+_STORED = {each.name for each in fields(Memory) if each.compare} - {*_LISTS}
 
 
 def read_schedule(config_map: Json) -> Schedule:
     if not (data := config_map.get("data")):
         return Schedule()
     document = read_document(config_map, _PACKED_KEY if _PACKED_KEY in data else KEY)
-    reservations, kept, spares = (
+    kept, reservations, spares, bookings = (
         {each.holder: each for each in validated(config_map, _RESERVATIONS, document.get(key, []))}
-        for key in ("reservations", "kept", "spares")
+        for key in ("kept", *_LISTS)
     )
     memory = validated(config_map, _MEMORY, {k: v for k, v in document.items() if k in _STORED})
     waiting = validated(config_map, _COUNT, document.get("waiting", 0))
-    return Schedule(replace(memory, reservations=reservations, spares=spares), kept, waiting)
+    memory = replace(memory, reservations=reservations, spares=spares, bookings=bookings)
+    return Schedule(memory, kept, waiting, validated(config_map, _IDLE, document.get("idle", [])))
 
 
 def schedule_data(schedule: Schedule) -> dict[str, str]:
     document = _MEMORY.dump_python(schedule.memory, mode="json", include=_STORED)
-    memory = schedule.memory
-    lists = {"reservations": memory.reservations, "kept": schedule.kept, "spares": memory.spares}
+    lists = {"kept": schedule.kept} | {key: getattr(schedule.memory, key) for key in _LISTS}
     for key, by_gang in lists.items():
         ordered = [by_gang[gang] for gang in sorted(by_gang)]
         document[key] = _RESERVATIONS.dump_python(ordered, mode="json")
-    document |= {"version": VERSION, "waiting": schedule.waiting}
+    document |= {"version": VERSION, "waiting": schedule.waiting, "idle": sorted(schedule.idle)}
     text = orjson.dumps(document, option=orjson.OPT_SORT_KEYS)
     return {_PACKED_KEY: pack(text)} if len(text) > _PACK_ABOVE else {KEY: text.decode()}

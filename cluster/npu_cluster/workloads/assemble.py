@@ -141,6 +141,7 @@ class _Assembly:
             problem=self._problem(size, replicas)[:MAX_PROBLEM],
             queue=self._queue(),
             time_limit=terms.time_limit or self._deadline(specs),
+            user=next((pod.user for pod in self.staying if pod.user), terms.user),
             preemptible=terms.preemptible,
             eviction_would_fail_job=bool(not self.part and outline.doomed)
             or bool(outline.fragile and (blueprint.managed or self.part)),

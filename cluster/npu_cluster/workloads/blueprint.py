@@ -13,6 +13,7 @@ from npu_core.options import (
     PREEMPTIBLE,
     QUEUE_KEYS,
     TIME_LIMIT,
+    USER,
     LabelReader,
     OptionPairs,
     Options,
@@ -32,6 +33,7 @@ class Terms:
     volcano_queue: str
     time_limit: float
     preemptible: bool
+    user: str
 
 
 @dataclass(frozen=True)
@@ -147,4 +149,4 @@ def _read_terms(pairs: OptionPairs, process_recover: str | None, sub_healthy: st
     named = sorted({name for text in volcanos for name in text.split("|")} - {"", "default"})
     time_limit, preemptible = reader.duration(TIME_LIMIT), reader.switch(PREEMPTIBLE)
     options = replace(options, warnings=(*options.warnings, *reader.problems))
-    return Terms(options, ours, "|".join(named), time_limit, preemptible)
+    return Terms(options, ours, "|".join(named), time_limit, preemptible, reader.text(USER))

@@ -7,6 +7,7 @@ from npu_core.nodes import Node, Tenant
 from npu_core.placement.explain import refusals
 from npu_core.placement.filters.affinity import disagreement
 from npu_core.placement.filters.kubernetes import mismatch
+from npu_core.placement.filters.queues import outside_pools
 from npu_core.placement.filters.validity import invalid
 from npu_core.placement.hardware import sharing, vnpu
 from npu_core.placement.hardware.selection import build_of, kind_on, named_kind
@@ -131,6 +132,8 @@ def suitable_nodes(
         for node in nodes.values():
             if node.resource != shape.resource or mismatch(shape, node):
                 continue
+            if request.options.pools and outside_pools(request.options, node):
+                continue
             if levels and any(isinstance(level.locate(node), NodeRejection) for level in levels):
                 continue
             if named and named.soft_share:
@@ -162,6 +165,7 @@ def node_signature(node: Node) -> Hashable:
         slices = vnpu.model_of(node.labels), node.unhealthy, tuple(cuts)
     return (
         build_of(node),
+        node.pools,
         node.chips,
         node.free,
         node.network_unhealthy,

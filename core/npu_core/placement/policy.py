@@ -50,6 +50,8 @@ class PlacementPolicy:
     # Seats that backtracking may try in one decision. Greedy passes and matching are not counted.
     search_steps: int = 20_000
     topologies: Mapping[str, Topology] = field(default_factory=dict, hash=False)
+    # The site's own pools, each with the labels that its nodes have.
+    pools: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
 
     @property
     def has_custom_weighers(self) -> bool:

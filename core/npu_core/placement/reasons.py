@@ -36,6 +36,9 @@ class Why(Enum):
     VOLUME = "volume", "its volume needs a node whose {!r} is {!r}"
     VOLUME_ELSEWHERE = "volume", "its volume cannot be used on the node"
     NO_VOLUME = "volume", "no free volume of class {!r} there suits its claim"
+    OTHER_POOL = "selector", "its queue is confined to {}"
+    FULL_POOL = "quota", "its queue has no room for it on {}"
+    NOT_BOOKED = "quota", "node is not booked for its queue"
     NOT_OFFERED = "not-offered", "kube-scheduler did not offer the node"
 
     ANTI_AFFINITY = "anti-affinity", "pod anti-affinity keeps it from a pod nearby"
@@ -68,6 +71,8 @@ class Why(Enum):
     FAULTY = "chips", "{}, because NPUs are faulty or quarantined"
     HELD = "held", "NPUs are held for another job"
     DRAIN = "held", "node must be empty by {:time}, and the job may run past that"
+    TO_BE_BOOKED = "held", "node is booked from {:time}, and the job may run past that"
+    BOOKED = "held", "node is booked for another queue until {:time}"
     RESERVED = "reserved", "reserved.npusPerNode keeps {:NPU} free"
     NO_NETWORK = "network", "a distributed job cannot use its network-unhealthy NPUs"
     NO_NETWORK_LIST = "network", "the device plugin does not report NPU network health"

@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from npu_core.scheduling.memory import Turn
-from npu_core.scheduling.pools import Pool, Pools
+from npu_core.scheduling.suitability import Suitability, Suitable
 from npu_core.shapes import DYNAMIC_VNPU
 from npu_core.snapshot import Waiting
 
@@ -23,7 +23,7 @@ class EquivalenceClass:
     pods: int  # with NPUs
     smallest: int  # whole chips in its smallest such pod; 0 if its pods take parts of chips
     gangs: list["QueuedGang"] = field(default_factory=list)
-    pool: Pool | None = None  # found when it is first needed
+    suitable: Suitable | None = None  # found when it is first needed
 
 
 class QueuedGang(NamedTuple):
@@ -37,10 +37,12 @@ class QueuedGang(NamedTuple):
 class WaitingGangs(Collection[Waiting]):
     """Grouped by identical request. Mutable, so that the simulator can reuse it between cycles."""
 
-    def __init__(self, waiting: Iterable[Waiting], turns: Mapping[str, Turn], pools: Pools) -> None:
+    def __init__(
+        self, waiting: Iterable[Waiting], turns: Mapping[str, Turn], suitability: Suitability
+    ) -> None:
         self.classes: dict[Hashable, EquivalenceClass] = {}
         self.by_id: dict[str, QueuedGang] = {}
-        self.pools, self._serials = pools, count()
+        self.suitability, self._serials = suitability, count()
         for each in waiting:
             self.add(each, turns.get(each.gang.id))
 
@@ -67,10 +69,10 @@ class WaitingGangs(Collection[Waiting]):
         if not gangs:
             del self.classes[queued.alike.key]
 
-    def pool_of(self, alike: EquivalenceClass) -> Pool:
-        if alike.pool is None:
-            alike.pool = self.pools.of(alike.sample.request)
-        return alike.pool
+    def suitable_for(self, alike: EquivalenceClass) -> Suitable:
+        if alike.suitable is None:
+            alike.suitable = self.suitability.of(alike.sample.request)
+        return alike.suitable
 
     def __iter__(self) -> Iterator[Waiting]:
         return (queued.waiting for alike in self.classes.values() for queued in alike.gangs)

@@ -5,6 +5,7 @@ from operator import attrgetter
 
 from npu_core.nodes import Node
 from npu_core.placement.filters.kubernetes import mismatch
+from npu_core.placement.filters.queues import outside_pools
 from npu_core.placement.planner import may_share
 from npu_core.plans import Placement, Request
 
@@ -33,7 +34,8 @@ def why_lapsed(
     shape, name = placement.member.shape, placement.node
     if not node or not node.ready:
         return f"node {name} is gone or not Ready"
-    if rejection := mismatch(shape, node):
+    confined = request.options.pools and shape.resource and not shape.checks_node
+    if rejection := mismatch(shape, node) or (confined and outside_pools(request.options, node)):
         return f"node {name} no longer suits it: {rejection.text}"
     for taint in node.taints:
         if not any(toleration.tolerates(taint) for toleration in shape.tolerations):

@@ -24,8 +24,9 @@ class Start:
 
     @property
     def request(self) -> Request:
-        request = self.waiting.request
-        return replace(request, queue=self.queue) if self.queue else request
+        request, gang = self.waiting.request, self.waiting.gang
+        user = "" if gang.user == gang.namespace else gang.user
+        return replace(request, queue=self.queue, user=user) if self.queue or user else request
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,7 @@ class Wait:
     reason: Reason
     ahead: int = 0  # gangs that go before it and want the same hardware
     turn: int = 0  # how many gangs the cycle had tried when it, or one just like it, failed
-    pool: frozenset[str] = frozenset()  # the nodes that suit it, if it needs only its turn
+    suitable: frozenset[str] = frozenset()  # the nodes that suit it, if it needs only its turn
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,9 +36,7 @@ class FreeChipIndex:
         request, gang = queued.waiting.request, queued.waiting.gang
         if (gang.time_limit or gang.preemptible) and queued.serial not in self._requests:
             ends = self._now + (gang.time_limit or math.inf)
-            self._requests[queued.serial] = replace(
-                request, ends=ends, borrows_spares=gang.preemptible
-            )
+            self._requests[queued.serial] = replace(request, ends=ends, borrows=gang.preemptible)
         return self._requests.get(queued.serial, request)
 
     def gather(self, reservation: Reservation) -> None:

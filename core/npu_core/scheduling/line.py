@@ -6,10 +6,10 @@ from npu_core.nodes import workload_of
 from npu_core.scheduling import reasons
 from npu_core.scheduling.classes import EquivalenceClass, QueuedGang
 from npu_core.scheduling.decisions import Wait
-from npu_core.scheduling.pools import Pool, Positions
 from npu_core.scheduling.queues.order import Order
 from npu_core.scheduling.reasons import Reason
 from npu_core.scheduling.state import CycleState
+from npu_core.scheduling.suitability import Positions, Suitable
 
 
 class Line:
@@ -67,10 +67,10 @@ class Line:
         started = {id(start.waiting) for start in state.starts}
         for queued in self._order.all_gangs():
             if id(queued.waiting) not in started:
-                reason, ahead, pool = self._reason(queued), 0, Pool()
+                reason, ahead, suitable = self._reason(queued), 0, Suitable()
                 if reasons.is_in_line(reason):
-                    ahead = positions.join(pool := state.waiting.pool_of(queued.alike))
+                    ahead = positions.join(suitable := state.waiting.suitable_for(queued.alike))
                     state.accounts.start(queued.waiting)
                 turn = self._turns.get(queued.serial, self._turns.get(queued.alike, 0))
-                waits.append(Wait(queued.waiting, reason, ahead, turn, pool))
+                waits.append(Wait(queued.waiting, reason, ahead, turn, suitable))
         return waits

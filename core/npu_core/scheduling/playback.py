@@ -10,7 +10,7 @@ from npu_core.scheduling.decisions import Decisions, Start
 from npu_core.scheduling.eligibility import Standing, running_from, running_of
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
-from npu_core.scheduling.pools import Pools
+from npu_core.scheduling.suitability import Suitability
 from npu_core.snapshot import Snapshot, Transaction, Waiting
 
 
@@ -18,11 +18,11 @@ class Playback:
     def __init__(self, snapshot: Snapshot, memory: Memory, policy: SchedulingPolicy) -> None:
         self.memory, self._policy = memory, policy
         transaction = Transaction(snapshot)
-        for reservation in (*memory.reservations.values(), *memory.spares.values()):
+        for reservation in memory.all_kept():
             transaction.release(reservation)
         self.nodes = transaction.nodes
-        pools = Pools(self.nodes, policy.placement)
-        self.waiting = WaitingGangs(snapshot.waiting, memory.turns, pools)
+        suitability = Suitability(self.nodes, policy.placement)
+        self.waiting = WaitingGangs(snapshot.waiting, memory.turns, suitability)
         self.running, self._returning = dict(snapshot.running), dict(snapshot.returning)
         self._spared = dict(snapshot.with_spares)
         self._homes: dict[str, set[str]] = {}  # gang id -> its nodes

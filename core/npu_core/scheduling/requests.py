@@ -190,8 +190,8 @@ def what_if(request: Request, closed: frozenset[str] = frozenset()) -> Request:
 
     It offers no full node, which says nothing about that node once it is emptied.
     """
-    if request.borrows_spares:  # nothing is evicted or gathered so that a gang can borrow
-        request = replace(request, borrows_spares=False)
+    if request.borrows:  # nothing is evicted or gathered so that a gang can borrow
+        request = replace(request, borrows=False)
     if all(member.refused == closed for member in request.members):
         return request
     return replace(request, members=tuple(replace(m, refused=closed) for m in request.members))

@@ -11,11 +11,11 @@ from npu_core.scheduling.eligibility import running_from
 from npu_core.scheduling.free_chips import FreeChipIndex
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
-from npu_core.scheduling.pools import Pools
 from npu_core.scheduling.queues.accounts import Accounts
 from npu_core.scheduling.queues.ceilings import Ceilings
 from npu_core.scheduling.reservations.lending import standing_loans
 from npu_core.scheduling.search_budget import SearchBudget
+from npu_core.scheduling.suitability import Suitability
 from npu_core.snapshot import Running, Snapshot, Transaction, Waiting
 
 
@@ -26,7 +26,9 @@ class CycleState:
         self.snapshot, self.memory, self.policy, self.now = snapshot, memory, policy, now
         waiting = snapshot.waiting
         if not isinstance(waiting, WaitingGangs):
-            waiting = WaitingGangs(waiting, memory.turns, Pools(snapshot.nodes, policy.placement))
+            waiting = WaitingGangs(
+                waiting, memory.turns, Suitability(snapshot.nodes, policy.placement)
+            )
         self.waiting, self.transaction = waiting, Transaction(snapshot)
         self.index = FreeChipIndex(self.transaction, now)
         self.budget = SearchBudget(memory.skipped_until, now)

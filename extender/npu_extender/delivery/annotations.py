@@ -33,6 +33,8 @@ def binding_annotations(
         annotations[GANG_BIND] = batch
     request, rank = slot.assumption.request, placement.member.rank
     annotations |= queue_annotation(pod, request.queue)
+    if request.user or keys.ADMITTED_FOR in pod.annotations:
+        annotations[keys.ADMITTED_FOR] = request.user
     if keys.SAFE_TO_EVICT not in pod.annotations and _loses_work_if_evicted(slot, pod, cache):
         annotations[keys.SAFE_TO_EVICT] = "false"
     if not resource:

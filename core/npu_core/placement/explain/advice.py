@@ -11,6 +11,7 @@ from npu_core.nodes import (
     CORDON,
     UNITS_PER_SHARED_CHIP,
     Node,
+    Reservation,
     chips_of,
     occupy,
     settled,
@@ -29,6 +30,7 @@ from npu_core.placement.search.clearing import VictimSearch, fewest
 from npu_core.plans import Member, Plan, Request
 from npu_core.scheduling.preemption.search import choose_victims
 from npu_core.snapshot import Running
+from npu_core.text import utc
 
 SHOWN = 4
 # To plan on more new nodes than this would take long, and a count says nearly as much.
@@ -85,12 +87,16 @@ def _sharing(request: Request, nodes: Mapping[str, Node], policy: PlacementPolic
 
 
 def _end_holds(node: Node, request: Request) -> _Change:
-    advice = [
-        f"undrain {node.name}"
-        if each.purpose == "drain"
-        else f"wait for the {each.purpose} hold of {_named([each.holder], request)} to end"
-        for each in barring_reservations(request, node)
-    ]
+    def remedy(kept: Reservation) -> str:
+        if kept.is_drain:
+            return f"undrain {node.name}"
+        if kept.purpose != "booking":
+            return f"wait for the {kept.purpose} hold of {_named([kept.holder], request)} to end"
+        if kept.has_begun:
+            return f"make it preemptible, or wait for a booking to end at {utc(kept.until)}"
+        return f"make it preemptible, or give it a time limit that ends by {utc(kept.since)}"
+
+    advice = [remedy(each) for each in barring_reservations(request, node)]
     return _Change(replace(node, reservations=()), advice)
 
 

@@ -13,6 +13,12 @@ from npu_core.placement.filters.kubernetes import (
     port_in_use,
     taint_rejection,
 )
+from npu_core.placement.filters.queues import (
+    closed_by_queue,
+    is_confined,
+    is_own_booking,
+    why_booked,
+)
 from npu_core.placement.hardware import sharing, vnpu
 from npu_core.placement.hardware.fit import Fit, filled
 from npu_core.placement.hardware.profiles import HardwareProfile
@@ -38,8 +44,18 @@ def barring_reservations(request: Request, node: Node) -> list[Reservation]:
         reservation
         for reservation in node.reservations
         if request.ends > reservation.needed and reservation.bars(request.job, request.priority)
-        if not (request.borrows_spares and reservation.purpose == "spare")
+        if not _admits(reservation, request, node)
     ]
+
+
+def _admits(reservation: Reservation, request: Request, node: Node) -> bool:
+    """Whether a spare or a booking leaves its node open to a gang that will not end in time."""
+    if reservation.purpose != "booking":
+        return request.borrows and reservation.purpose == "spare"
+    if reservation.is_drain:
+        return request.borrows and not reservation.has_begun
+    returns = any(each.is_allocation and each.serves(request.job) for each in node.reservations)
+    return request.borrows or returns or is_own_booking(reservation, request.options)
 
 
 def reserved_from(request: Request, node: Node) -> int:
@@ -72,6 +88,7 @@ class MemberClass:
             t.topology_key for t in (*shape.pod_affinity, *(s.term for s in shape.spread))
         ]
         self._sociable = bool(self._closed or self._keys or shape.group or shape.host_ports)
+        self._confined = bool(shape.resource) and is_confined(options) and not shape.checks_node
         whole_chips = shape.in_chips
         named = named_kind(options, shape, policy.profiles) if whole_chips else None
         self.named = kind = named if isinstance(named, HardwareProfile) else None
@@ -120,6 +137,8 @@ class MemberClass:
             return mismatch(shape, node) or Why.WITHHELD.of(node.withheld)
         if rejection := mismatch(shape, node) or taint_rejection(shape, node):
             return rejection
+        if self._confined and (rejection := closed_by_queue(self._request.options, node)):
+            return rejection
         verdict = self._npus(node) if shape.resource else Fit(filled=filled(node.chips, node.free))
         if isinstance(verdict, NodeRejection):
             return self._with_faults(verdict, node) if node.unhealthy else verdict
@@ -167,8 +186,8 @@ class MemberClass:
                 unheld = self._part_of_chip(node, 0)
                 verdict = HELD if isinstance(unheld, Fit) else unheld
         if verdict is HELD:
-            drains = (h for h in barring_reservations(self._request, node) if h.purpose == "drain")
-            return next((Why.DRAIN.of(reservation.needed) for reservation in drains), HELD)
+            barring = barring_reservations(self._request, node)
+            return next((why_booked(each) for each in barring if each.purpose == "booking"), HELD)
         if node.undescribed and self.chips == node.chips.bit_count():
             return Why.UNDESCRIBED.of()  # for such a pod, only we can write the rank table's entry
         return verdict._replace(alone=True) if self._apart and isinstance(verdict, Fit) else verdict

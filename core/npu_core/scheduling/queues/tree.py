@@ -1,17 +1,19 @@
 """Queues as Volcano defines them, and which one a gang belongs to."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from npu_core.options import quoted
 from npu_core.plans import Refusal
+from npu_core.scheduling.queues import keys
 from npu_core.shapes import HOST_RESOURCES
 
 ROOT, DEFAULT = "root", "default"
-EACH_KIND = ""  # the key of an amount that was given as a bare number
+EACH_KIND = ""  # the key of an amount that is a bare number, and holds for each resource
 MOST_SUGGESTED = 5
 
-Amount = Mapping[str, int]  # resource -> chips; in a capability also CPU in thousandths, and bytes
+# Chips, by resource or by pool. In a capability also CPU in thousandths, and bytes of memory.
+Amount = Mapping[str, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,14 +28,27 @@ class Queue:
     parent: str = ROOT
     namespaces: tuple[str, ...] = ()  # empty: every namespace may use it
     closed: bool = False
+    pools: tuple[str, ...] = ()  # empty: its jobs may run anywhere
+    per_user: Amount = field(default_factory=dict)
+    # In seconds. 0 leaves it to the queues above.
+    default_time_limit: float = 0.0
+    max_time_limit: float = 0.0
+    idle_timeout: float = 0.0
+
+    def most(self, key: str) -> int | None:
+        """Its hard ceiling for that account."""
+        base, user = keys.split(key)
+        return chips_in(self.per_user if user else self.capability, base)
 
 
-def chips_in(amount: Amount, resource: str) -> int | None:
-    return amount.get(resource, None if resource in HOST_RESOURCES else amount.get(EACH_KIND))
+def chips_in(amount: Amount, key: str) -> int | None:
+    return amount.get(key, amount.get(EACH_KIND) if keys.is_resource(key) else None)
 
 
 def _restricts(queue: Queue) -> bool:
-    return bool(queue.capability or queue.namespaces or queue.closed)
+    times = queue.default_time_limit or queue.max_time_limit or queue.idle_timeout
+    chips = queue.capability or queue.per_user or queue.pools
+    return bool(chips or times or queue.namespaces or queue.closed)
 
 
 class QueueTree:
@@ -43,7 +58,8 @@ class QueueTree:
         given = {queue.name: queue for queue in defined}
         # Every Volcano site has these two, whether or not anyone has thought about queues.
         self.defined = any(
-            name not in (ROOT, DEFAULT) or (name == DEFAULT and _restricts(queue))
+            name not in (ROOT, DEFAULT)
+            or _restricts(replace(queue, capability={}) if name == ROOT else queue)
             for name, queue in given.items()
         )
         self.queues = {ROOT: Queue(ROOT), DEFAULT: Queue(DEFAULT)} | given
@@ -59,6 +75,13 @@ class QueueTree:
                 reached.append(name)
         capped = {name for queue in given.values() for name in queue.capability if self.defined}
         self.host_limits = frozenset(capped.intersection(HOST_RESOURCES))
+        self.caps_users = any(queue.per_user for queue in given.values())
+        # What must be counted besides each queue's chips.
+        self.extras = self.host_limits | ({keys.USERS} if self.caps_users else set())
+        amounts = (
+            a for q in given.values() for a in (q.deserved, q.capability, q.guarantee, q.per_user)
+        )
+        self.named_pools = frozenset(key for each in amounts for key in each if keys.is_pool(key))
         self._homes: dict[str, str] = {}
         for name in filter(self.is_leaf, given):
             for namespace in given[name].namespaces:
@@ -71,6 +94,10 @@ class QueueTree:
             for resource, amount in amounts.items()
             if resource in self.host_limits or resource not in HOST_RESOURCES
         }
+
+    def above(self, name: str) -> list[Queue]:
+        """The queue, and then its ancestors."""
+        return [self.queues[each] for each in self.lineage.get(name, ())]
 
     def is_leaf(self, name: str) -> bool:
         return name in self.lineage and not self.children[name]
@@ -107,7 +134,7 @@ class QueueTree:
             return "does not descend from the root queue", "correct its parent"
         if self.children[name]:
             return "has queues below it, which take its jobs", "give you one of those"
-        for queue in (self.queues[each] for each in self.lineage[name]):
+        for queue in self.above(name):
             if queue.closed:
                 return "is closed", f"open {quoted(queue.name)}"
             if queue.namespaces and namespace not in queue.namespaces:

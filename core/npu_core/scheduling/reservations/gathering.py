@@ -32,7 +32,7 @@ _UNKNOWN = Running("", lifetime=Lifetime.UNKNOWN)
 def for_waiting(
     request: Request,
     nodes: Mapping[str, Node],
-    pool: Collection[str],
+    suitable: Collection[str],
     running: Mapping[str, Running],
     borrowers: Container[str],
     earlier: Reservation | None,
@@ -44,14 +44,16 @@ def for_waiting(
     If batch jobs have them, the reservation lasts, because those will end. If a pod that may never
     end has some, it lasts only while more chips keep coming free.
     """
-    if request.whole_chips > sum(nodes[name].chips.bit_count() for name in pool if name in nodes):
+    if request.whole_chips > sum(
+        nodes[name].chips.bit_count() for name in suitable if name in nodes
+    ):
         return None
     ahead = _Ahead(nodes, running, borrowers, earlier, now)
-    chips = earlier.chips if earlier and ahead.will_free(request, pool) else None
-    if chips is None or ahead.has_emptier_node(pool):
+    chips = earlier.chips if earlier and ahead.will_free(request, suitable) else None
+    if chips is None or ahead.has_emptier_node(suitable):
         # Move the reservation only to nodes that come free no later than its present ones.
         cost = ahead.cost(max(each.ends for each in ahead.in_the_way(chips)) if chips else math.inf)
-        likely = _nearest(request, nodes, pool, ahead.kept, cost)
+        likely = _nearest(request, nodes, suitable, ahead.kept, cost)
         # Without their nodes, placed members would fix no domain.
         if request.options.spans_pods or confining_levels(request.options, policy.placement):
             likely |= {p.node: nodes[p.node] for p in request.placed if p.node in nodes}
@@ -101,11 +103,11 @@ class _Ahead:
             if tenant.chips & mask and tenant.job not in self._borrowers
         ]
 
-    def will_free(self, request: Request, pool: Container[str]) -> bool:
+    def will_free(self, request: Request, suitable: Container[str]) -> bool:
         """Whether the chips kept so far are all sound, and some are still to be waited for."""
         for name, mask in self.kept.items():
             node = self._nodes.get(name)
-            if not node or name not in pool or node.withheld or node.taints or node.sub_healthy:
+            if not node or name not in suitable or node.withheld or node.taints or node.sub_healthy:
                 return False
             barred = node.unhealthy | (node.network_unhealthy or 0) | reserved_from(request, node)
             if mask & (barred | ~(node.free | node.draining | chips_of(node.tenants))):
@@ -113,11 +115,11 @@ class _Ahead:
         lifetimes = {each.lifetime for each in self.in_the_way(self.kept)}
         return bool(lifetimes) and Lifetime.ENDLESS not in lifetimes
 
-    def has_emptier_node(self, pool: Collection[str]) -> bool:
+    def has_emptier_node(self, suitable: Collection[str]) -> bool:
         nodes, kept = self._nodes, self.kept
         waited_for = (name for name, mask in kept.items() if mask & ~nodes[name].free)
         least = min((nodes[name].free & kept[name]).bit_count() for name in waited_for)
-        return any(nodes[name].free.bit_count() > least and name not in kept for name in pool)
+        return any(nodes[name].free.bit_count() > least and name not in kept for name in suitable)
 
     def cost(self, latest: float) -> Cost:
         def cost(tenant: Tenant) -> float:
@@ -140,7 +142,7 @@ class _Ahead:
 def _nearest(
     request: Request,
     nodes: Mapping[str, Node],
-    pool: Collection[str],
+    suitable: Collection[str],
     kept: Container[str],
     cost: Cost,
 ) -> dict[str, Node]:
@@ -160,7 +162,7 @@ def _nearest(
         total *= KEPT_DISCOUNT if name in kept else 1
         return math.inf if missing > 0 or node.withheld else total, name
 
-    nearest = nsmallest(len(request.members), map(distance, filter(nodes.__contains__, pool)))
+    nearest = nsmallest(len(request.members), map(distance, filter(nodes.__contains__, suitable)))
     return {name: nodes[name] for _, name in nearest}
 
 

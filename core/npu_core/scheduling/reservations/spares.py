@@ -100,7 +100,7 @@ class Spares:
         member = Member(pod.key, 0, pod.shape, pod.labels)
         request = Request(gang.id, (member,), npu_pods=gang.npu_pods, options=gang.options)
         ranked = []
-        for name in self._state.waiting.pools.of(request) - homes.keys():
+        for name in self._state.waiting.suitability.of(request) - homes.keys():
             node = self._nodes[name]
             flawed = node.withheld or node.unhealthy or node.network_unhealthy or node.sub_healthy
             if flawed or taint_rejection(pod.shape, node) or self._is_taken(node):

@@ -6,11 +6,11 @@ from dataclasses import replace
 from npu_core.nodes import Reservation
 from npu_core.scheduling import reasons
 from npu_core.scheduling.classes import QueuedGang
-from npu_core.scheduling.pools import Pool
 from npu_core.scheduling.requests import what_if
 from npu_core.scheduling.reservations import gathering
 from npu_core.scheduling.reservations.lending import as_occupied
 from npu_core.scheduling.state import CycleState
+from npu_core.scheduling.suitability import Suitable
 from npu_core.snapshot import Waiting
 
 
@@ -18,7 +18,7 @@ class Reserver:
     def __init__(self, state: CycleState) -> None:
         self._state = state
         self._hopeless: set[int] = set()  # signatures of gangs that have nothing to gather
-        self._contested: Pool = frozenset()  # nodes that an earlier gang is gathering from
+        self._contested: Suitable = frozenset()  # nodes that an earlier gang is gathering from
 
     def reserve(self, queued: QueuedGang, blocked: reasons.Blocked) -> reasons.Blocked:
         """Of the gangs that want the same nodes, only the first gathers chips."""
@@ -30,19 +30,19 @@ class Reserver:
             return blocked
         if blocked.refusal.permanent or waiting.signature in self._hopeless:
             return blocked
-        pool, start = (
-            state.waiting.pool_of(queued.alike),
+        suitable, start = (
+            state.waiting.suitable_for(queued.alike),
             waiting.since + state.policy.hold_after_seconds,
         )
-        if pool <= self._contested:
+        if suitable <= self._contested:
             self._hopeless.add(waiting.signature)
         elif gang in state.paused:
-            self._contest(pool)  # the pause lets gangs start that fit now; no other may gather
+            self._contest(suitable)  # the pause lets gangs start that fit now; no other may gather
         elif gang in state.earlier or (state.has_come(start) and state.budget.request_search(gang)):
-            if found := self._gather(queued, pool):
+            if found := self._gather(queued, suitable):
                 if self._is_its_own(found):
                     return blocked
-                self._keep(found, pool)
+                self._keep(found, suitable)
                 return replace(blocked, reservation=found)
             self._hopeless.add(waiting.signature)
             state.budget.note_failure(gang)
@@ -52,12 +52,12 @@ class Reserver:
         """A gang keeps what it has gathered while its own old pods stop."""
         earlier = self._state.earlier.get(queued.gang)
         if earlier and earlier.purpose == "waiting":
-            pool = self._state.waiting.pool_of(queued.alike)
-            if earlier.chips.keys() <= pool - self._contested:
-                self._keep(earlier, pool)
+            suitable = self._state.waiting.suitable_for(queued.alike)
+            if earlier.chips.keys() <= suitable - self._contested:
+                self._keep(earlier, suitable)
 
-    def _keep(self, gathered: Reservation, pool: Pool) -> None:
-        self._contest(pool)
+    def _keep(self, gathered: Reservation, suitable: Suitable) -> None:
+        self._contest(suitable)
         self._state.reservations[gathered.holder] = gathered
         self._state.index.gather(gathered)
 
@@ -66,14 +66,14 @@ class Reserver:
         own = self._state.accounts.reservation_for(found.holder)
         return bool(own and all(own.chips.get(n, 0) & m == m for n, m in found.chips.items()))
 
-    def _gather(self, queued: QueuedGang, pool: Pool) -> Reservation | None:
+    def _gather(self, queued: QueuedGang, suitable: Suitable) -> Reservation | None:
         state, nodes = self._state, self._state.transaction.nodes
         if state.snapshot.returning:
             nodes = {name: as_occupied(node, queued.gang) for name, node in nodes.items()}
         return gathering.for_waiting(
             what_if(queued.waiting.request, self._contested),
             nodes,
-            pool - self._contested if self._contested else pool,
+            suitable - self._contested if self._contested else suitable,
             state.running(),
             state.borrowers(queued.gang),
             state.earlier.get(queued.gang),
@@ -91,5 +91,5 @@ class Reserver:
         if not state.has_come(start + state.policy.longest_hold_seconds):
             state.ceilings.save(blocked, state.snapshot.running.values())
 
-    def _contest(self, pool: Pool) -> None:
-        self._contested = self._contested | pool if self._contested else pool
+    def _contest(self, suitable: Suitable) -> None:
+        self._contested = self._contested | suitable if self._contested else suitable

@@ -10,7 +10,7 @@ import typer
 from npu_cli import common
 from npu_cli.installation import read_daemons, with_present_gap
 from npu_cli.views.names import find_jobs
-from npu_cli.views.queue_view import estimated_start, queue_row, waiting_row
+from npu_cli.views.queue_view import booking_rows, estimated_start, queue_row, waiting_row
 from npu_cli.views.source import Source
 from npu_cluster.cache.answers import answer_of
 from npu_cluster.cache.published import Published
@@ -45,6 +45,7 @@ class Tenant:
         return {
             "queues": [queue_row(each) for each in self.status.queues],
             "waiting": [waiting_row(each) for each in self.status.waiting],
+            "bookings": booking_rows(self.status.queues),
             "source": self.source.as_json(),
         }
 

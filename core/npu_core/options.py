@@ -73,7 +73,7 @@ class Options:
     one_pod_per_node: bool | None = None  # None: as the hardware and `collective_from` say
     collective_from: int = 0  # pods with fewer chips join no rank table and no collective
     # The rest come from its queue, and not from its labels.
-    queues: tuple[str, ...] = ("default", "root")  # its queue and those above, for their bookings
+    queue: str = "default"  # whose bookings it may use
     pools: tuple[tuple[str, ...], ...] = ()  # its nodes must be in one pool of each of these lists
     full_pools: frozenset[str] = frozenset()  # in these, its queue has no room for it now
     only_booked: bool = False  # it is to use only nodes that are booked for its queue

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from npu_core.nodes import Node, Reservation, occupy, settled, vacate
+from npu_core.nodes import Node, Reservation, Tenant, occupy, settled, vacate
 from npu_core.plans import Plan, Request
 from npu_core.scheduling.allocations import Allocations
 from npu_core.scheduling.disruption import Budgets, CannotStop
 from npu_core.scheduling.queues.tree import QueueTree
 from npu_core.scheduling.reasons import Reason
 from npu_core.shapes import host_amounts
+from npu_core.steering import Booking, Pause
 from npu_core.workloads import Gang, Pod, chips_for
 
 
@@ -31,6 +32,8 @@ class Waiting:
     not_before: float = 0.0  # the end of its back-off after a crash
     admitted_to: str = ""  # its queue, if it is joining its own pods or coming back
     doubted: bool = False  # a rule that we do not model may keep it from the nodes that we plan
+    pause: Pause | None = None  # it holds unless the gang has an allocation
+    top: float = 0.0  # when an administrator put it first in line
     resource: str = field(init=False)
     chips: float = field(init=False)  # as its queue would be charged for them
 
@@ -85,6 +88,14 @@ class Running:
         return self.chips if resource == self.resource else self.host.get(resource, 0)
 
 
+_UNKNOWN = Running("", lifetime=Lifetime.UNKNOWN)
+
+
+def running_with(tenant: Tenant, running: Mapping[str, Running]) -> Running:
+    """What is evicted together with the tenant. It has no `id` if the tenant is yet to be bound."""
+    return running.get(tenant.job) or running.get(tenant.key) or _UNKNOWN
+
+
 @dataclass(frozen=True, slots=True)
 class MoveRequest:
     """Asks the cycle to restart a gang elsewhere, or at another size."""
@@ -117,6 +128,8 @@ class Snapshot:
     allocations: Allocations = field(default_factory=Allocations)
     moves: Sequence[MoveRequest] = ()
     with_spares: Mapping[str, Gang] = field(default_factory=dict)  # the gangs that ask for some
+    bookings: Sequence[Booking] = ()
+    idle: Set[str] = frozenset()  # the gangs that are past their queue's `idleTimeout`
 
 
 class Transaction:

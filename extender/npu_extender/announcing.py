@@ -51,7 +51,8 @@ class Announcer:
         interval = len(self._waits) / UPDATES_PER_SECOND
         for wait in self._waits:
             gang = wait.waiting.gang
-            gist = _gist(wait.reason), gang.id in self._estimates.current.forecast.starts
+            estimated = gang.id in self._estimates.current.forecast.starts
+            gist = _gist(wait.reason), estimated, wait.waiting.top
             young = now < wait.waiting.since + INCOMPLETE_SECONDS
             if isinstance(wait.reason, _PASSING) or (young and gist[0] is reasons.Incomplete):
                 continue

@@ -79,7 +79,9 @@ class AnswerWriter:
         in_line = (wait.waiting.gang.id for wait in waits if reasons.is_in_line(wait.reason))
         answers = Answers(
             waiting=line_of(waits, cache.queues.tree, prospects),
-            queues=queues_of(cache.accounts(even_without_queues=True), (w.waiting for w in waits)),
+            queues=queues_of(
+                cache.accounts(even_without_queues=True), waits, cache.schedule.memory
+            ),
             notes=self._chronicle.current(),
             notes_since=self._chronicle.since,
             estimating=not prospects.covered.issuperset(in_line),

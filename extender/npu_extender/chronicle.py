@@ -46,6 +46,9 @@ class Chronicle:
         if not (new := [o for o in decisions.memory.orders if o.beneficiary and o not in known]):
             return
         accounts, waiting = accounts_of(snapshot), {w.gang.id: w for w in snapshot.waiting}
+        accounts.homes = decisions.memory.homes
+        for wait in decisions.waits:
+            accounts.want(wait.waiting, 1, wait.suitable)
         for order in new:
             victim = next(filter(None, map(snapshot.running.get, (order.gang, *order.pods))), None)
             earlier = (each for each in self._notes.get(order.gang, ()) if each.kind == "evicted")

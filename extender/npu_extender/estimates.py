@@ -49,6 +49,8 @@ class Estimates:
             snapshot.nodes,
             snapshot.waiting,
             snapshot.queues,
+            snapshot.bookings,
+            snapshot.idle,
             decisions.memory,
             self._cache.policy,
         )

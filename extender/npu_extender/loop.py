@@ -50,6 +50,8 @@ class Loop:
         self._keeper, self._moves = keeper, MoveRequests(cache)
         self.listeners: list[Callable[[Snapshot, Decisions], None]] = []
         self.nudge: Callable[[Pod], None] = lambda _: None
+        self.idle: Callable[[], frozenset[str]] = frozenset
+        self._decided_under: tuple[object, ...] = ()  # the `_rules` of the last cycle
         self._wakeup = asyncio.Event()
         self._next_done = asyncio.Event()  # set when a cycle that has yet to begin is committed
         # The count of openings on which every waiting gang has been tried. None: try them again.
@@ -60,9 +62,10 @@ class Loop:
         self._settle = SETTLE_SECONDS
         cache.gang_listeners.append(self.wake)
         cache.node_listeners.append(self.wake)
-        cache.settings_listeners.append(self._settings_changed)
+        cache.settings_listeners.append(self._rules_changed)
+        cache.steering.listeners.append(self._rules_changed)
 
-    def _settings_changed(self) -> None:
+    def _rules_changed(self) -> None:
         self._tried_on, self._waiting_changed = None, True
         self.wake()
 
@@ -102,6 +105,9 @@ class Loop:
             return
         now = self._cache.clock.now()
         self._keeper.release_unneeded(self.reason_for, now)
+        if (idle := self.idle()) != self._cache.schedule.current.idle:
+            self._cache.schedule.decide(idle=idle)
+            self._waiting_changed = True
         self._refresh(now)
         timely = self._waiting_changed or self._moves.changed or now >= self._due
         if self._is_behind() or (timely and now >= self._paused_until):
@@ -116,7 +122,9 @@ class Loop:
         # A queue's use must be seen to change even while nobody waits.
         remembers = memory.reservations or memory.orders or memory.refused_moves or self._reasons
         spares = self._waiting.snapshots.spares.take(now) or memory.spares
-        if not (waiting or moves or remembers or spares or self._use_has_changed(memory)):
+        steering, rules = self._cache.steering.current, self._rules()
+        kept = spares or memory.bookings or rules != self._decided_under
+        if not (waiting or moves or remembers or kept or self._use_has_changed(memory)):
             return
         snapshot = self._waiting.snapshots.take(now, self._assumptions.tentative(), moves)
         openings, policy = self._openings(), self._cache.policy
@@ -125,8 +133,10 @@ class Loop:
         pause = PAUSE_FACTOR * (time.monotonic() - started)
         self._paused_until = now + pause
         self._due = min(decisions.due or math.inf, now + max(RESYNC_SECONDS, 4 * pause))
-        # Nothing is started or evicted under settings that have been replaced meanwhile.
-        if policy is self._cache.policy and not self._not_ready_reason():
+        # Nothing is started or evicted under settings or orders that have been replaced meanwhile.
+        same = policy is self._cache.policy and steering is self._cache.steering.current
+        if same and not self._not_ready_reason():
+            self._decided_under = rules
             self._refresh(self._cache.clock.now())
             current = self._openings() == openings
             if self._commit(snapshot, decisions, now) and current:
@@ -152,10 +162,18 @@ class Loop:
         return self._newcomers.openings.count
 
     def _is_behind(self) -> bool:
-        """Whether something has opened up that waiting gangs or spares have not been tried on."""
+        """Whether the rules have changed, or something has opened up that has not been tried."""
         snapshots = self._waiting.snapshots
         wanting = snapshots.waiting or self._cache.schedule.memory.missing_spares
-        return snapshots.spares.is_new or (bool(wanting) and self._openings() != self._tried_on)
+        if snapshots.spares.is_new or self._decided_under != self._rules():
+            return True
+        return bool(wanting) and self._openings() != self._tried_on
+
+    def _rules(self) -> tuple[object, ...]:
+        """What only a cycle turns into the reservations and homes that newcomers must respect."""
+        cache, now = self._cache, self._cache.clock.now()
+        bookings = [(each, each.start <= now) for each in cache.steering.bookings(now)]
+        return (*bookings, *([cache.queues.tree] if cache.queues.tree.defined else ()))
 
     def _commit(self, snapshot: Snapshot, decisions: Decisions, now: float) -> bool:
         """False if the cluster has moved on so far that something has to be decided again."""
@@ -197,10 +215,10 @@ class Loop:
             # Newcomers may have been admitted meanwhile.
             if (
                 same
-                and not ceilings.blocking(planned)
+                and not ceilings.blocking(planned, start.plan)
                 and self._holds(start.request, start.plan, snapshot)
             ):
-                ceilings.accounts.start(planned)
+                ceilings.accounts.start(planned, start.plan)
                 standing.append(start)
             else:
                 lapsed.add(planned.gang.id)

@@ -11,7 +11,6 @@ from npu_cluster.kube.api import connect
 from npu_cluster.kube.leases import Follower
 from npu_cluster.kube.probes import new_registry, probe_routes, serve
 from npu_cluster.kube.reviews import MetricsReaders
-from npu_cluster.prometheus import loads_of, poll_readings
 from npu_cluster.settings.in_force import SettingsInForce
 from npu_extender.http.server import MutualTls, verb_routes
 from npu_extender.http.verbs import Verbs
@@ -78,14 +77,7 @@ async def run(
             MetricsReaders(api) if metrics_auth else None,
         )
         routes = verb_routes(Verbs(service, cache), metrics, max_body) + public
-        work = (
-            cache.run(),
-            service.run(),
-            poll_readings(
-                lambda: cache.settings.metrics, lambda r: cache.inventory.set_loads(loads_of(r))
-            ),
-        )
-        everything = asyncio.gather(*work)
+        everything = asyncio.gather(cache.run(), service.run())
         try:
             async with (
                 serve(public, probes) if probes else nullcontext(),

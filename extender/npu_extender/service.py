@@ -9,6 +9,7 @@ from npu_cluster.kube.api import Api
 from npu_cluster.kube.events import Recorder
 from npu_cluster.kube.leases import show_life
 from npu_cluster.live_settings import LiveSettings
+from npu_cluster.prometheus import Readings, loads_of, poll_readings
 from npu_cluster.settings.in_force import SettingsInForce
 from npu_core.scheduling.decisions import Decisions
 from npu_core.scheduling.rebalance import fragmentation
@@ -27,11 +28,13 @@ from npu_extender.delivery.non_npu_pods import NonNpuPods
 from npu_extender.delivery.overtaking import Overtaker
 from npu_extender.delivery.wakeups import Waker
 from npu_extender.estimates import Estimates
+from npu_extender.idleness import Idleness
 from npu_extender.keeper import Keeper
 from npu_extender.loop import SETTLE_SECONDS, Loop
 from npu_extender.metrics import Metrics
 from npu_extender.newcomers import Newcomers
 from npu_extender.saving import schedule_map
+from npu_extender.steering_events import SteeringEvents
 from npu_extender.waiting import WaitingList
 
 log = logging.getLogger(__name__)
@@ -77,10 +80,12 @@ class Service:
         self.nominator = Nominator(api, cache, assumptions, backlog, self._is_direct)
         self.waker = Waker(api, cache, waiting, assumptions, self.nominator, self.direct)
         estimates, self._chronicle = Estimates(cache), Chronicle(cache, assumptions)
-        self._announcer = Announcer(Recorder(api, COMPONENT), cache, assumptions, estimates)
+        recorder = Recorder(api, COMPONENT)
+        self._announcer = Announcer(recorder, cache, assumptions, estimates)
+        self._steering, self._idleness = SteeringEvents(cache, recorder), Idleness(cache, recorder)
         self._answers = AnswerWriter(api, cache, estimates, self._chronicle, self._is_at_work)
         self._writer = schedule_map(api, cache.schedule, home, self.not_ready_reason)
-        self.loop.nudge = self.waker.wake
+        self.loop.nudge, self.loop.idle = self.waker.wake, self._idleness.idle
         self.loop.listeners.append(self._decided)
         metrics.claims.set_function(lambda: sum(len(each.slots) for each in assumptions))
         metrics.fragmentation.set_function(
@@ -107,14 +112,20 @@ class Service:
                 tasks.create_task(work())
             tasks.create_task(self.settings.run())
             tasks.create_task(self._answers.run())
+            tasks.create_task(poll_readings(lambda: self._cache.settings.metrics, self._measured))
             home = self._cache.settings.namespace
             tasks.create_task(show_life(self._api, home, COMPONENT, self._is_answering))
+
+    def _measured(self, readings: Readings) -> None:
+        self._cache.inventory.set_loads(loads_of(readings))
+        self._idleness.observe(readings, at_work=self._is_at_work())
 
     def _decided(self, snapshot: Snapshot, decisions: Decisions) -> None:
         now = self._cache.clock.now()
         for assumption in self.assumptions if decisions.starts else ():
             self.waker.wake_absent(assumption, now)
         self._announcer.announce(snapshot, decisions, now)
+        self._steering.announce(decisions.memory)
         self._chronicle.note_cycle(snapshot, decisions, now)
         self._answers.note_cycle(decisions)
 

@@ -36,6 +36,7 @@ from npu_operator.nodes.pressure import PressureLabels
 from npu_operator.nodes.quarantines import Quarantines
 from npu_operator.nodes.scale_down import ScaleDownGuard
 from npu_operator.orders.maintenance import Maintenance
+from npu_operator.orders.time_limits import TimeLimits
 from npu_operator.publishing.native_groups import NativeConditions
 from npu_operator.publishing.pod_groups import PodGroups
 from npu_operator.publishing.publisher import Publisher, read_published
@@ -168,6 +169,7 @@ class Operator:
                         NativeConditions(context),
                         QueueStatus(context),
                         Maintenance(context),
+                        TimeLimits(context),
                         NodeChecks(context, quarantines),
                         NodeEvents(context, fleet),
                         pressure,

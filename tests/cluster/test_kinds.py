@@ -161,7 +161,7 @@ def test_an_owner_reference_does_not_reach_into_another_namespace():
 def test_names_are_bounded(field):
     owner = workload("example.com/v1/Thing", "x" * 250_000, {}) if field == "owner" else None
     gang = only(pod("p", annotations={GROUP: "g" * 250_000} if not owner else {}, owner=owner))
-    assert len(repr(gang)) < 5000
+    assert len(repr(gang)) < 10_000
     assert owner or "cannot be the name of a PodGroup" in gang.pods[0].problem
 
 

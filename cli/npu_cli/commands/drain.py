@@ -59,7 +59,7 @@ def drain(
         async with common.following(kubeconfig, config) as (api, cache):
             names = chosen_nodes(cache, nodes or (), super_pod)
             now = cache.clock.now()
-            due = _read_time(at, now) if at is not None else now
+            due = read_future_time(at, now) if at is not None else now
             found = [*outlook(cache, moves=drain_requests(cache, names)).decisions.moves]
             found = [each for each in found if due == now or not _ends_by(each, due)]
             _preview(names, due, found, output)
@@ -68,9 +68,7 @@ def drain(
             for name in names:
                 await maintenance.set_drain(api, cache, name, due)
             if due > now:
-                say(
-                    f"Until {utc(due)}, only jobs that will end by then, or are preemptible, start there."
-                )
+                say(f"Until {utc(due)}, only jobs that end by then or are preemptible start there.")
             elif wait:
                 await _follow(cache, names, found, seconds, say)
 
@@ -123,7 +121,7 @@ def read_timeout(text: str) -> float:
     return seconds
 
 
-def _read_time(text: str, now: float) -> float:
+def read_future_time(text: str, now: float) -> float:
     due = common.moment("--at", text, now, ahead=True)
     if not now < due < now + LATEST_SECONDS:
         common.fail(f"--at {quoted(text)} is not within the next ten years. It is now {utc(now)}.")

@@ -6,13 +6,14 @@ import typer
 
 from npu_cli import common
 from npu_cli.common import Format, Kubeconfig, Output, OwnNamespace, WhatIf
-from npu_cli.views.names import job_names
+from npu_cli.views.names import job_names, listed
+from npu_core.options import write_duration
 
 if TYPE_CHECKING:
     from npu_cluster.cache.cluster import ClusterCache
 
 MOST_JOBS = 100
-AMOUNTS = ("deserved", "guarantee", "capability", "share", "used", "borrowed", "wanted")
+AMOUNTS = ("deserved", "guarantee", "capability", "perUser", "share", "used", "borrowed", "wanted")
 
 
 def queue(
@@ -22,7 +23,7 @@ def queue(
     kubeconfig: Kubeconfig = None,
     config: WhatIf = None,
 ) -> None:
-    """Show each queue's share and use, and when each waiting job should start."""
+    """Show each queue's share, use and bookings, and when each waiting job should start."""
 
     def view(cache: "ClusterCache") -> dict[str, Any]:
         from npu_cli.views.queue_view import queue_view
@@ -43,6 +44,7 @@ def queue(
         found |= {
             "queues": [each for each in found["queues"] if name in (each["name"], each["parent"])],
             "waiting": [each for each in found["waiting"] if each["queue"] == name],
+            "bookings": [each for each in found["bookings"] if each["queue"] == name],
         }
     if output is Format.JSON:
         common.print_json(found)
@@ -54,7 +56,10 @@ def show(view: dict[str, Any]) -> None:
     from npu_cli.views.source import describe_source
 
     _show_queues(view["queues"])
+    _show_bookings(view["bookings"])
     _show_jobs(view["waiting"])
+    if paused := view.get("paused"):
+        common.say(paused)
     for line in describe_source(view["source"]):
         common.say(line)
 
@@ -65,8 +70,9 @@ def _show_queues(queues: list[dict[str, Any]]) -> None:
     depths: dict[str, int] = {}
     for each in queues:
         depths[each["name"]] = depths.get(each["parent"], -1) + 1
-    for resource in sorted({resource for each in queues for resource in each["resources"]}):
-        amounts = [each["resources"].get(resource, {}) for each in queues]
+    tables = [(part, key) for part in ("resources", "pools") for key in _keys(queues, part)]
+    for part, resource in tables:
+        amounts = [each[part].get(resource, {}) for each in queues]
         keys = [key for key in AMOUNTS if any(row.get(key) is not None for row in amounts)]
         rows = [
             ["  " * depths[each["name"]] + each["name"], each["state"], each["weight"]]
@@ -79,6 +85,28 @@ def _show_queues(queues: list[dict[str, Any]]) -> None:
         for resource, ceiling in each["ceilings"].items():
             used, most = (describe_amount(resource, ceiling[key]) for key in ("used", "capability"))
             common.say(f"Queue {each['name']} uses {used}, and may use {most}.")
+        terms = [f"{key} {write_duration(seconds)}" for key, seconds in each["limits"].items()]
+        terms += [f"pools {', '.join(each['confinedTo'])}"] if each["confinedTo"] else []
+        if terms:
+            common.say(f"Queue {each['name']} has {'; '.join(terms)}.")
+
+
+def _keys(queues: list[dict[str, Any]], part: str) -> list[str]:
+    return sorted({key for each in queues for key in each[part]})
+
+
+def _show_bookings(bookings: list[dict[str, Any]]) -> None:
+    rows = [
+        [
+            *(each["name"], each["queue"], _minute(each["start"]), _minute(each["end"])),
+            *(each["chips"], listed(each["nodes"])),
+        ]
+        for each in bookings
+    ]
+    if rows:
+        _print_table(["booking", "queue", "from (UTC)", "to", "NPUs", "nodes"], rows)
+    for each in (each for each in bookings if each["risk"]):
+        common.say(f"Warning: booking {each['name']} is at risk. {each['risk']}")
 
 
 def _show_jobs(waiting: list[dict[str, Any]]) -> None:
@@ -88,8 +116,8 @@ def _show_jobs(waiting: list[dict[str, Any]]) -> None:
     rows = [
         [
             *(each["position"], names[each["job"]], each["queue"], each["chips"]),
-            _span(each["timeLimit"]),
-            (each["estimatedStart"] or "unknown").replace("T", " ")[:16],
+            write_duration(each["timeLimit"]) if each["timeLimit"] else None,
+            _minute(each["estimatedStart"] or "unknown"),
         ]
         for each in waiting[:MOST_JOBS]
     ]
@@ -101,12 +129,8 @@ def _show_jobs(waiting: list[dict[str, Any]]) -> None:
     return None
 
 
-def _span(seconds: float | None) -> str | None:
-    if not seconds:
-        return None
-    units = (("d", 86400), ("h", 3600), ("m", 60))
-    unit, size = next((each for each in units if seconds % each[1] == 0), ("s", 1))
-    return f"{seconds / size:g}{unit}"
+def _minute(time: str) -> str:
+    return time.replace("T", " ")[:16]
 
 
 def _print_table(titles: list[str], rows: list[list[Any]]) -> None:

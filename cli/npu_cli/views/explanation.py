@@ -38,7 +38,7 @@ def explanation(cache: ClusterCache, gang: Gang, source: Source) -> Json:
         "incident": stored.incident.cause if stored and stored.incident else "",
         "story": [
             {"time": note.time, "text": note.detail or note.text}
-            for note in story_of(gang, source.answers)
+            for note in story_of(cache, gang, source.answers)
         ],
         "warnings": warnings_of(cache, gang),
         "placements": rows_of(placements, cache.nodes(), cache.policy.placement),

@@ -57,7 +57,11 @@ class Outlook:
         )
         line = line_of(self.decisions.waits, tree, self.prospects)
         behind = (replace(each, position=each.position + len(starts)) for each in line)
-        queues = queues_of(accounts_of(self.snapshot), ())
+        accounts = accounts_of(self.snapshot, self.decisions.memory.all_kept())
+        accounts.homes = self.decisions.memory.homes
+        for start in starts:
+            accounts.want(start.waiting, 1, frozenset(start.plan.chips))
+        queues = queues_of(accounts, self.decisions.waits, self.decisions.memory)
         return Answers(self.now, (*starting, *behind), queues, notes_since=self.now)
 
 

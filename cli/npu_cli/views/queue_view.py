@@ -9,6 +9,7 @@ from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Json
 from npu_core.ledger.entries import namespace_of
 from npu_core.scheduling.answers import Answer, QueueAnswer, plain
+from npu_core.scheduling.wording import describe_pause
 
 TOTALS = ("share", "used", "borrowed", "wanted")
 
@@ -17,12 +18,32 @@ def queue_view(cache: ClusterCache, source: Source) -> Json:
     queues = [queue_row(each) for each in source.answers.queues]
     _add_recent_use(cache, queues)
     waiting = [waiting_row(each) for each in source.answers.waiting]
-    return {"queues": queues, "waiting": waiting, "source": source.as_json()}
+    steering = cache.steering.current
+    return {
+        "queues": queues,
+        "waiting": waiting,
+        "bookings": booking_rows(source.answers.queues),
+        "paused": describe_pause(steering.pause) if steering.pause else None,
+        "record": [asdict(each) | {"at": rfc3339(each.at)} for each in steering.record],
+        "source": source.as_json(),
+    }
 
 
 def queue_row(queue: QueueAnswer) -> Json:
     kinds = queue.resources.values()
-    return asdict(queue) | {key: plain(sum(each[key] or 0 for each in kinds)) for key in TOTALS}
+    row = asdict(queue) | {key: plain(sum(each[key] or 0 for each in kinds)) for key in TOTALS}
+    row["confinedTo"] = row.pop("confined_to")
+    del row["bookings"]
+    return row
+
+
+def booking_rows(queues: Iterable[QueueAnswer]) -> list[Json]:
+    rows = (
+        asdict(each) | {"queue": queue.name, "start": rfc3339(each.start), "end": rfc3339(each.end)}
+        for queue in queues
+        for each in queue.bookings
+    )
+    return sorted(rows, key=lambda row: (row["start"], row["name"]))
 
 
 def waiting_row(answer: Answer) -> Json:

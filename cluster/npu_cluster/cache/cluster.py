@@ -165,14 +165,17 @@ class ClusterCache:
             self.states.by_gang.get(gang_id),
             self.reservations.returning.get(gang_id),
         )
-        return Standing(state, reservation, self.schedule.orders.get(gang_id, ()))
+        orders, steering = self.schedule.orders.get(gang_id, ()), self.steering
+        return Standing(
+            state, reservation, orders, steering.current.pause, steering.tops.get(gang_id)
+        )
 
     def charged_queues(self) -> dict[str, str]:
         """The queue of each gang whose pods do not say which one admitted them."""
         tree = self.queues.tree
         nodes = self.nodes()  # which brings the allocations up to date
-        if self.allocations.host != tree.host_limits:
-            self.allocations = self.allocations.brought_up_to(nodes, tree.host_limits)
+        if self.allocations.extras != tree.extras:
+            self.allocations = self.allocations.brought_up_to(nodes, tree.extras)
         ids = {gang_id for gang_id, _ in self.allocations.unattributed} if tree.defined else ()
         return {g.id: tree.charged(g.queue, g.namespace) for g in map(self.gangs.get, ids) if g}
 
@@ -183,7 +186,12 @@ class ClusterCache:
         """
         tree, charged = self.queues.tree, self.charged_queues()
         counted = self.allocations if tree.defined or even_without_queues else Allocations()
-        return Accounts(counted, tree, charged, self.reservations)
+        accounts = Accounts(counted, tree, charged, self.reservations, user_of=self._user_of)
+        accounts.homes = self.schedule.memory.homes
+        return accounts
+
+    def _user_of(self, gang_id: str) -> str | None:
+        return gang.user if (gang := self.gangs.get(gang_id)) else None
 
     def health(self, node: str) -> Health:
         return self.inventory.health(node)

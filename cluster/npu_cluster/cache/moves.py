@@ -72,6 +72,8 @@ class MoveRequests:
             if group := group_to_replace(update, now):
                 requests.append(move_request(cache, group, UPDATED, group.bound))
         requests += self._shrinking(waiting, now)
+        if cache.steering.current.pause:
+            return requests
         if now >= self._next_growth:
             self._next_growth = now + min(policy.recovery.grow_after_seconds, GROWTH_POLL_SECONDS)
             requests += self._growing(now)

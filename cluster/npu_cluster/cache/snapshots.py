@@ -29,7 +29,7 @@ class Snapshots:
         self._cache, self._describe = cache, describe or self._as_stored
         self._waiting: dict[str, Waiting] = {}
         self._changed = set(cache.gangs.waiting)
-        # Running gangs matter only while a gang waits or has spares, and are followed only then.
+        # Running gangs matter only to waiting gangs, spares and bookings, and are followed then.
         self._running: dict[str, Running] = {}
         self._units: dict[str, list[str]] | None = None  # gang id -> its keys in `_running`
         self._moved: set[str] = set()
@@ -71,6 +71,8 @@ class Snapshots:
         tentative: Set[str] = frozenset(),
         moves: Sequence[MoveRequest] = (),
         imagined: Sequence[Waiting] = (),
+        *,
+        with_running: bool = False,
     ) -> Snapshot:
         """`imagined` gangs do not exist. They join the line in place of any with their id."""
         self.refresh(now)
@@ -79,7 +81,9 @@ class Snapshots:
         ids = {each.gang.id for each in imagined}
         waiting = (*(each for each in self._waiting.values() if each.gang.id not in ids), *imagined)
         with_spares = self.spares.take(now)
-        eligible = with_spares or any(not each.cannot_start for each in waiting)
+        bookings = cache.steering.bookings(now)
+        eligible = with_spares or bookings or any(not each.cannot_start for each in waiting)
+        eligible = eligible or with_running or bool(moves and cache.queues.tree.caps_users)
         return Snapshot(
             dict(sorted(cache.nodes().items())),
             waiting,
@@ -92,6 +96,8 @@ class Snapshots:
             cache.allocations.copy(),
             moves,
             with_spares,
+            bookings,
+            cache.schedule.current.idle,
         )
 
     def _as_stored(self, gang_id: str, now: float) -> Waiting | None:

@@ -9,7 +9,7 @@ from npu_core.scheduling import reasons
 from npu_core.scheduling.answers import Answer, Answers
 from npu_core.scheduling.eligibility import incomplete
 from npu_core.scheduling.notes import Note
-from npu_core.scheduling.wording import describe
+from npu_core.scheduling.wording import describe, describe_top
 from npu_core.text import utc
 from npu_core.workloads import Gang, queue_named
 
@@ -58,7 +58,7 @@ def hold_of(cache: ClusterCache, gang: Gang) -> str:
     return "; ".join(held)
 
 
-def story_of(gang: Gang, answers: Answers) -> list[Note]:
+def story_of(cache: ClusterCache, gang: Gang, answers: Answers) -> list[Note]:
     """What it passed, was passed by or was evicted for, oldest first."""
     story = list(answers.notes.get(gang.id, ()))
     started = min((pod.bound_at for pod in gang.bound), default=0.0)
@@ -66,6 +66,8 @@ def story_of(gang: Gang, answers: Answers) -> list[Note]:
     noted = any(note.kind == "started" and note.time >= started - 1 for note in story)
     if started >= answers.notes_since - 1 and started and not noted:
         story.append(Note(started, "started", "It started in its turn, and passed no older job."))
+    if (top := cache.steering.tops.get(gang.id)) and top.at >= gang.created:
+        story.append(Note(top.at, "put first", describe_top(top)))
     return sorted(story, key=lambda note: note.time - (note.kind != "started"))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from npu_cluster.kube.api import Json
 from npu_cluster.store.documents import StateError
 from npu_cluster.store.steering import NAME, read_steering
-from npu_core.steering import Steering, Top
+from npu_core.steering import Booking, Steering, Top
 from npu_core.workloads import Ref
 
 log = logging.getLogger(__name__)
@@ -19,6 +19,10 @@ class SteeringIndex:
         self.ref: Ref | None = None  # of the ConfigMap
         self.problem = ""  # why it cannot be read. What it said before still holds
         self.listeners: list[Callable[[], None]] = []
+
+    def bookings(self, now: float) -> list[Booking]:
+        """Those that have not ended."""
+        return [each for each in self.current.bookings if each.end > now]
 
     def apply(self, item: Json) -> None:
         """Take in the ConfigMap. A deleted one arrives without data."""

@@ -42,10 +42,18 @@ class Recorder:
             self.emit_on(gang.namespace, ref, reason, message, warning=warning)
 
     def emit_on(
-        self, namespace: str, ref: Ref, reason: str, message: str, *, warning: bool = True
+        self,
+        namespace: str,
+        ref: Ref,
+        reason: str,
+        message: str,
+        *,
+        warning: bool = True,
+        about: str = "",
     ) -> None:
+        """Messages `about` different parts of the object do not replace each other."""
         message, now = printable(message)[:MAX_MESSAGE], self._api.clock.now()
-        digest = sha256(f"{ref.uid}/{reason}".encode()).hexdigest()[:16]
+        digest = sha256(f"{ref.uid}/{reason}{about}".encode()).hexdigest()[:16]
         name = f"{ref.name[:200].rstrip('.-')}.{digest}"
         said, when, count = self._sent.get(name, ("", 0.0, 0))
         if said == message and now - when < REFRESH_SECONDS:

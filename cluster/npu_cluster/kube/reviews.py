@@ -16,6 +16,11 @@ REVIEW_SECONDS = 3.0
 
 _TOKEN_REVIEWS = Resource("authentication.k8s.io/v1", "tokenreviews")
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
+_OWN_REVIEWS = Resource("authentication.k8s.io/v1", "selfsubjectreviews")
+
+
+async def who_am_i(api: Api) -> str:
+    return str((await api.create(_OWN_REVIEWS, "", {}))["status"]["userInfo"].get("username", ""))
 
 
 async def review_access(api: Api, spec: Json) -> bool:

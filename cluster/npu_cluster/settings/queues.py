@@ -1,6 +1,5 @@
 """Settings for who shares the cluster, and the order in which waiting gangs start."""
 
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
@@ -150,12 +149,10 @@ class QueueSettings(Section):
 def _check_names(setting: str, named: set[str], known: frozenset[str]) -> None:
     for name in sorted(named - known):
         alike = sorted(each for each in known if ("/" in each) == ("/" in name)) or sorted(known)
-        close = [each for each in alike if each.startswith(name.lower())]
-        close = close or get_close_matches(name.lower(), alike, n=3)
-        fix = f"Did you mean {' or '.join(close)}?" if close else f"Use one of: {', '.join(alike)}."
+        close = [each for each in alike if each.startswith(f"{name.lower()}-")] or alike
         raise SettingsError(
             f"{setting} names {quoted(name)}, which is not a known resource, hardware kind or "
-            f"pool. {fix}"
+            f"pool. Use one of: {', '.join(close)}."
         )
 
 

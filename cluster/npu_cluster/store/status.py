@@ -120,9 +120,14 @@ def read_status(config_map: Json) -> tuple[Status, Ledger | None]:
 def _is_plausible(status: Status, ledger: Ledger | None) -> bool:
     """Whether it can be shown and summed. Types alone let through NaN, and the year 10^300."""
     entries = ledger.entries if ledger else []
-    resources = [each for queue in status.queues for each in queue.resources.values()]
+    resources = [
+        each
+        for queue in status.queues
+        for each in (*queue.resources.values(), *queue.pools.values())
+    ]
     ceilings = [each for queue in status.queues for each in queue.ceilings.values()]
     figures = [figure for each in (*resources, *ceilings) for figure in each.values()]
+    figures += (seconds for queue in status.queues for seconds in queue.limits.values())
     figures += (figure for each in status.waiting for figure in (each.chips, each.time_limit))
     return (
         bool(_NAMESPACE.fullmatch(status.home))
@@ -139,6 +144,8 @@ def _is_plausible(status: Status, ledger: Ledger | None) -> bool:
 def _times(status: Status, ledger: Ledger | None) -> Iterator[float]:
     yield from (status.written, status.delay)
     yield from (each.start or 0.0 for each in status.waiting)
+    bookings = (each for queue in status.queues for each in queue.bookings)
+    yield from (time for each in bookings for time in (each.start, each.end))
     yield from (note.time for job in status.jobs for note in job.story)
     if ledger:
         yield from (ledger.since, ledger.detailed_since)

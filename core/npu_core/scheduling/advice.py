@@ -12,6 +12,7 @@ from npu_core.placement.policy import PlacementPolicy
 from npu_core.plans import Plan
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Decisions, Wait
+from npu_core.scheduling.queues import keys
 from npu_core.scheduling.requests import what_if
 from npu_core.scheduling.search_budget import quick
 from npu_core.scheduling.wording import describe_amount, jobs_ahead
@@ -59,14 +60,15 @@ def _for_room(wait: Wait, nodes: Mapping[str, Node], policy: PlacementPolicy) ->
 
 
 def _under_ceiling(reason: reasons.AtCeiling) -> str:
-    queue, most, guarantees, resource = reason.ceiling
+    queue, most, guarantees, key = reason.ceiling
     if reason.behind:
         return "Wait for its turn: an earlier job has been waiting for the same room."
     if guarantees:
         return "Wait for other jobs to end, or ask an administrator for a guarantee."
+    user = keys.split(key)[1]
+    setting = "perUser" if user else "capability"
     if reason.chips > most:
-        amount = describe_amount(resource, reason.chips)
-        return f"Ask an administrator to raise the capability of {quoted(queue)} to {amount}."
-    return (
-        f"Wait for jobs of {quoted(queue)} to end, or ask an administrator to raise its capability."
-    )
+        amount = describe_amount(key, reason.chips)
+        return f"Ask an administrator to raise the {setting} of {quoted(queue)} to {amount}."
+    whose = f"{quoted(user)} in {quoted(queue)}" if user else quoted(queue)
+    return f"Wait for jobs of {whose} to end, or ask an administrator to raise its {setting}."

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field, replace
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Wait
 from npu_core.scheduling.forecast import Forecast
+from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.notes import Note
 from npu_core.scheduling.queues.accounts import Accounts
-from npu_core.scheduling.queues.tree import ROOT, QueueTree, chips_in
+from npu_core.scheduling.queues.shares import Shares
+from npu_core.scheduling.queues.tree import ROOT, Queue, QueueTree, chips_in
 from npu_core.scheduling.wording import describe_estimate, describe_wait, next_minute
 from npu_core.snapshot import Waiting
 
@@ -38,14 +40,29 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
+class BookingAnswer:
+    name: str
+    start: float
+    end: float
+    nodes: tuple[str, ...]
+    chips: int
+    risk: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class QueueAnswer:
     name: str
     parent: str
     state: str  # open, closed or detached
     weight: int
     priority: int
-    resources: Mapping[str, Mapping[str, int | float | None]]  # its figures, by kind of chip
+    resources: Mapping[str, Mapping[str, int | float | None]]  # its figures, by resource
     ceilings: Mapping[str, Mapping[str, int | float]]  # its capability and use of CPU or memory
+    # Its figures again: by hardware kind where a resource has several, and by pool.
+    pools: Mapping[str, Mapping[str, int | float | None]] = field(default_factory=dict)
+    bookings: tuple[BookingAnswer, ...] = ()
+    limits: Mapping[str, float] = field(default_factory=dict)  # its settings that are times
+    confined_to: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,39 +124,76 @@ def line_of(waits: Sequence[Wait], tree: QueueTree, prospects: Prospects) -> tup
     return tuple(line)
 
 
-def queues_of(accounts: Accounts, waiting: Iterable[Waiting]) -> tuple[QueueAnswer, ...]:
+def queues_of(accounts: Accounts, waits: Iterable[Wait], memory: Memory) -> tuple[QueueAnswer, ...]:
     """`accounts` must not have been told of the waiting gangs yet."""
-    for each in waiting:
-        accounts.want(each, 1)
-    tree = accounts.tree
+    for each in waits:
+        accounts.want(each.waiting, 1, each.suitable)
+    tree, sorts = accounts.tree, accounts.allocations.sorts
+    kinds = Counter(resource for resource, _ in {(sort.resource, sort.kind) for sort in sorts})
+    apart = {p for sort in sorts for p in sort.pools if p != sort.kind or kinds[sort.resource] > 1}
+    pools = sorted(apart | tree.named_pools)
     # Queues whose parent is missing come last.
     names = sorted(tree.queues, key=lambda name: tree.lineage.get(name, (name, "~"))[::-1])
-    return tuple(_queue(name, accounts) for name in names if name != ROOT)
+    return tuple(_queue(name, accounts, pools, memory) for name in names if name != ROOT)
 
 
-def _queue(name: str, accounts: Accounts) -> QueueAnswer:
+def _queue(name: str, accounts: Accounts, pools: Sequence[str], memory: Memory) -> QueueAnswer:
     tree = accounts.tree
     queue, lineage = tree.queues[name], tree.lineage.get(name, ())
     closed = any(tree.queues[each].closed for each in lineage)
-    resources = {
-        shares.resource: {
-            "deserved": chips_in(queue.deserved, shares.resource),
-            "guarantee": chips_in(queue.guarantee, shares.resource),
-            "capability": chips_in(queue.capability, shares.resource),
-            "share": plain(shares.entitled[name]),
-            "used": plain(shares.used[name]),
-            "borrowed": plain(shares.borrowed(name)),
-            "wanted": plain(shares.waiting[name]),
-        }
-        for shares in map(accounts.__getitem__, accounts.resources if lineage else ())
-    }
+    resources, in_pools = (
+        {key: _figures(queue, accounts[key]) for key in each if lineage}
+        for each in (accounts.resources, pools)
+    )
     ceilings = {
         resource: {"capability": most, "used": plain(accounts[resource].used[name])}
         for resource, most in queue.capability.items()
         if resource in tree.host_limits
     }
+    bookings = tuple(
+        BookingAnswer(
+            *(each.holder, each.since, each.until, tuple(sorted(each.chips))),
+            sum(mask.bit_count() for mask in each.chips.values()),
+            memory.at_risk.get(each.holder, ""),
+        )
+        for each in sorted(memory.bookings.values(), key=lambda each: (each.since, each.holder))
+        if tree.existing(each.queue) == name
+    )
+    times = {
+        "defaultTimeLimit": queue.default_time_limit,
+        "maxTimeLimit": queue.max_time_limit,
+        "idleTimeout": queue.idle_timeout,
+    }
+    limits = {setting: seconds for setting, seconds in times.items() if seconds}
     state = "detached" if not lineage else "closed" if closed else "open"
-    return QueueAnswer(name, queue.parent, state, queue.weight, queue.priority, resources, ceilings)
+    return QueueAnswer(
+        name,
+        queue.parent,
+        state,
+        queue.weight,
+        queue.priority,
+        resources,
+        ceilings,
+        in_pools,
+        bookings,
+        limits,
+        queue.pools,
+    )
+
+
+def _figures(queue: Queue, shares: Shares) -> dict[str, int | float | None]:
+    name, key = queue.name, shares.key
+    guarantee = chips_in(queue.guarantee, key)
+    return {
+        "deserved": chips_in(queue.deserved, key),
+        "guarantee": shares.housed.get(name) if guarantee is None else guarantee,
+        "capability": chips_in(queue.capability, key),
+        "perUser": chips_in(queue.per_user, key),
+        "share": plain(shares.entitled[name]),
+        "used": plain(shares.used[name]),
+        "borrowed": plain(shares.borrowed(name)),
+        "wanted": plain(shares.waiting[name]),
+    }
 
 
 def plain(chips: float) -> float:

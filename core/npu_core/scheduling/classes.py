@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, insort
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple
 
@@ -48,12 +48,13 @@ class WaitingGangs(Collection[Waiting]):
 
     def add(self, waiting: Waiting, turn: Turn | None) -> None:
         """A gang that gave up its turn goes to the back."""
+        waiting = replace(waiting, may_preempt=False) if turn and turn.idle else waiting
         gang, request = waiting.gang, waiting.request
         # Rounding keeps the classes few.
         served = 2.0 ** math.ceil(math.log2(max(turn.served, 1))) if turn else 0.0
         key = (
             *(waiting.signature, request.priority, gang.namespace, waiting.queue),
-            *(gang.time_limit, gang.preemptible, served),
+            *(gang.time_limit, gang.preemptible, served, gang.user, waiting.pause, waiting.top),
             *(waiting.vetted, waiting.may_preempt, waiting.not_before, bool(waiting.cannot_start)),
         )
         if not (alike := self.classes.get(key)):

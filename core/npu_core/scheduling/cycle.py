@@ -18,7 +18,7 @@ from npu_core.scheduling.moves import make_moves, refused_moves
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.preemption.orders import Preemptor
 from npu_core.scheduling.reservations.spares import Spares
-from npu_core.scheduling.reservations.step import Reserver
+from npu_core.scheduling.reservations.step import Reserver, keep_bookings
 from npu_core.scheduling.starts import Starter
 from npu_core.scheduling.state import CycleState
 from npu_core.snapshot import Snapshot
@@ -31,6 +31,7 @@ def cycle(
     state = CycleState(snapshot, memory, policy, now)
     starter, preemptor = Starter(state, explain), Preemptor(state, explain)
     reserver, spares = Reserver(state), Spares(state)
+    keep_bookings(state)  # they were promised first
     spares.review()  # they are part of what running gangs were admitted with
     line = Line(state)
     for queued in line.in_order():  # 1. order
@@ -47,7 +48,6 @@ def cycle(
             spares.keep_for(queued.waiting.gang, starting=True)
     moves = make_moves(state, line.reason_for)  # 5. move
     memory = _memory(state, preemptor.turns, starter.refused, moves)
-    memory = replace(memory, spares=state.spares, missing_spares=spares.missing)
     waits = line.explain() if explain else []  # 6. explain
     # Gangs that were taken early have not been tried on chips that were let go later.
     let_go = starter.displaced or not state.preempting <= _preempting(memory.reservations)
@@ -73,6 +73,11 @@ def _memory(
         recent if use == recent.current else replace(state.recent, current=use),
         state.loans,
         refused_moves(state, moves),
+        state.spares,
+        state.missing_spares,
+        state.bookings,
+        state.at_risk,
+        state.accounts.homes,
         skipped_until=skipped,
         refused={gang: refusal for gang, refusal in refused.items() if gang in skipped},
         saved=state.ceilings.saved,

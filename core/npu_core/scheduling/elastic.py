@@ -1,10 +1,11 @@
 """Shrinking an elastic gang to the hardware that is left, and growing it back."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from npu_core.nodes import Node
+from npu_core.options import Options
 from npu_core.orders import GROWN, SHRUNK
 from npu_core.placement.planner import plan
 from npu_core.placement.policy import PlacementPolicy
@@ -61,11 +62,11 @@ def admitted_sizes(request: MoveRequest, named: str, ceilings: Ceilings) -> rang
     each_pod = {shape.resource: chips_for(shape, gang.options), **host_amounts([shape])}
 
     def is_too_large(size: int) -> bool:
-        for resource, amount in accounts.tree.limited(each_pod).items():
-            paid, _ = accounts.paid_for(gang.id, resource, queue)
+        for key, amount in accounts.with_user(accounts.tree.limited(each_pod), gang.user).items():
+            paid, _ = accounts.paid_for(gang.id, key, queue)
             more = (size - len(request.pods)) * amount - paid
-            saved = request.cause == GROWN and ceilings.saved_for_others(resource, queue, more)
-            if saved or accounts[resource].exceeded(queue, more, {}):
+            saved = request.cause == GROWN and ceilings.saved_for_others(key, queue, more)
+            if saved or accounts[key].exceeded(queue, more, {}):
                 return True
         return False
 
@@ -73,7 +74,11 @@ def admitted_sizes(request: MoveRequest, named: str, ceilings: Ceilings) -> rang
 
 
 def largest_fit(
-    gang: Gang, nodes: Mapping[str, Node], policy: PlacementPolicy, sizes: range
+    gang: Gang,
+    nodes: Mapping[str, Node],
+    policy: PlacementPolicy,
+    sizes: range,
+    options_at: Callable[[int], Options],
 ) -> Plan | None:
     """The plan for the largest of these sizes that could start afresh, in whole blocks."""
     seat = gang.seats[0]
@@ -89,7 +94,7 @@ def largest_fit(
             for rank in range(size)
         )
         request = Request(
-            gang.id, tuple(members), (), size, gang.options, gang.priority, gang.created, layout
+            gang.id, tuple(members), (), size, options_at(size), gang.priority, gang.created, layout
         )
         answer = plan(request, nodes, policy)
         return answer if isinstance(answer, Plan) else None

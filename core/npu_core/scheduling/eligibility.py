@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from npu_core.nodes import Reservation
-from npu_core.orders import EvictionOrder
+from npu_core.orders import EVICTIONS, EvictionOrder
 from npu_core.placement.filters.claims import is_undecided, unusable_claims
 from npu_core.placement.planner import depends_on_neighbours
 from npu_core.plans import Request
@@ -20,6 +20,7 @@ from npu_core.scheduling.reasons import Reason
 from npu_core.scheduling.requests import due, is_sparse, missing, spec_error
 from npu_core.shapes import host_amounts
 from npu_core.snapshot import Lifetime, Running, Waiting
+from npu_core.steering import Pause, Top
 from npu_core.workloads import Gang, Pod, SchedulerRefusal, chips_for, queue_named
 
 # The pods of these owners are tied to their node, and would be back at once.
@@ -28,11 +29,13 @@ _NODE_BOUND = ("DaemonSet", "Node")
 
 @dataclass(frozen=True, slots=True)
 class Standing:
-    """What the daemons have decided about a gang so far."""
+    """What the daemons and administrators have decided about a gang so far."""
 
     state: GangState | None = None
     reservation: Reservation | None = None  # if it is coming back
     orders: Sequence[EvictionOrder] = ()
+    pause: Pause | None = None
+    top: Top | None = None
 
     def is_ordered(self, pods: Iterable[Pod]) -> bool:
         ordered = {uid for order in self.orders for uid in order.pods}
@@ -136,7 +139,15 @@ def waiting_of(
         may_preempt=all(pod.may_preempt for pod in pods) and not gang.options.soft_share,
         not_before=standing.state.not_before if standing.state else 0.0,
         admitted_to=admitted_to,
+        pause=standing.pause if standing.pause and not _is_under_way(gang, standing) else None,
+        top=standing.top.at if standing.top and standing.top.holds_for(gang.pods) else 0.0,
     )
+
+
+def _is_under_way(gang: Gang, standing: Standing) -> bool:
+    """Whether the gang has begun to start, or to restart for a cause other than an eviction."""
+    record = standing.state.unfolding if standing.state else None
+    return bool((gang.bound and missing(gang) > 0) or (record and record.cause not in EVICTIONS))
 
 
 def running_of(gang: Gang, standing: Standing, budgets: Budgets, *, ours: bool) -> list[Running]:

@@ -76,6 +76,11 @@ class _Future:
         for running in snapshot.running.values():
             if now < running.ends < math.inf and running.gang:
                 self._end(running.ends, running.gang.id, running.pods, running.started)
+        for time in (
+            each for booking in snapshot.bookings for each in (booking.start, booking.end)
+        ):
+            if time > now:
+                self._end(time, "", ())  # nothing ends, but it is worth a cycle
         for name, node in self.cluster.nodes.items():
             if node.draining:
                 self.cluster.nodes[name] = replace(node, free=node.free | node.draining, draining=0)

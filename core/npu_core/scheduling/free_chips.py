@@ -8,6 +8,7 @@ from itertools import islice
 from npu_core.nodes import Node, Reservation
 from npu_core.placement.filters.kubernetes import lack_of_room, mismatch
 from npu_core.placement.filters.member_classes import reserved_from
+from npu_core.placement.filters.queues import closed_by_queue, is_confined
 from npu_core.placement.planner import judged_by_signature, node_signature, stands_alone
 from npu_core.placement.topology.reserve import is_idle_in_super_pod
 from npu_core.plans import Plan, Request
@@ -33,11 +34,17 @@ class FreeChipIndex:
 
     def request(self, queued: QueuedGang) -> Request:
         """What the gang asks for, with the terms on which it may borrow."""
-        request, gang = queued.waiting.request, queued.waiting.gang
-        if (gang.time_limit or gang.preemptible) and queued.serial not in self._requests:
+        if queued.serial not in self._requests:
+            self.narrow(queued, queued.waiting.request)
+        return self._requests[queued.serial]
+
+    def narrow(self, queued: QueuedGang, request: Request) -> None:
+        """From now on the gang asks for this, which may leave it fewer nodes."""
+        gang = queued.waiting.gang
+        if gang.time_limit or gang.preemptible:
             ends = self._now + (gang.time_limit or math.inf)
-            self._requests[queued.serial] = replace(request, ends=ends, borrows=gang.preemptible)
-        return self._requests.get(queued.serial, request)
+            request = replace(request, ends=ends, borrows=gang.preemptible)
+        self._requests[queued.serial] = request
 
     def gather(self, reservation: Reservation) -> None:
         self.gathered |= dict.fromkeys(reservation.chips, reservation)
@@ -76,7 +83,7 @@ class FreeChipIndex:
 
     def shortlist(self, queued: QueuedGang, spare_nodes: int) -> list[str] | None:
         """For a lone pod, one node of each sort that has the chips. None if all must be seen."""
-        request = queued.waiting.request
+        request = self.request(queued)
         if not (queued.alike.smallest and stands_alone(request) and judged_by_signature(request)):
             return None
         member = request.members[0]
@@ -117,8 +124,11 @@ class FreeChipIndex:
         alike = queued.alike
         if free.bit_count() < alike.smallest or node.resource != alike.sample.resource:
             return 0
+        request = self.request(queued)
+        if is_confined(request.options) and closed_by_queue(request.options, node):
+            return 0
         if node.reservations:
-            free &= ~reserved_from(self.request(queued), node)
+            free &= ~reserved_from(request, node)
         if (reservation := self.gathered.get(node.name)) and not self._lends(reservation, queued):
             free &= ~reservation.chips[node.name]
         return free.bit_count() // alike.smallest

@@ -1,5 +1,6 @@
 """Steps 1 and 6 of the cycle: take the waiting gangs in order, and say why those left wait."""
 
+import math
 from collections.abc import Iterator
 
 from npu_core.nodes import workload_of
@@ -23,7 +24,9 @@ class Line:
             if (kept := accounts.reservation_for(gang)) and kept.holder in state.returning
         }
         # A gang that has evicted others goes early too, so that none gathers the chips from it.
-        first = returning | state.preempting
+        topped = (alike for alike in state.waiting.classes.values() if alike.sample.top)
+        first = {queued.gang: -alike.sample.top for alike in topped for queued in alike.gangs}
+        first |= dict.fromkeys(returning | state.preempting, -math.inf)
         apart = (*state.earlier, *state.paused, *state.loans.values())
         self._order = Order(state.waiting, accounts, first, apart, state.policy, state.now)
         self._reasons: dict[int, Reason] = {}  # by the gang's serial

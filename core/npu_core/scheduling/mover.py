@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from npu_core.nodes import Reservation
+from npu_core.options import Options
 from npu_core.orders import CLEARED, DRAINED, MOVED, RESTARTED, UPDATED, EvictionOrder
 from npu_core.placement.planner import plan
 from npu_core.plans import Plan
@@ -15,7 +16,7 @@ from npu_core.scheduling.requests import placement_of, restart_request
 from npu_core.scheduling.state import CycleState
 from npu_core.shapes import host_amounts
 from npu_core.snapshot import MoveRequest
-from npu_core.workloads import Pod, chips_for, queue_named
+from npu_core.workloads import Gang, Pod, chips_for, queue_named
 
 _VACATING = (CLEARED, DRAINED, MOVED, RESTARTED)  # the gang is to stay off the nodes that it leaves
 
@@ -55,9 +56,16 @@ class Mover:
         """Give an elastic gang the largest of its sizes that fits, and that its queue admits."""
         state, gang = self._state, request.gang
         sizes = elastic.admitted_sizes(request, named, state.ceilings)
+        queue = state.accounts.tree.charged(named, gang.namespace)
+
+        def options_at(size: int) -> Options:
+            chips = size * chips_for(gang.seats[0].shape, gang.options)
+            return state.ceilings.confined(gang, queue, chips)
+
         with self._transaction.what_if():
             self._transaction.remove(request.pods)
-            fit = elastic.largest_fit(gang, self._transaction.nodes, state.policy.placement, sizes)
+            nodes, policy = self._transaction.nodes, state.policy.placement
+            fit = elastic.largest_fit(gang, nodes, policy, sizes, options_at)
         if fit:
             self.decide(Move(request, request.pods, fit), named, size=len(fit.placements))
 
@@ -69,7 +77,11 @@ class Mover:
         busy = {n for each in kept if each.purpose != "waiting" for n in (*each.chips, *each.avoid)}
         moving = sum(each.purpose == "move" for each in kept)
         for _ in range(policy.rebalance.max_concurrent_moves - moving if requests else 0):
-            allowed = filter(self.is_free_to_stop, requests)
+            allowed = (
+                replace(each, gang=replace(each.gang, options=self._confined(each.gang)))
+                for each in requests
+                if self.is_free_to_stop(each)
+            )
             if not (move := rebalance.best_move(allowed, self._transaction, policy, busy)):
                 return
             self.decide(move)
@@ -140,6 +152,11 @@ class Mover:
         runs = (runs_around(gang, ranks, step.run) for step in steps)
         return [pods, *(tuple(run) for run in runs if run), everyone]
 
+    def _confined(self, gang: Gang) -> Options:
+        """Its options, with the pools closed in which its queue has no room for it."""
+        chips = sum(chips_for(pod.shape, gang.options) for pod in gang.bound)
+        return self._state.ceilings.confined(gang, gang.options.queue, chips)
+
     def _budgets_against(self, pods: Iterable[Pod]) -> tuple[str, ...]:
         return exceeded_budgets(self._state.snapshot.budgets.cost(pods), self._state.allowed)
 
@@ -152,6 +169,7 @@ class Mover:
         beside = {pod.uid for pod in pods if pod.node in leaving} - moving
         request = replace(
             request,
+            options=self._confined(gang),
             members=tuple(
                 replace(member, refused=asked.closed if member.key in beside else barred)
                 for member in request.members

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from npu_core.options import quoted
-from npu_core.orders import OVERRAN, PREEMPTED, RECLAIMED, EvictionOrder
+from npu_core.orders import IDLE, OVERRAN, PREEMPTED, RECLAIMED, EvictionOrder
 from npu_core.placement.reasons import counted
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Start, Wait
@@ -16,7 +16,7 @@ from npu_core.snapshot import Running, Waiting
 from npu_core.workloads import Gang
 
 NAMED = 3
-Kind = Literal["started", "passed", "evicted"]
+Kind = Literal["started", "passed", "evicted", "put first"]
 Namer = Callable[[Waiting], str]
 
 
@@ -57,6 +57,8 @@ def rule_for_passing(start: Start, passed: Wait, tree: QueueTree, memory: Memory
         return "the job that started fitted where the other did not"
     if first.admitted_to or first.request.layout or first.request.placed:
         return "a job that is coming back goes first"
+    if first.top:
+        return "an administrator put the job that started first in line"
     if mine != theirs:
         ranked = tree.queues[mine].priority > tree.queues[theirs].priority
         why = "has a higher priority" if ranked else "had had less of its share"
@@ -106,16 +108,21 @@ def _rule_for_evicting(cause: str, victim: Running, taker: Waiting, accounts: Ac
         return f"priority {taker.request.priority} preempts priority {victim.priority}"
     if cause == OVERRAN:
         return "it had run past its time limit"
+    if cause == IDLE:
+        return "it had left all its NPUs unused for its queue's idleTimeout"
     if cause != RECLAIMED:
         if taker.admitted_to or taker.request.layout:
             return "it is preemptible, and a job that is coming back goes first"
-        return "it is preemptible, and had had its turn or borrowed NPUs kept for that job"
-    shares = accounts[victim.resource]
+        return "it is preemptible, and had had its turn or borrowed NPUs kept for others"
+    claimant, lender = accounts.queue_of(taker), accounts.queue_of_running(victim)
+    pools = (accounts[pool] for pool in accounts.limited_pools if accounts.amount_of(victim, pool))
+    owing = (each for each in pools if each.used[claimant] < each.owed[claimant])
+    shares = next(owing, accounts[victim.resource])
+    where = f" on {shares.key}" if shares.key != victim.resource else ""
 
     def standing(queue: str) -> str:
-        return f"{shares.used[queue]:g} NPUs of its share of {shares.entitled[queue]:.4g}"
+        return f"{shares.used[queue]:g} NPUs{where} of its share of {shares.entitled[queue]:.4g}"
 
-    claimant, lender = accounts.queue_of(taker), accounts.queue_of_running(victim)
     return (
         f"queue {quoted(claimant)} reclaimed its NPUs. That queue used {standing(claimant)}, "
         f"and queue {quoted(lender)} {standing(lender)}"

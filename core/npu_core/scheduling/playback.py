@@ -44,7 +44,7 @@ class Playback:
     def decide(self, now: float) -> Decisions:
         """Run a cycle and start what it admits. Stopping pods is left to the caller."""
         if (tree := self.snapshot.queues).defined:
-            allocations = self.snapshot.allocations.brought_up_to(self.nodes, tree.host_limits)
+            allocations = self.snapshot.allocations.brought_up_to(self.nodes, tree.extras)
             self.snapshot = replace(self.snapshot, allocations=allocations)
         for gone in self._spared.keys() - self._homes.keys() - self._returning.keys():
             del self._spared[gone]
@@ -92,6 +92,8 @@ class Playback:
     def _start(self, start: Start, now: float) -> None:
         gang, request = start.waiting.gang.id, start.request
         self.running[gang] = running_from(start, now)
+        if gang in self.snapshot.idle:
+            self.snapshot = replace(self.snapshot, idle=self.snapshot.idle - {gang})
         self.waiting.remove(gang)
         if request.options.spares:
             self._spared[gang] = start.waiting.gang

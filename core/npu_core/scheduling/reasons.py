@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from npu_core.nodes import Reservation
 from npu_core.plans import Plan, Refusal
 from npu_core.scheduling.queues.shares import Ceiling
+from npu_core.steering import Pause
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,9 +73,14 @@ class NoRoom:
 
 @dataclass(frozen=True, slots=True)
 class WrongQueue:
-    """Its queue is unknown, closed or not for its namespace."""
+    """Its queue is unknown, closed or not for its namespace, or refuses its time limit."""
 
     problem: str
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    pause: Pause
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +111,7 @@ Reason = (
     | ClaimNotReady
     | BindingRefused
     | WrongQueue
+    | Paused
     | AtCeiling
     | NoRoom
     | Evicting

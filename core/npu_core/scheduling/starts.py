@@ -2,13 +2,14 @@
 
 from collections.abc import Set
 from dataclasses import replace
+from functools import partial
 
 from npu_core.placement.planner import depends_on_neighbours, plan
-from npu_core.plans import Plan, Refusal
+from npu_core.plans import Plan, Refusal, Request
 from npu_core.scheduling.admit import admit
 from npu_core.scheduling.classes import QueuedGang
 from npu_core.scheduling.decisions import Start
-from npu_core.scheduling.reasons import Reason
+from npu_core.scheduling.reasons import Blocked, Reason
 from npu_core.scheduling.search_budget import quick
 from npu_core.scheduling.state import CycleState
 from npu_core.snapshot import Waiting
@@ -38,11 +39,17 @@ class Starter:
         """Start the gang, or say why it does not start."""
         state, self._displacing = self._state, frozenset()
         nodes = state.snapshot.nodes
-        answer = admit(
-            queued.waiting, state.ceilings, nodes, lambda _: self._place(queued), state.now
-        )
+        waiting = queued.waiting
+        answer = admit(waiting, state.ceilings, nodes, partial(self._place, queued), state.now)
         if not isinstance(answer, Start):
-            state.has_come(queued.waiting.not_before)
+            state.has_come(waiting.not_before)
+            if isinstance(answer, Blocked):
+                route = state.routes[queued.gang] = state.ceilings.route(waiting)
+                same = route.options is waiting.request.options
+                request = (
+                    waiting.request if same else replace(waiting.request, options=route.options)
+                )
+                self._index.narrow(queued, request)
             return answer
         if self._displacing:
             answer, self.displaced = replace(answer, displaces=self._displacing), True
@@ -50,13 +57,16 @@ class Starter:
             self._tentative -= self._displacing
         state.starts.append(replace(answer, turn=state.turn))
         state.transaction.assume(answer.request, answer.plan)
-        state.accounts.start(queued.waiting)
+        state.accounts.start(waiting, answer.plan)
         if lender := self._index.lender(answer.plan):
             state.loans[queued.gang] = lender
         return None
 
-    def _place(self, queued: QueuedGang) -> Plan | Refusal:
+    def _place(self, queued: QueuedGang, request: Request) -> Plan | Refusal:
         state, gang, waiting = self._state, queued.gang, queued.waiting
+        self._index.narrow(queued, request)
+        if request.options.only_booked:  # a first try, whose refusal nobody reads
+            return self._plan(queued)
         apart = gang in state.earlier or state.accounts.reservation_for(gang)
         if not apart and gang in self.refused and state.budget.is_skipped(gang):
             return self.refused[gang]
@@ -68,7 +78,9 @@ class Starter:
             self.refused[gang] = answer
             state.budget.note_failure(gang)
         if self._explaining:
-            key = gang if apart else (waiting.signature, waiting.request.priority)
+            key = (
+                gang if apart else (waiting.signature, request.priority, request.options.full_pools)
+            )
             if answer is TOO_FEW:
                 answer = self._explained.get(key) or self._search(queued)
             if isinstance(answer, Plan):

@@ -5,17 +5,18 @@ from collections.abc import Mapping
 
 from npu_core.nodes import Reservation
 from npu_core.scheduling.allocations import Allocations
-from npu_core.scheduling.classes import WaitingGangs
+from npu_core.scheduling.classes import EquivalenceClass, WaitingGangs
 from npu_core.scheduling.decisions import Move, Start
 from npu_core.scheduling.eligibility import running_from
 from npu_core.scheduling.free_chips import FreeChipIndex
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.queues.accounts import Accounts
-from npu_core.scheduling.queues.ceilings import Ceilings
+from npu_core.scheduling.queues.ceilings import Ceilings, Route
+from npu_core.scheduling.queues.homes import choose_homes
 from npu_core.scheduling.reservations.lending import standing_loans
 from npu_core.scheduling.search_budget import SearchBudget
-from npu_core.scheduling.suitability import Suitability
+from npu_core.scheduling.suitability import Suitability, Suitable
 from npu_core.snapshot import Running, Snapshot, Transaction, Waiting
 
 
@@ -38,6 +39,10 @@ class CycleState:
         self.reservations: dict[str, Reservation] = {}  # those made or renewed by this cycle
         self.moves: list[Move] = []
         self.spares = dict(memory.spares)
+        self.missing_spares: dict[str, int] = {}
+        self.bookings: dict[str, Reservation] = {}
+        self.at_risk: dict[str, str] = {}
+        self.routes: dict[str, Route] = {}  # of the gangs that have found no room
         self.due, self.turn = math.inf, 0
         self._resume_reservations()
         self._resume_orders()
@@ -61,6 +66,9 @@ class CycleState:
             return False
         return waiting.chips <= kept.amount
 
+    def suitable_for(self, waiting: Waiting) -> Suitable:
+        return self.waiting.suitable_for(self.waiting.by_id[waiting.gang.id].alike)
+
     def borrowers(self, lender: str) -> set[str]:
         return {borrower for borrower, to in self.loans.items() if to == lender}
 
@@ -82,6 +90,8 @@ class CycleState:
         for reservation in self.spares.values():
             self.transaction.release(reservation)
             self.transaction.reserve(reservation)
+        for reservation in memory.bookings.values():  # each is reviewed, and then made anew
+            self.transaction.release(reservation)
 
     def _resume_orders(self) -> None:
         """Keep the orders that are still to be carried out, and mark what they free as leaving."""
@@ -108,14 +118,30 @@ class CycleState:
         self.recent = self.memory.recent.advanced(self.now, {}, self.policy.half_life_seconds)
         allocations = Allocations()
         if tree.defined:
-            allocations = snapshot.allocations.brought_up_to(
-                self.transaction.nodes, tree.host_limits
-            )
+            allocations = snapshot.allocations.brought_up_to(self.transaction.nodes, tree.extras)
         evicting = map(self.earlier.__getitem__, self.preempting)
         reservations = (*self.returning.values(), *evicting, *self.spares.values())
-        self.accounts = Accounts(allocations, tree, snapshot.charged, reservations, self.recent)
-        self.ceilings = Ceilings(self.accounts)
-        for alike in self.waiting.classes.values() if tree.defined else ():
-            self.accounts.want(alike.sample, len(alike.gangs))
+        self.accounts = accounts = Accounts(
+            allocations, tree, snapshot.charged, reservations, self.recent, self._user_of
+        )
+        self.ceilings = Ceilings(accounts, suitable=self.suitable_for)
+        classes = sorted(self.waiting.classes.values(), key=_age) if tree.defined else []
+        hopeful = (alike.sample for alike in classes if not alike.sample.cannot_start)
+        if any(queue.guarantee for queue in tree.queues.values()) and accounts.parts():
+            asking = [(each, self.suitable_for(each)) for each in hopeful]
+            accounts.homes = choose_homes(accounts, self.memory.homes, asking)
+        by_pool = bool(accounts.limited_pools)
+        for alike in classes:
+            suitable = self.waiting.suitable_for(alike) if by_pool else frozenset()
+            accounts.want(alike.sample, len(alike.gangs), suitable)
         for gang, kept in self.spares.items():
-            self.accounts.want_spares(kept, self.memory.missing_spares.get(gang, 0))
+            accounts.want_spares(kept, self.memory.missing_spares.get(gang, 0))
+
+    def _user_of(self, gang_id: str) -> str | None:
+        running, queued = self.snapshot.running.get(gang_id), self.waiting.by_id.get(gang_id)
+        gang = queued.waiting.gang if queued else running.gang if running else None
+        return gang.user if gang else None
+
+
+def _age(alike: EquivalenceClass) -> tuple[float, str]:
+    return alike.gangs[0][:2]

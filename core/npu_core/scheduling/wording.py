@@ -4,11 +4,13 @@ import math
 from collections.abc import Collection, Sequence
 
 from npu_core.options import quoted
-from npu_core.orders import OVERRAN, PREEMPTED, RECLAIMED, YIELDED
+from npu_core.orders import IDLE, OVERRAN, PREEMPTED, RECLAIMED, YIELDED
 from npu_core.placement.reasons import counted
 from npu_core.scheduling import reasons
 from npu_core.scheduling.decisions import Wait
 from npu_core.scheduling.forecast import Forecast
+from npu_core.scheduling.queues import keys
+from npu_core.steering import Pause, Top
 from npu_core.text import utc
 from npu_core.workloads import Gang
 
@@ -18,6 +20,7 @@ _CAUSES = {
     RECLAIMED: "on borrowed NPUs",
     OVERRAN: "past the time limit",
     YIELDED: "marked preemptible",
+    IDLE: "with unused NPUs",
 }
 _UNITS = {"cpu": 1000, "memory": 2**30}
 _SMALL_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -29,6 +32,8 @@ def describe(reason: reasons.Reason) -> str:
             reasons.Invalid(problem) | reasons.WrongQueue(problem) | reasons.ClaimNotReady(problem)
         ):
             return problem
+        case reasons.Paused(pause):
+            return describe_pause(pause)
         case reasons.Stopped(suspended):
             return f"Its job is {'suspended' if suspended else 'over'}."
         case reasons.Restarting():
@@ -57,11 +62,14 @@ def _lack_of_room(reason: reasons.AtCeiling | reasons.NoRoom) -> str:
             return reason.refusal.reason
         nodes = counted(len(kept.chips), "node")
         return f"{reason.refusal.reason} NPUs on {nodes} are held for it until {utc(kept.until)}."
-    queue, most, guarantees, resource = reason.ceiling
-    limit = f"Queue {quoted(queue)} has a capability of {describe_amount(resource, most)}"
+    queue, most, guarantees, key = reason.ceiling
+    amount, user = describe_amount(key, most), keys.split(key)[1]
+    limit = f"Queue {quoted(queue)} has a capability of {amount}"
     if guarantees:
-        limit = f"Other queues' guarantees leave {counted(most, 'NPU')} to share"
-    needs = _figure(resource, reason.chips)
+        limit = f"Other queues' guarantees leave {amount} to share"
+    elif user:
+        limit = f"Queue {quoted(queue)} allows user {quoted(user)} {amount} (perUser)"
+    needs = _figure(key, reason.chips)
     if reason.chips > most:
         return f"{limit}, and it needs {needs}. Ask for fewer, or use another queue."
     if reason.behind:
@@ -69,15 +77,29 @@ def _lack_of_room(reason: reasons.AtCeiling | reasons.NoRoom) -> str:
     return f"{limit}, and too many of them are in use for its {needs}."
 
 
-def describe_amount(resource: str, amount: float) -> str:
-    figure = _figure(resource, amount)
-    if resource == "memory":
+def describe_pause(pause: Pause) -> str:
+    why = f": {quoted(pause.reason)}" if pause.reason else ""
+    return (
+        f"An administrator paused scheduling at {utc(pause.at)}{why}. "
+        "No new job starts until `npusched resume`."
+    )
+
+
+def describe_top(top: Top) -> str:
+    who = f"Administrator {quoted(top.by)}" if top.by else "An administrator"
+    return f"{who} put it first in line."
+
+
+def describe_amount(key: str, amount: float) -> str:
+    figure, (base, _) = _figure(key, amount), keys.split(key)
+    if key == "memory":
         return f"{figure} GiB of memory"
-    return f"{figure} {'CPU' if resource == 'cpu' else 'NPU'}{'' if figure == '1' else 's'}"
+    where = f" on {base}" if keys.is_pool(base) else ""
+    return f"{figure} {'CPU' if key == 'cpu' else 'NPU'}{'' if figure == '1' else 's'}{where}"
 
 
-def _figure(resource: str, amount: float) -> str:
-    return f"{amount / _UNITS.get(resource, 1):g}"
+def _figure(key: str, amount: float) -> str:
+    return f"{amount / _UNITS.get(key, 1):g}"
 
 
 def describe_wait(wait: Wait, private: bool = True) -> str:
@@ -91,6 +113,8 @@ def describe_wait(wait: Wait, private: bool = True) -> str:
         names = [name for name in reason.budgets if not private or name.startswith(own)]
         which = f"Disruption budget {names[0]}" if names else "A disruption budget"
         text += f" {which} forbids the eviction that would make room."
+    if wait.waiting.top:
+        text += f" An administrator put it first in line at {utc(wait.waiting.top)}."
     return f"{text} {jobs_ahead(wait.ahead).capitalize()}." if wait.ahead else text
 
 

@@ -63,7 +63,7 @@ class Filter:
             if not stands_alone(request):
                 raise Busy("its gang has no plan any more, and will be planned again")
             ranking = self._newcomers.rank(request, pod, [node])
-            if ranking.refusal:
+            if ranking.refusal and not request.options.only_booked:
                 raise Busy(f"node {node}: {ranking.refused.get(node, ranking.refusal.reason)}")
             return ranking.best
 

@@ -27,11 +27,14 @@ def overview(status: Status, ledger: Ledger | None) -> str:
 
 def _queues(status: Status) -> Iterator[str]:
     for queue in status.queues:
-        for resource, each in queue.resources.items():
+        for resource, each in {**queue.resources, **queue.pools}.items():
             yield (
                 f"Queue {queue.name} ({queue.state}), {resource}: share {each['share']}, "
                 f"used {each['used']}, borrowed {each['borrowed']}, wanted {each['wanted']}."
             )
+        for booking in queue.bookings:
+            period = f"from {utc(booking.start)} to {utc(booking.end)}"
+            yield f"Booking {booking.name}: {booking.chips} NPUs {period}. {booking.risk}"
 
 
 def _jobs(status: Status) -> Iterator[str]:

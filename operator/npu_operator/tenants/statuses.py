@@ -75,7 +75,7 @@ def _job(cache: ClusterCache, gang: Gang, answer: Answer | None, answers: Answer
         advice=advice,
         hold=hold_of(cache, gang),
         incident=stored.incident.cause if stored and stored.incident else "",
-        story=tuple(replace(note, detail="") for note in story_of(gang, answers)),
+        story=tuple(replace(note, detail="") for note in story_of(cache, gang, answers)),
         warnings=tuple(warnings_of(cache, gang)),
         restarts=stored.total if stored else None,
         retries_spent=stored.charged if stored else 0,

@@ -29,7 +29,7 @@ def closed_by_queue(options: Options, node: Node) -> NodeRejection | None:
 
 
 def is_own_booking(reservation: Reservation, options: Options) -> bool:
-    return reservation.has_begun and reservation.queue in options.queues
+    return reservation.has_begun and reservation.queue == options.queue
 
 
 def why_booked(booking: Reservation) -> NodeRejection:

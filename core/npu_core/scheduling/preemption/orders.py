@@ -8,7 +8,7 @@ from heapq import nsmallest
 from typing import Any
 
 from npu_core.nodes import Reservation, settled
-from npu_core.orders import OVERRAN, RECLAIMED, YIELDED, EvictionOrder
+from npu_core.orders import IDLE, OVERRAN, RECLAIMED, YIELDED, EvictionOrder
 from npu_core.placement.filters.member_classes import reserved_from
 from npu_core.placement.planner import judged_by_signature, plan, stands_alone
 from npu_core.plans import Plan
@@ -57,6 +57,9 @@ class Preemptor:
         self._failed: dict[object, tuple[str, ...]] = {}
         self._plans: dict[str, Plan] = {}
         self.turns = state.memory.turns
+        for gang, turn in state.memory.turns.items():
+            if turn.idle and gang in self._running and self._running[gang].started > turn.ended:
+                self._end_turn(gang, replace(turn, idle=False))
 
     def make_room(self, queued: QueuedGang, blocked: reasons.Blocked) -> Reason:
         state, waiting = self._state, queued.waiting
@@ -67,10 +70,10 @@ class Preemptor:
         if not isinstance(found := enough or self._evict_for(queued, under_way), Reservation):
             return replace(blocked, budgets=found) if found else blocked
         queue = self._accounts.queue_of(waiting)
+        asked = self._accounts.tree.limited({waiting.resource: waiting.chips, **waiting.host})
         host = {
-            resource: amount
-            + self._accounts.allocations.of(queued.gang, Holding(resource, queue, False))
-            for resource, amount in self._accounts.asked(waiting).items()
+            key: amount + self._accounts.allocations.of(queued.gang, Holding(key, queue, False))
+            for key, amount in asked.items()
         }
         amount = host.pop(waiting.resource)
         found = replace(found, queue=queue, resource=waiting.resource, amount=amount, host=host)
@@ -105,7 +108,8 @@ class Preemptor:
         state, gang, waiting = self._state, queued.gang, queued.waiting
         special = gang in state.earlier or gang in state.returning or state.borrowers(gang)
         queue, priority = self._accounts.queue_of(waiting), waiting.request.priority
-        key = gang if special else (waiting.signature, priority, queue, queued.alike.served)
+        user = waiting.gang.user if self._accounts.tree.caps_users else ""
+        key = gang if special else (waiting.signature, priority, queue, queued.alike.served, user)
         if key in self._failed:
             return self._failed[key]
         if not state.budget.request_search(gang):
@@ -245,17 +249,8 @@ class Preemptor:
 
     def _fits(self, queued: QueuedGang, victims: Collection[str] = ()) -> bool:
         """Whether the gang is under its queue's ceilings once the victims have gone."""
-        accounts, waiting = self._accounts, queued.waiting
-        if not accounts.tree.defined:
-            return True
-        queue, returning = accounts.queue_of(waiting), queued.gang in self._state.returning
-        for resource, amount in accounts.asked(waiting).items():
-            extra = max(amount - accounts.paid_for(queued.gang, resource, queue)[0], 0)
-            freed = self._policy.chips_by_queue(resource, victims)
-            ceiling = accounts[resource].exceeded(queue, extra, freed)
-            if ceiling and not (returning and not extra and ceiling.guarantees):
-                return False
-        return True
+        state, freed = self._state, partial(self._policy.chips_by_queue, victims=victims)
+        return state.ceilings.fits_after(queued.waiting, state.routes[queued.gang], freed)
 
     def _order(self, victim: Running, cause: EvictionCause, beneficiary: str) -> None:
         state, gang = self._state, victim.gang
@@ -267,17 +262,20 @@ class Preemptor:
         )
         state.allowed = state.allowed - Counter(victim.budgets)
         self._evicted.add(victim.id)
-        queue = self._accounts.queue_of_running(victim)
+        accounts, queue = self._accounts, self._accounts.queue_of_running(victim)
         reservation = state.returning.pop(victim.id, None)
-        for resource in (victim.resource, *self._accounts.tree.host_limits):
-            unfilled, _ = self._accounts.paid_for(victim.id, resource, queue)
-            leaving = max(victim.amount_of(resource) - (unfilled if reservation else 0), 0)
-            self._accounts.charge(resource, queue, -leaving, leaving)
+        counted = (victim.resource, *accounts.limited_pools, *accounts.tree.host_limits)
+        for key in accounts.with_user(dict.fromkeys(counted, 0), gang.user):
+            unfilled, _ = accounts.paid_for(victim.id, key, queue)
+            leaving = max(accounts.amount_of(victim, key) - (unfilled if reservation else 0), 0)
+            accounts.charge(key, queue, -leaving, leaving)
         if reservation:
             state.transaction.revoke(reservation)
             self._accounts.release(victim.id)
-        if cause.name in (YIELDED, OVERRAN) and cause not in (ON_A_SPARE, BORROWED, FOR_A_RETURN):
-            self._end_turn(victim.id, Turn(self._policy.served(victim), state.now))
+        borrowed = cause in (ON_A_SPARE, BORROWED, FOR_A_RETURN)
+        if cause.name in (YIELDED, OVERRAN, IDLE) and not borrowed:
+            turn = Turn(self._policy.served(victim), state.now, idle=cause.name == IDLE)
+            self._end_turn(victim.id, turn)
 
     def _end_turn(self, gang: str, turn: Turn) -> None:
         """Also forget the gangs that are gone, once each has had time to get new pods."""

@@ -24,4 +24,9 @@ def is_resource(key: str) -> bool:
 
 
 def is_pool(key: str) -> bool:
-    return bool(key) and "/" not in key and "@" not in key and key not in HOST_RESOURCES
+    return is_of_chips(key) and "/" not in key
+
+
+def is_of_chips(key: str) -> bool:
+    """Whether it is a resource or a pool."""
+    return bool(key) and "@" not in key and key not in HOST_RESOURCES

@@ -1,6 +1,11 @@
-"""The order of waiting gangs: those coming back, then by share, priority and the queue's order."""
+"""The order of waiting gangs.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+Those that are coming back go first, then those that an administrator has put first, and then the
+rest by share, priority and the queue's order.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from heapq import merge
 from itertools import chain
 from typing import Any
@@ -8,8 +13,8 @@ from typing import Any
 from npu_core.scheduling.classes import EquivalenceClass, QueuedGang, WaitingGangs
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.queues.accounts import Accounts
-from npu_core.scheduling.queues.shares import Shares
-from npu_core.scheduling.queues.tree import ROOT
+from npu_core.scheduling.queues.shares import Rank
+from npu_core.scheduling.queues.tree import ROOT, QueueTree
 from npu_core.snapshot import Waiting
 
 HOUR, DAY = 3600.0, 86400.0
@@ -35,18 +40,19 @@ class Order:
         self,
         waiting: WaitingGangs,
         accounts: Accounts,
-        first: Set[str],
+        first: Mapping[str, float],
         apart: Iterable[str],
         policy: SchedulingPolicy,
         now: float,
     ) -> None:
         """Gangs that are `apart` are tried one by one, even if an identical gang has just failed.
 
-        They have a reservation, a pause or a loan. So are those that go `first`.
+        They have a reservation, a pause or a loan. So are those that go `first`, lowest first.
         """
         self._waiting, self._accounts, self._now = waiting, accounts, now
+        self._pools = accounts.limited_pools
         self._first, self._shortest = first, policy.order == "shortest"
-        self.apart = {gang for gang in apart if gang in waiting.by_id} | first
+        self.apart = {gang for gang in apart if gang in waiting.by_id} | first.keys()
 
     def gangs(self, has_failed: Callable[[EquivalenceClass], bool]) -> Iterator[QueuedGang]:
         """The rest of a class is left out once it `has_failed`."""
@@ -59,7 +65,7 @@ class Order:
                         return
 
         streams = [(alike.sample, positions(alike)) for alike in self._waiting.classes.values()]
-        for queued in map(self._waiting.by_id.__getitem__, self.apart - self._first):
+        for queued in map(self._waiting.by_id.__getitem__, self.apart - self._first.keys()):
             streams.append((queued.waiting, iter([self._position(queued)])))
         return self._merged(streams)
 
@@ -74,7 +80,8 @@ class Order:
         return self._merged([(sample, iter(sorted(each))) for sample, each in queues.values()])
 
     def _merged(self, streams: list[Stream]) -> Iterator[QueuedGang]:
-        first = sorted(self._position(self._waiting.by_id[gang]) for gang in self._first)
+        by_id = self._waiting.by_id
+        first = sorted((rank, *self._position(by_id[gang])) for gang, rank in self._first.items())
         if self._accounts.tree.defined:
             rest = self._by_share(streams)
         else:
@@ -87,7 +94,15 @@ class Order:
             queues = by_kind.setdefault(sample.resource, {})
             queues.setdefault(self._accounts.queue_of(sample), []).append(stream)
         for resource, queues in sorted(by_kind.items()):
-            yield from _below(ROOT, queues, self._accounts[resource])
+            yield from _below(ROOT, queues, self._accounts.tree, partial(self._rank, resource))
+
+    def _rank(self, resource: str, queue: str) -> Rank:
+        """A queue that waits for a pool which owes it chips ranks by that, if it is better."""
+        accounts = self._accounts
+        pools = (s for s in map(accounts.__getitem__, self._pools) if s.owed[queue])
+        return min(
+            s.rank(queue) for s in (accounts[resource], *(s for s in pools if s.waiting[queue]))
+        )
 
     def _position(self, queued: QueuedGang) -> Position:
         rank, alike = 0.0, queued.alike
@@ -100,14 +115,17 @@ class Order:
 
 
 def _below(
-    queue: str, streams: Mapping[str, list[Iterator[Position]]], shares: Shares
+    queue: str,
+    streams: Mapping[str, list[Iterator[Position]]],
+    tree: QueueTree,
+    rank: Callable[[str], Rank],
 ) -> Iterator[Position]:
     """The best ranked of sibling queues goes next, and of equals the one with the best gang."""
 
     def ranked(child: str) -> Iterator[Position]:
-        return ((shares.rank(child), position) for position in _below(child, streams, shares))
+        return ((rank(child), position) for position in _below(child, streams, tree, rank))
 
     own = streams.get(queue, [])
-    if names := shares.tree.children[queue]:
+    if names := tree.children[queue]:
         own = [*own, (position for _, position in merge(*map(ranked, names)))]
     return own[0] if len(own) == 1 else merge(*own)

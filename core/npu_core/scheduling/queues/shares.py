@@ -1,4 +1,4 @@
-"""How one kind of chip is divided among the queues, and who may take chips back from whom."""
+"""How one resource or pool is divided among the queues, and who may take chips back from whom."""
 
 import math
 from collections import defaultdict
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from npu_core.scheduling.queues.tree import ROOT, QueueTree, chips_in
 
 Chips = Mapping[str, float]  # by queue
+Rank = tuple[int, float, float]
 Use = Mapping[str, Mapping[str, float]]  # resource -> queue -> chips
 
 
@@ -39,7 +40,7 @@ class Ceiling(NamedTuple):
     queue: str
     chips: int
     guarantees: bool  # it is what the others' guarantees leave, not the queue's own capability
-    resource: str
+    key: str
 
 
 class Counts(NamedTuple):
@@ -52,14 +53,18 @@ class Counts(NamedTuple):
 
 
 class Shares:
-    """One kind of chip in one decision. A parent's figures include its children's.
+    """One account in one decision. A parent's figures include its children's.
 
     `owed` is what a queue may evict for: its `deserved` or `guarantee`. `entitled` also has its
     part of the rest by weight, and nothing within it is ever reclaimed.
     """
 
-    def __init__(self, tree: QueueTree, resource: str, counts: Counts) -> None:
-        self.tree, self.resource, self._node_size = tree, resource, counts.node_size
+    def __init__(
+        self, tree: QueueTree, key: str, counts: Counts, housed: Mapping[str, int] | None = None
+    ) -> None:
+        """`housed` are the guarantees of a resource that are kept in this pool, by queue."""
+        self.tree, self.key, self._node_size = tree, key, counts.node_size
+        self.housed = housed or {}
         self.used, self._leaving, self.waiting, self.recent = map(self._summed, counts[2:])
         self.guarantee: dict[str, int] = {}
         self.owed: dict[str, float] = {}
@@ -80,7 +85,7 @@ class Shares:
     def borrowed(self, queue: str) -> float:
         return max(0.0, self.used[queue] - self.entitled[queue])
 
-    def rank(self, queue: str) -> tuple[int, float, float]:
+    def rank(self, queue: str) -> Rank:
         """Lower goes first among siblings. A queue's past counts only above its share."""
         spec, used = self.tree.queues[queue], self.used[queue]
         share = self.entitled[queue] or spec.weight * 1e-6
@@ -98,17 +103,21 @@ class Shares:
             used = self.used[name] + change[name]
             leaving = self._leaving[name] if freed is None else 0
             if round(used + leaving, 6) > self._capability(name):
-                return Ceiling(name, int(self._capability(name)), False, self.resource)
+                return Ceiling(name, int(self._capability(name)), False, self.key)
             if self.tree.children[name] and self.guarantee[name]:
                 # A gang within its queue's guarantee uses chips that were set aside for it.
                 mine = self.tree.lineage[queue][self.tree.lineage[queue].index(name) - 1]
                 within = self.used[mine] + change[mine] <= self.guarantee[mine]
                 idle = self._idle_guarantee(name, change, inside=True)
                 if idle and not within and used + idle > self.ceiling[name]:
-                    return Ceiling(
-                        name, max(0, int(self.ceiling[name] - idle)), True, self.resource
-                    )
+                    return Ceiling(name, max(0, int(self.ceiling[name] - idle)), True, self.key)
         return None
+
+    def exceeded_alone(self, queue: str, chips: Chips) -> Ceiling | None:
+        """The ceiling above the queue that would be broken if queues used these and no others."""
+        leaves = (name for name in self.tree.lineage if self.tree.is_leaf(name))
+        freed = {name: self.used[name] - chips.get(name, 0) for name in leaves}
+        return self.exceeded(queue, 0, freed)
 
     def has_claim(self, queue: str, chips: float) -> bool:
         """False if the gang may claim from no queue at all."""
@@ -124,12 +133,22 @@ class Shares:
             self.used[name] + chips <= min(self.owed[name], self._rounded_up(name)) for name in path
         )
 
-    def may_lose(self, queue: str, claimant: str, chips: float, lost: Chips | None = None) -> bool:
-        """Whether the queue, having `lost` some already, can be made to give up a gang."""
-        gone = self._summed(lost or {})
+    def may_lose(
+        self,
+        queue: str,
+        claimant: str,
+        chips: float,
+        lost: Chips | None = None,
+        its_own: Chips | None = None,
+    ) -> bool:
+        """Whether the queue, having `lost` some already, can be made to give up a gang.
+
+        It must be above `its_own`, which by default is its share.
+        """
+        gone, its_own = self._summed(lost or {}), self.entitled if its_own is None else its_own
         return all(
             self.tree.queues[name].reclaimable
-            and self.used[name] - gone[name] > self.entitled[name]
+            and self.used[name] - gone[name] > its_own.get(name, 0)
             and self.used[name] - gone[name] - chips >= self.guarantee[name]
             for name in self._below_common_ancestor(queue, claimant)
         )
@@ -155,7 +174,7 @@ class Shares:
         One broken chip turns two shares of 32 into 31.5, and a job of 32 must still get its turn.
         """
         rounded = math.ceil(self.entitled[name] / self._node_size) * self._node_size
-        fixed = chips_in(self.tree.queues[name].deserved, self.resource) is not None
+        fixed = chips_in(self.tree.queues[name].deserved, self.key) is not None
         return max(self.entitled[name], min(rounded, self.owed[name] if fixed else math.inf))
 
     def distance(self, queue: str, other: str) -> int:
@@ -174,7 +193,7 @@ class Shares:
         return sums
 
     def _capability(self, name: str) -> float:
-        most = chips_in(self.tree.queues[name].capability, self.resource)
+        most = self.tree.queues[name].most(self.key)
         return math.inf if most is None else most
 
     def _idle_guarantee(self, name: str, change: Chips, inside: bool = False) -> float:
@@ -187,9 +206,9 @@ class Shares:
     def _gather(self, name: str) -> None:
         """A parent is guaranteed and owed at least what its children are."""
         queue, children = self.tree.queues[name], self.tree.children[name]
-        own = chips_in(queue.guarantee, self.resource) or 0
+        own = chips_in(queue.guarantee, self.key) or self.housed.get(name, 0)
         self.guarantee[name] = max(own, sum(self.guarantee[child] for child in children))
-        deserved = chips_in(queue.deserved, self.resource)
+        deserved = chips_in(queue.deserved, self.key)
         owed = sum(self.owed[child] for child in children) if deserved is None else deserved
         self.owed[name] = max(owed, self.guarantee[name])
         demand = sum(self._demand[child] for child in children) if children else self.waiting[name]
@@ -206,7 +225,7 @@ class Shares:
             self.ceiling[name], self.owed[name] = ceiling, min(self.owed[name], ceiling)
             demand = min(self._demand[name], ceiling)
             least = max(self.guarantee[name], min(self.owed[name], demand))
-            fixed = chips_in(queue.deserved, self.resource) is not None
+            fixed = chips_in(queue.deserved, self.key) is not None
             claims[name] = Claim(queue.weight, least, least if fixed else max(least, demand))
         short = sum(claim.least for claim in claims.values()) > total
         for name, chips in divide(total, claims).items():

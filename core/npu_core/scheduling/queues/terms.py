@@ -11,14 +11,14 @@ def under_queue(gang: Gang, tree: QueueTree) -> Gang:
     """The gang with its queue's pools, and with its queue's time limit if it sets none."""
     if not tree.defined:
         return gang
-    name = _queue_of(gang, tree)
+    name = tree.charged(queue_named(gang, (pod for pod in gang.pods if pod.live)), gang.namespace)
     queues = tree.above(name)
     pools = tuple(queue.pools for queue in queues if queue.pools)
     limits = [queue.max_time_limit for queue in queues if queue.max_time_limit]
     limits += [queue.default_time_limit for queue in queues if queue.default_time_limit][:1]
     return replace(
         gang,
-        options=replace(gang.options, queues=tree.lineage[name], pools=pools),
+        options=replace(gang.options, queue=name, pools=pools),
         time_limit=gang.time_limit or (min(limits) if limits and is_batch(gang) else 0.0),
     )
 
@@ -31,8 +31,8 @@ def is_batch(gang: Gang) -> bool:
 
 def why_too_long(gang: Gang, tree: QueueTree) -> str | None:
     """Why the gang's queue refuses its time limit, with the fix."""
-    for queue in map(tree.queues.get, gang.options.queues if gang.time_limit else ()):
-        if queue and 0 < queue.max_time_limit < gang.time_limit and is_batch(gang):
+    for queue in tree.above(gang.options.queue) if gang.time_limit else ():
+        if 0 < queue.max_time_limit < gang.time_limit and is_batch(gang):
             return (
                 f"Queue {quoted(queue.name)} has a maxTimeLimit of "
                 f"{write_duration(queue.max_time_limit)}, and it asks for "
@@ -43,9 +43,5 @@ def why_too_long(gang: Gang, tree: QueueTree) -> str | None:
 
 def idle_timeout(gang: Gang, tree: QueueTree) -> float:
     """That of the nearest queue that sets one, or 0."""
-    queues = tree.above(_queue_of(gang, tree))
+    queues = tree.above(gang.options.queue)
     return next((queue.idle_timeout for queue in queues if queue.idle_timeout), 0.0)
-
-
-def _queue_of(gang: Gang, tree: QueueTree) -> str:
-    return tree.charged(queue_named(gang, (pod for pod in gang.pods if pod.live)), gang.namespace)

@@ -15,7 +15,7 @@ from npu_core.placement.topology.levels import confining_levels
 from npu_core.plans import Plan, Refusal, Request
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.search_budget import quick
-from npu_core.snapshot import Lifetime, Running
+from npu_core.snapshot import Lifetime, Running, running_with
 
 # Reserved chips count for a little less, so that a reservation does not move among equal nodes.
 KEPT_DISCOUNT = 0.9
@@ -26,7 +26,6 @@ UNLIMITED_COST = 16.0
 # Huawei's limit for a job with `huawei.com/schedule_enable_dequeue`.
 DEQUEUE_SECONDS = 300.0
 Cost = Callable[[Tenant], float]  # of waiting for the pod to end; infinite if it never will
-_UNKNOWN = Running("", lifetime=Lifetime.UNKNOWN)
 
 
 def for_waiting(
@@ -92,12 +91,9 @@ class _Ahead:
         self.kept = earlier.chips if earlier else {}
         self._borrowers = borrowers
 
-    def _of(self, tenant: Tenant) -> Running:
-        return self._running.get(tenant.job) or self._running.get(tenant.key) or _UNKNOWN
-
     def in_the_way(self, chips: Mapping[str, int]) -> list[Running]:
         return [
-            self._of(tenant)
+            running_with(tenant, self._running)
             for name, mask in chips.items()
             for tenant in self._nodes[name].tenants
             if tenant.chips & mask and tenant.job not in self._borrowers
@@ -123,7 +119,7 @@ class _Ahead:
 
     def cost(self, latest: float) -> Cost:
         def cost(tenant: Tenant) -> float:
-            running = self._of(tenant)
+            running = running_with(tenant, self._running)
             if tenant.terminating or tenant.job in self._borrowers:
                 return 0.0
             if running.lifetime is Lifetime.ENDLESS or (tenant.chips and running.ends > latest):

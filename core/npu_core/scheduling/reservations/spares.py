@@ -13,17 +13,14 @@ from npu_core.placement.filters.kubernetes import taint_rejection
 from npu_core.placement.topology.levels import confining_levels
 from npu_core.plans import Member, Request
 from npu_core.scheduling.state import CycleState
-from npu_core.snapshot import Lifetime, Running
+from npu_core.snapshot import Lifetime, Running, running_with
 from npu_core.workloads import Gang
-
-_UNKNOWN = Running("", lifetime=Lifetime.UNKNOWN)
 
 
 class Spares:
     def __init__(self, state: CycleState) -> None:
         self._state, self._nodes = state, state.transaction.nodes
         self._gangs = state.snapshot.running
-        self.missing: dict[str, int] = {}
 
     def review(self) -> None:
         state, asking = self._state, self._state.snapshot.with_spares
@@ -74,7 +71,7 @@ class Spares:
             wanted = min(gang.options.spares, pods)
             for name in offers[key][:wanted]:
                 more = {**chips, name: self._nodes[name].chips}
-                if self._queue_allows(largest.shape.resource, queue, _count(more), name in kept):
+                if self._queue_allows(gang, queue, more, name in kept):
                     chips, wanted = more, wanted - 1
             missing += wanted
         # The end moves on in large steps, so that a quiet cluster costs no writes.
@@ -114,26 +111,27 @@ class Spares:
     def _is_taken(self, node: Node) -> bool:
         """A borrower that restarts there is still only a borrower."""
         return any(
-            not (each.is_allocation and self._running(each.holder).preemptible)
+            not (each.is_allocation and (away := self._gangs.get(each.holder)) and away.preemptible)
             for each in node.reservations
         )
 
     def _in_the_way(self, node: Node) -> list[Running]:
-        jobs = {t.job: t.key for t in node.tenants if t.chips and not t.terminating}
-        return [each for job in jobs.items() if not (each := self._running(*job)).preemptible]
+        jobs = {t.job: t for t in node.tenants if t.chips and not t.terminating}
+        every = (running_with(tenant, self._gangs) for tenant in jobs.values())
+        return [each for each in every if not each.preemptible]
 
-    def _running(self, *keys: str) -> Running:
-        return next(filter(None, map(self._gangs.get, keys)), _UNKNOWN)
-
-    def _queue_allows(self, resource: str, queue: str, chips: float, kept: bool) -> bool:
+    def _queue_allows(self, gang: Gang, queue: str, nodes: dict[str, int], kept: bool) -> bool:
         """Spares stay under the ceilings, and within the share while another queue has a claim."""
         accounts = self._state.accounts
         if not accounts.tree.defined:
             return True
+        asked = accounts.allocations.by_key((n, mask.bit_count()) for n, mask in nodes.items())
+        for key, amount in accounts.with_user(asked, gang.user).items():
+            ceiling = accounts[key].exceeded(queue, amount, {})
+            if ceiling and not (kept and ceiling.guarantees):
+                return False
+        resource, chips = next(iter(asked.items()))
         shares = accounts[resource]
-        ceiling = shares.exceeded(queue, chips, {})
-        if ceiling and not (kept and ceiling.guarantees):
-            return False
         waiting = (alike.sample for alike in self._state.waiting.classes.values())
         return shares.used[queue] + chips <= shares.entitled[queue] or not any(
             shares.has_claim(accounts.queue_of(each), each.chips)
@@ -146,19 +144,17 @@ class Spares:
         self._state.spares[reservation.holder] = reservation
         self._state.transaction.reserve(reservation)
         self._state.accounts.reserve(reservation)
-        self.missing |= {reservation.holder: missing} if missing else {}
+        self._state.missing_spares |= {reservation.holder: missing} if missing else {}
 
     def _release(self, holder: str) -> Reservation | None:
-        self.missing.pop(holder, None)
+        self._state.missing_spares.pop(holder, None)
         if earlier := self._state.spares.pop(holder, None):
             self._state.transaction.release(earlier)
-            self._state.accounts.reserve(replace(earlier, amount=-earlier.amount))
+            self._state.accounts.charge_spares(earlier, -1)
         return earlier
 
 
-def _count(chips: dict[str, int]) -> float:
-    return float(sum(mask.bit_count() for mask in chips.values()))
-
-
 def _with_chips(reservation: Reservation, chips: dict[str, int]) -> Reservation:
-    return replace(reservation, chips=chips, amount=_count(chips))
+    return replace(
+        reservation, chips=chips, amount=float(sum(mask.bit_count() for mask in chips.values()))
+    )

@@ -4,14 +4,32 @@ import math
 from dataclasses import replace
 
 from npu_core.nodes import Reservation
+from npu_core.placement.filters.queues import closed_by_queue, is_confined
 from npu_core.scheduling import reasons
 from npu_core.scheduling.classes import QueuedGang
 from npu_core.scheduling.requests import what_if
 from npu_core.scheduling.reservations import gathering
+from npu_core.scheduling.reservations.bookings import BookingNodes
 from npu_core.scheduling.reservations.lending import as_occupied
 from npu_core.scheduling.state import CycleState
 from npu_core.scheduling.suitability import Suitable
 from npu_core.snapshot import Waiting
+
+
+def keep_bookings(state: CycleState) -> None:
+    """Reserve the nodes of every booking that has not ended, before any gang is tried."""
+    snapshot, nodes = state.snapshot, state.transaction.nodes
+    current = [each for each in snapshot.bookings if not state.has_come(each.end)]
+    choosing = BookingNodes(
+        nodes, snapshot.running, snapshot.queues, current, state.memory.bookings, state.now + 1e-3
+    )
+    for booking in current:
+        state.has_come(booking.start)
+        if risk := choosing.choose(booking).risk:
+            state.at_risk[booking.name] = risk
+        state.bookings[booking.name] = reservation = choosing.reservation(booking)
+        state.transaction.reserve(reservation)
+        state.accounts.reserve(reservation)
 
 
 class Reserver:
@@ -68,10 +86,13 @@ class Reserver:
 
     def _gather(self, queued: QueuedGang, suitable: Suitable) -> Reservation | None:
         state, nodes = self._state, self._state.transaction.nodes
+        options = state.routes[queued.gang].options
+        if is_confined(options):
+            suitable = frozenset(n for n in suitable if not closed_by_queue(options, nodes[n]))
         if state.snapshot.returning:
             nodes = {name: as_occupied(node, queued.gang) for name, node in nodes.items()}
         return gathering.for_waiting(
-            what_if(queued.waiting.request, self._contested),
+            what_if(replace(queued.waiting.request, options=options), self._contested),
             nodes,
             suitable - self._contested if self._contested else suitable,
             state.running(),
@@ -85,7 +106,7 @@ class Reserver:
         """Once a gang has waited long under a ceiling, those behind it stop taking the room."""
         state, start = self._state, waiting.since + self._state.policy.hold_seconds
         ceiling = blocked.ceiling
-        known = (ceiling.resource, ceiling.queue) in state.ceilings.saved
+        known = (ceiling.key, ceiling.queue) in state.ceilings.saved
         if known or blocked.chips > ceiling.chips or not state.has_come(start):
             return
         if not state.has_come(start + state.policy.longest_hold_seconds):

@@ -52,6 +52,7 @@ class Request:
     ends: float = math.inf  # the latest that it can end if it starts now, by its time limit
     # It may use spare and booked nodes. Only the cycle lends them, and only to a preemptible gang.
     borrows: bool = False
+    family: str = ""  # of chips, to which the planner is keeping its ranks
     queue: str = ""  # set on admission, if queues are defined
     user: str = ""  # set on admission, unless that is its namespace
 

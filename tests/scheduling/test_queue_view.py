@@ -29,6 +29,7 @@ def test_shares_positions_and_estimates(capsys):
     view = {
         "queues": [queue_row(each) for each in answers.queues],
         "waiting": [waiting_row(each) for each in answers.waiting],
+        "bookings": [],
         "source": Source(answers, False, NOW, NOW, ()).as_json(),
     }
     amounts = {q["name"]: (q["share"], q["used"], q["borrowed"]) for q in view["queues"]}

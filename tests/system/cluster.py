@@ -5,7 +5,9 @@ import inspect
 import logging
 import traceback
 from dataclasses import dataclass
+from unittest import mock
 
+from npu_cluster.prometheus import Prometheus
 from npu_sandbox.client import CLUSTER_SCOPED
 from tests.system.checker import Checker
 from tests.system.checker.facts import Violation
@@ -17,7 +19,7 @@ from tests.system.models.kube_scheduler import KubeScheduler
 from tests.system.models.kubelet import Kubelet
 from tests.system.models.patches import merged
 from tests.system.steps import PRIORITIES, Steps
-from tests.system.virtual_time import VirtualLoop, later, now, virtual_clocks
+from tests.system.virtual_time import EPOCH, VirtualLoop, later, now, virtual_clocks
 
 EXPECT_SECONDS = 60
 SETTLE_SECONDS = 1500
@@ -42,7 +44,8 @@ def run(script):
 async def _play(script):
     cluster = SimulatedCluster(script)
     play = asyncio.create_task(cluster.play())
-    await asyncio.wait([play, cluster.facts.failure], return_when=asyncio.FIRST_COMPLETED)
+    with mock.patch.object(Prometheus, "readings", cluster.facts.meters.readings):
+        await asyncio.wait([play, cluster.facts.failure], return_when=asyncio.FIRST_COMPLETED)
     facts = cluster.facts
     violation = facts.failure.result() if facts.failure.done() else play.result()
     outcome = Outcome(violation, list(facts.story), dict(facts.counts))
@@ -72,7 +75,8 @@ class SimulatedCluster:
         self._scheduler = KubeScheduler(server, self._daemons["extender"].call)
         self._controllers = Controllers(server)
         for number, name in enumerate(self.node_names):
-            self._kubelets[name] = Kubelet(server, name, number, self._checker.container_started)
+            other, started = number >= script.nodes - script.others, self._checker.container_started
+            self._kubelets[name] = Kubelet(server, name, number, started, other)
         server.observers.append(self._tell_kubelet)
         for name, value in PRIORITIES.items():
             server.create("priorityclasses", {"metadata": {"name": name}, "value": value})
@@ -114,6 +118,9 @@ class SimulatedCluster:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     # The primitives that `Steps` needs
+
+    def time(self):
+        return EPOCH + now()
 
     def pods(self):
         return self._server.all("pods")
@@ -171,6 +178,20 @@ class SimulatedCluster:
             if waiting_for is None or not self.facts.is_gang(name):
                 self.facts.note_hang(pod)
 
+    def idle(self, name, but=None):
+        """Its running pods stop using their chips, except the one at that position."""
+        for position, pod in enumerate(self._steps.running(name)):
+            if position != but:
+                self.facts.meters.unused.setdefault(pod["metadata"]["uid"], now())
+                self.facts.note_hang(pod)
+
+    def work(self):
+        self.facts.meters.unused.clear()
+
+    def lose_readings(self, seconds):
+        self.facts.meters.down = True
+        later(seconds, setattr, self.facts.meters, "down", False)
+
     def kill(self, *names):
         for name in names:
             self._daemons[name].kill()
@@ -221,6 +242,9 @@ class SimulatedCluster:
         """End every fault. Then crash a gang on the quiet cluster, and let all the work finish."""
         self._steps.heal()
         self._steps.undrain()
+        self._steps.resume()
+        self._steps.unreserve()
+        self.work()
         self._server.refuses_binding.clear()
         await self._until_quiet(self._checker.settled.longest_timer)
         if name := self._checker.settled.choose_restart():

@@ -71,6 +71,24 @@ class Expectations:
         events = self._facts.server.all("events")
         return any((e["involvedObject"]["name"], e["reason"]) == (name, reason) for e in events)
 
+    def booked(self, name, *numbers, at_risk=False):
+        """The booking has just these nodes. With none, it has ended."""
+        schedule = self._facts.schedule
+        nodes = [n for b in schedule.get("bookings", ()) if b["gang"] == name for n in b["chips"]]
+        risky = name in schedule.get("at_risk", {})
+        return (sorted(nodes), risky) == ([f"node-{number}" for number in numbers], at_risk)
+
+    def said(self, name, words):
+        events = self._facts.server.all("events")
+        return any(e["involvedObject"]["name"] == name and words in e["message"] for e in events)
+
+    def uses(self, queue, chips):
+        """By the extender's published answers."""
+        stored = self._facts.server.get("configmaps", ("npusched", "npusched-answers"))
+        queues = json.loads(stored["data"]["answers.json"])["queues"]
+        figures = next(each["resources"] for each in queues if each["name"] == queue)
+        return [each["used"] for each in figures.values()] == [chips]
+
     def recorded(self, name, causes, charged):
         """Its history has just these causes, newest first, and it has spent so many retries."""
         states = (s for s in self._facts.states.values() if workload_of(s["job_id"]) == name)

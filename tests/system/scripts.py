@@ -2,7 +2,8 @@
 
 import random
 
-from tests.system.steps import Script, Step, node_check
+from tests.system.models.kubelet import EVEN, NPU, OTHER, USUAL
+from tests.system.steps import MIXED, Script, Step, node_check
 
 # Timers are shortened, so that one script of a few minutes passes most of them.
 SHORT_TIMERS = {
@@ -20,7 +21,9 @@ FEATURES = (
     *("checks", "suspects"),
     "spares",
     *("hangs", "restarts"),
+    *("hardware", "user caps", "queue limits", "bookings", "steering", "idleness"),
 )
+METERED = {"metrics": {"prometheusUrl": "http://prometheus.invalid", "intervalSeconds": 2}}
 DAEMONS = ("extender", "operator")
 TROUBLES = ("partitioned", "refusing", "losing", "pods", "configmaps", "jobs", "nodes")
 
@@ -35,6 +38,7 @@ class _Draw:
         self.features = {name for name in FEATURES if rng.random() < 0.55}
         self.queues = ["a", "b", "c"][: rng.randint(2, 3)] if "queues" in self.features else []
         self.jobs, self.services = [], []
+        self.others = rng.randint(1, self.nodes // 2) if self.sometimes("hardware", 0.8) else 0
 
     def sometimes(self, feature, chance):
         return feature in self.features and self.rng.random() < chance
@@ -54,7 +58,7 @@ class _Draw:
         for _ in range(rng.randint(6, 16)):
             steps += rng.choice([self.submit, self.submit, self.finish, *events])()
             steps.append(Step("wait", rng.choice([0.01, 0.2, 1, 3, 3, 8, 15])))
-        return Script(self.nodes, [*steps, Step("settle")], self.settings())
+        return Script(self.nodes, [*steps, Step("settle")], self.settings(), self.others)
 
     def settings(self):
         rng = self.rng
@@ -64,13 +68,27 @@ class _Draw:
         rebalance = {"enabled": "rebalancing" in self.features, "intervalSeconds": 10}
         settings = SHORT_TIMERS | {"queue": queue, "claims": delivery, "rebalance": rebalance}
         settings |= node_check(2, maxConcurrent=2) if "checks" in self.features else {}
+        settings |= MIXED if self.others else {}
+        settings |= METERED if "idleness" in self.features and self.queues else {}
         return settings | {"queues": {name: self.queue_spec(name) for name in self.queues}}
 
     def queue_spec(self, name):
         rng, share = self.rng, 8 * self.rng.randint(1, max(self.nodes // 2, 1))
         spec = rng.choice([{}, {"weight": 2}, {"deserved": share}, {"deserved": share}])
         spec |= {"capability": share + rng.choice([0, 0, 4, 8])} if rng.random() < 0.5 else {}
-        return spec | ({"guarantee": 8} if name == "a" and rng.random() < 0.25 else {})
+        spec |= {"guarantee": 8} if name == "a" and rng.random() < 0.25 else {}
+        spec |= {"perUser": rng.choice([8, 16])} if self.sometimes("user caps", 0.5) else {}
+        spec |= {"idleTimeout": 6} if self.sometimes("idleness", 0.7) else {}
+        if self.sometimes("queue limits", 0.5):
+            spec |= rng.choice([{"defaultTimeLimit": 15}, {"maxTimeLimit": 20}])
+        return self.by_pool(spec) if self.others else spec
+
+    def by_pool(self, spec):
+        """Some of its amounts name a pool, and it may be confined to one."""
+        rng, pool = self.rng, self.rng.choice([USUAL, OTHER, EVEN])
+        named = (key for key in ("deserved", "capability", "guarantee") if key in spec)
+        spec |= {key: {rng.choice([NPU, pool, pool]): spec[key]} for key in named}
+        return spec | ({"pools": [rng.choice([USUAL, EVEN])]} if rng.random() < 0.2 else {})
 
     def submit(self):
         rng = self.rng
@@ -83,6 +101,8 @@ class _Draw:
             "terminate": self.sometimes("slow stops", 0.5) and rng.choice([3, 10, 60]),
             "movable": self.sometimes("rebalancing", 0.7),
             "hang": self.sometimes("hangs", 0.7) and 5,
+            "user": self.sometimes("user caps", 0.8) and rng.choice(["ann", "bob"]),
+            "on": self.others and rng.choice([None, None, USUAL, OTHER]),
             "cpus": self.sometimes("cpu ceilings", 0.8) and rng.choice([4, 8]),
         }
         name = f"w{len(self.jobs) + len(self.services)}"
@@ -141,7 +161,26 @@ class _Draw:
         return [Step("finish" if name in self.jobs and self.rng.random() < 0.7 else "delete", name)]
 
     def drains(self):
-        return [self.rng.choice([Step("drain", self.node())] * 2 + [Step("undrain")])]
+        planned = Step("plan_drain", self.node(), self.rng.choice([5, 20]))
+        return [self.rng.choice([Step("drain", self.node())] * 2 + [planned, Step("undrain")])]
+
+    def bookings(self):
+        rng = self.rng
+        queue, period = rng.choice(self.queues or ["default"]), (rng.choice([0, 5, 20]), 40)
+        booking = Step("reserve", rng.choice(["one", "two"]), queue, rng.randint(1, 2), *period)
+        return [rng.choice([booking] * 4 + [Step("unreserve")])]
+
+    def steering(self):
+        top = Step("top", self.rng.choice(self.jobs or self.services))
+        return [self.rng.choice([top, top, Step("pause"), Step("resume")])]
+
+    def idleness(self):
+        rng = self.rng
+        idle = Step("idle", self.workload(), rng.choice([None, None, None, 0]))
+        return [
+            rng.choice([idle, idle, idle, Step("work"), Step("lose_readings", 20)]),
+            Step("wait", 12),
+        ]
 
     def moves(self):
         return [Step("move", self.workload(), self.rng.randrange(3))]

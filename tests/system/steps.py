@@ -9,9 +9,14 @@ from dataclasses import dataclass, field
 
 from npu_sandbox import manifests
 from tests.system.models.api_server import is_live, key_of, node_of
-from tests.system.models.kubelet import chips_given
+from tests.system.models.kubelet import EVEN, OTHER, USUAL, chips_given
 
 QUEUE = "npusched.io/queue"
+USER = "npusched.io/user"
+MIXED = {
+    "hardware": [{"name": OTHER, "chips": 8, "acceleratorType": OTHER}],
+    "pools": {EVEN: {"nodeSelector": {"parity": "0"}}},
+}
 PRIORITIES = {"low": -10, "high": 100}
 
 
@@ -37,6 +42,7 @@ class Script:
     nodes: int  # of eight chips each
     steps: list
     settings: dict = field(default_factory=dict)
+    others: int = 0  # so many of the last nodes are of the kind OTHER
 
 
 def workload_of(name):
@@ -58,6 +64,7 @@ def _labels(queue=None, faults=None, retries=0, preemptible=False, movable=False
         "npusched.io/time-limit": more.get("limit") and f"{more['limit']}s",
         "npusched.io/spares": more.get("spares") and str(more["spares"]),
         "npusched.io/hang-timeout": more.get("hang") and f"{more['hang']}s",
+        USER: more.get("user"),
         "elastic-scheduling": more.get("elastic") and "on",
         "pod-rescheduling": more.get("partial") and "on",
     }
@@ -69,6 +76,7 @@ def _template(chips, priority=None, **options):
     notes = {f"sandbox.npusched.io/{k}-seconds": str(v) for k, v in timings.items() if v}
     spec = {"priorityClassName": priority} if priority else {}
     spec |= manifests.claiming(options["claim"]) if options.get("claim") else {}
+    spec |= {"nodeSelector": {"kind": options["on"]}} if options.get("on") else {}
     template = manifests.template(chips, pod_annotations=notes, spec=spec)
     if cpus := options.get("cpus"):
         template["spec"]["containers"][0]["resources"]["limits"]["cpu"] = str(cpus)
@@ -83,6 +91,7 @@ def node_check(seconds, **settings):
 class Steps:
     def __init__(self, site):
         self._site, self.workloads, self._versions = site, {}, 0
+        self._steering, self._steering_map = {"version": 1, "bookings": []}, None
 
     def current(self, name):
         return self._site.get(self.workloads[name])
@@ -244,6 +253,46 @@ class Steps:
             labels = {"npusched.io/drain": "1", "npusched.io/cordoned": "true"}
             change = {"metadata": {"labels": labels}, "spec": {"unschedulable": True}}
             self._site.patch_node(node, change)
+
+    def plan_drain(self, where, seconds):
+        for node, _ in self._node(where):
+            labels = {"npusched.io/drain": str(int(self._site.time() + seconds))}
+            self._site.patch_node(node, {"metadata": {"labels": labels}})
+
+    def _steer(self, **change):
+        """Writes what the commands would, but without their checks."""
+        data = {"steering.json": json.dumps(self._steering | change)}
+        if self._steering_map:
+            self._site.patch(self._steering_map, {"data": data})
+        else:
+            head = {"apiVersion": "v1", "kind": "ConfigMap"}
+            body = {"metadata": {"name": "npusched-steering"}, "data": data}
+            self._steering_map = self._site.create(head | body, "npusched")
+        self._steering |= change
+
+    def reserve(self, name, queue, count, at, seconds, pool=USUAL):
+        start = self._site.time() + at
+        booking = {"name": name, "queue": queue, "count": count, "pool": pool}
+        others = [each for each in self._steering["bookings"] if each["name"] != name]
+        self._steer(bookings=[*others, booking | {"start": start, "end": start + seconds}])
+
+    def unreserve(self):
+        if self._steering["bookings"]:
+            self._steer(bookings=[])
+
+    def top(self, name):
+        pods = [pod for pod in self.all_pods(name) if is_live(pod) and not node_of(pod)]
+        if pods and (job := self.workloads.get(name)):
+            gang = f"{key_of(job)[0]}/{name}-{job['metadata']['uid']}"
+            uids = [pod["metadata"]["uid"] for pod in pods]
+            self._steer(tops=[{"gang": gang, "pods": uids, "at": self._site.time()}])
+
+    def pause(self):
+        self._steer(pause={"at": self._site.time()})
+
+    def resume(self):
+        if self._steering.get("pause"):
+            self._steer(pause=None)
 
     def undrain(self):
         labels = {"npusched.io/drain": None, "npusched.io/cordoned": None}

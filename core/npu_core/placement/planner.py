@@ -10,6 +10,7 @@ from npu_core.placement.filters.kubernetes import mismatch
 from npu_core.placement.filters.queues import outside_pools
 from npu_core.placement.filters.validity import invalid
 from npu_core.placement.hardware import sharing, vnpu
+from npu_core.placement.hardware.families import families_of, family_of
 from npu_core.placement.hardware.selection import build_of, kind_on, named_kind
 from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import NodeRejection, Why, gave_up_after
@@ -38,7 +39,27 @@ class Ranking:
 
 
 def plan(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> Plan | Refusal:
-    """Placements come in the order of `request.members`."""
+    """Placements come in the order of `request.members`.
+
+    If the best plan spreads a collective over chip families, each family is tried by itself.
+    """
+    answer = _plan(request, nodes, policy)
+    if isinstance(answer, Refusal) or request.npu_pods < 2:
+        return answer
+    placed = families_of(request.placed, request, nodes, policy)
+    mixed = families_of((*request.placed, *answer.placements), request, nodes, policy)
+    if len(mixed) < 2 or len(placed) > 1:
+        return answer
+    present = sorted({family_of(node, policy) for node in nodes.values()} - {""})
+    refused = []
+    for family in placed or dict.fromkeys((*mixed, *present)):
+        if isinstance(answer := _plan(replace(request, family=family), nodes, policy), Plan):
+            return answer
+        refused.append(answer)
+    return replace(refused[0], permanent=False, gave_up=any(each.gave_up for each in refused))
+
+
+def _plan(request: Request, nodes: Mapping[str, Node], policy: PlacementPolicy) -> Plan | Refusal:
     if refusal := invalid(request, nodes, policy) or disagreement(request.members, nodes):
         return refusal
     seating = Seating(request, nodes, policy)

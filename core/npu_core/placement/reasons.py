@@ -52,6 +52,7 @@ class Why(Enum):
 
     UNKNOWN_TYPE = "kind", "no hardware kind is known for accelerator-type {!r}"
     OTHER_KIND = "kind", "node is {}, the job asks for {}"
+    OTHER_FAMILY = "family", "its ranks need one chip family, and the node is not {}"
     OTHER_WIDTH = "kind", "node has {} NPUs, {} has {}"
     KIND_LABEL = "kind", "node lacks label {}={}"
     UNCUTTABLE = "kind", "labels {} and {} name no chip that can be cut"

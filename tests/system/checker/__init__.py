@@ -6,6 +6,7 @@ from tests.system.checker.facts import Facts
 from tests.system.checker.placing import Placing
 from tests.system.checker.reserving import Reserving
 from tests.system.checker.settled import Settled
+from tests.system.checker.steering import Steering
 from tests.system.checker.stopping import Stopping
 from tests.system.checker.tenants import judge_status
 
@@ -13,7 +14,12 @@ from tests.system.checker.tenants import judge_status
 class Checker:
     def __init__(self, server, kubelets, settings):
         self.facts = facts = Facts(server, kubelets, settings)
-        self._judges = placing, *_ = Placing(facts), Stopping(facts), Reserving(facts)
+        self._judges = placing, *_ = (
+            Placing(facts),
+            Stopping(facts),
+            Reserving(facts),
+            Steering(facts),
+        )
         self.settled, self.container_started = Settled(facts), placing.container_started
         server.observers.append(self._observe)
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from tests.system.models.api_server import is_finished, is_live, is_terminating, key_of, node_of
 from tests.system.models.controllers import has_failed, holds
-from tests.system.models.kubelet import chips_asked, chips_given
+from tests.system.models.kubelet import NPU, chips_asked, chips_given
 from tests.system.models.patches import dig
-from tests.system.steps import QUEUE, workload_of
+from tests.system.models.prometheus import Meters
+from tests.system.steps import QUEUE, USER, workload_of
 from tests.system.virtual_time import EPOCH, now
 
 # After trouble, an operator must wait out the last one's Lease, and kube-scheduler a back-off.
@@ -32,6 +33,7 @@ class Life:
     workload: str
     bound: float
     queue: str
+    user: str
     gone: float = math.inf
     faulty: bool = False  # it has crashed, or its hardware has failed
     ordered: bool = False
@@ -62,6 +64,7 @@ class Facts:
         self.lives, self.crashes = {}, Counter()  # by pod UID; by workload
         self.workloads = {}  # by name
         self.schedule, self.states = {}, {}
+        self.meters = Meters(kubelets)
         self.down, self.in_outage = set(), False
         self.trouble_until = self.pods_changed = self.last_step = 0.0
 
@@ -141,12 +144,37 @@ class Facts:
         size = min(size, done + item["spec"].get("parallelism", size))
         return len(self.live(workload)) + done >= size and not self.waiting(workload)
 
-    def queue_use(self, queue, asked=chips_asked):
+    def user_of(self, workload):
+        return self.label(workload, USER) or dig(
+            self.workloads.get(workload), "metadata", "namespace"
+        )
+
+    def time_limit(self, workload):
+        """In seconds: its own, or else its queue's. 0 if it has none."""
+        if own := self.label(workload, "npusched.io/time-limit"):
+            return int(own[:-1])
+        spec = self.setting("queues", self.queue_of(workload), default={})
+        default = spec.get("defaultTimeLimit") or spec.get("maxTimeLimit") or 0
+        return default if self.is_job(workload) else 0
+
+    def ceilings(self, queue, node):
+        """The queue's capabilities that count the node's chips, by pool. None is for all nodes."""
+        given = self.setting("queues", queue, "capability", default={})
+        amounts = given if isinstance(given, dict) else {NPU: given}
+        counted = {None if key == NPU else key: most for key, most in amounts.items()}
+        return {k: most for k, most in counted.items() if k in (None, *self.kubelets[node].pools)}
+
+    def may_use(self, queue, node):
+        pools = self.setting("queues", queue, "pools", default=())
+        return not pools or not self.kubelets[node].pools.isdisjoint(pools)
+
+    def queue_use(self, queue, asked=chips_asked, pool=None, user=None):
         """Chips of pods that have not ended. On a node that is down, a deleted pod has."""
         return sum(
             asked(life.pod)
             for life in self.lives.values()
-            if life.queue == queue and life.holds_chips
+            if life.queue == queue and life.holds_chips and user in (None, life.user)
+            if pool in (None, *self.kubelets[node_of(life.pod)].pools)
             if not (is_terminating(life.pod) and not self.is_ready(node_of(life.pod)))
         )
 
@@ -186,7 +214,7 @@ class Facts:
         kept = (
             f"{workload_of(r['gang'])} {r['reason']} "
             + ",".join(f"{node}:{mask:02x}" for node, mask in r["chips"].items())
-            for r in (*self.reservations(), *self.spares())
+            for r in (*self.reservations(), *self.spares(), *self.schedule.get("bookings", ()))
         )
         ordered = (f"{workload_of(each['gang'])} {each['cause']}" for each in orders)
         self.tell(f"reserved [{'; '.join(kept)}] ordered [{'; '.join(ordered)}]")
@@ -197,7 +225,9 @@ class Facts:
             self.pods_changed = now()
             self.tell(f"{name} {_progress(change.new)} {change.writer}")
         if node_of(pod) and uid not in self.lives:
-            self.lives[uid] = Life(pod, workload, now(), self.queue_of(workload))
+            self.lives[uid] = Life(
+                pod, workload, now(), self.queue_of(workload), self.user_of(workload)
+            )
             self.counts["bound"] += 1
         if life := self.lives.get(uid):
             life.pod, life.gone = pod, math.inf if change.new else now()

@@ -1,5 +1,7 @@
 """Invariants 1, 2, 8 and the first half of 9: what a Binding may do."""
 
+import math
+
 from tests.system.models.api_server import is_live, key_of, node_of
 from tests.system.models.kubelet import REPORT_SECONDS, chips_given, cpus_asked, reaches_volumes
 from tests.system.steps import workload_of
@@ -56,12 +58,11 @@ class Placing:
                 max(faults[chip], facts.last_step), REPORT_SECONDS + 1
             ):
                 facts.flag(1, f"{name} was given chip {chip}, which was known to be unhealthy")
-        ceiling = facts.setting("queues", life.queue, "capability", default=None)
-        if ceiling is not None and (use := facts.queue_use(life.queue)) > ceiling:
-            facts.flag(8, f"{name} takes queue {life.queue} to {use} chips, over its {ceiling}")
-        use = facts.queue_use(life.queue, cpus_asked)
-        if cpus_asked(life.pod) and use > facts.cpu_ceiling(life.queue):
-            facts.flag(8, f"{name} takes queue {life.queue} to {use} CPUs, over its ceiling")
+        if life.workload != "check":
+            self._judge_quota(life, name)
+        ranks = facts.live(life.workload) if facts.is_gang(life.workload) else ()
+        if len({facts.kubelets[node_of(each.pod)].kind for each in ranks}) > 1:
+            facts.flag(2, f"{name} was bound to another chip family than its gang")
         if not reaches_volumes(facts.server, life.pod, node_of(life.pod)):
             facts.flag(1, f"{name} was bound where its volume cannot be used")
         self._forget_homes()
@@ -71,6 +72,23 @@ class Placing:
                 facts.flag(9, f"{name} took chips of {job}, which is restarting")
         if facts.is_gang(life.workload) and len(facts.live(life.workload)) == 1:
             self._binding[life.workload] = now()
+
+    def _judge_quota(self, life, name):
+        facts, queue, node = self._facts, life.queue, node_of(life.pod)
+        for pool, most in facts.ceilings(queue, node).items():
+            if (use := facts.queue_use(queue, pool=pool)) > most:
+                facts.flag(8, f"{name} takes queue {queue} to {use} of {most} chips on {pool}")
+        most = facts.setting("queues", queue, "perUser", default=math.inf)
+        if (use := facts.queue_use(queue, user=life.user)) > most:
+            facts.flag(8, f"{name} takes user {life.user} to {use} chips, over {most}")
+        use = facts.queue_use(queue, cpus_asked)
+        if cpus_asked(life.pod) and use > facts.cpu_ceiling(queue):
+            facts.flag(8, f"{name} takes queue {queue} to {use} CPUs, over its ceiling")
+        if not facts.may_use(queue, node):
+            facts.flag(8, f"{name} was bound outside the pools of queue {queue}")
+        longest = facts.setting("queues", queue, "maxTimeLimit", default=math.inf)
+        if facts.time_limit(life.workload) > longest:
+            facts.flag(8, f"{name} was bound, though its time limit is over {longest} s")
 
     def _forget_homes(self):
         facts, kept = self._facts, self._facts.setting("holds", "seconds", default=600)

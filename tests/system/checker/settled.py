@@ -20,10 +20,9 @@ class Settled:
     def longest_timer(self):
         """After so long without a change, no timer in the settings or the jobs will cause one."""
         facts = self._facts
-        limits = (facts.label(name, "npusched.io/time-limit") for name in facts.workloads)
         growth = facts.setting("restarts", "growAfterSeconds", default=300)
         elastic = any(facts.label(name, "elastic-scheduling") for name in facts.workloads)
-        return 5 + max(20, 2 * growth * elastic, *(int(x[:-1]) for x in limits if x))
+        return 5 + max(20, 2 * growth * elastic, *map(facts.time_limit, facts.workloads))
 
     def running_jobs(self):
         return sorted({x.workload for x in self._facts.live() if self._facts.is_job(x.workload)})
@@ -71,6 +70,7 @@ class Settled:
             name
             for name, (chips, pods) in asks.items()
             if not (self._admits(name, chips * pods) and self._has_cpus(name, pods))
+            or not all(self._is_under_ceilings(name, chips * pods, node) for node in facts.kubelets)
         }
         guarantees = any("guarantee" in q for q in facts.setting("queues", default={}).values())
         for name, (chips, pods) in asks.items():
@@ -82,10 +82,26 @@ class Settled:
             taken = taken.union(*map(chips_of, others))
             used = Counter(node for node, _ in taken)
             first = facts.waiting(name)[0]
-            usable = (node for node in facts.kubelets if reaches_volumes(facts.server, first, node))
-            if sum(CHIPS - used[node] >= chips for node in usable) >= pods:
+            usable = (node for node in facts.kubelets if self._suits(name, first, node))
+            kinds = Counter(facts.kubelets[n].kind for n in usable if CHIPS - used[n] >= chips)
+            if max(kinds.values(), default=0) >= pods:
                 return 12, f"{name} fits, and waits"
         return None
+
+    def _suits(self, name, pod, node):
+        facts, wanted = self._facts, dig(pod, "spec", "nodeSelector", "kind")
+        selected = wanted in (None, facts.kubelets[node].kind)
+        allowed = facts.may_use(facts.queue_of(name), node)
+        return selected and allowed and reaches_volumes(facts.server, pod, node)
+
+    def _is_under_ceilings(self, name, chips, node):
+        facts, queue = self._facts, self._facts.queue_of(name)
+        chips += sum(spare["amount"] for spare in facts.spares() if spare["queue"] == queue)
+        most = facts.setting("queues", queue, "perUser", default=math.inf)
+        ceilings = facts.ceilings(queue, node).items()
+        return facts.queue_use(queue, user=facts.user_of(name)) + chips <= most and all(
+            facts.queue_use(queue, pool=pool) + chips <= most for pool, most in ceilings
+        )
 
     def _has_cpus(self, name, pods):
         facts, queue = self._facts, self._facts.queue_of(name)
@@ -99,22 +115,26 @@ class Settled:
         use[queue] += chips
         for spare in facts.spares():
             use[spare["queue"]] += spare["amount"]
-        kept = sum(max(use[q], queues.get(q, {}).get("guarantee", 0)) for q in use)
-        guaranteed = any("guarantee" in spec for spec in queues.values())
-        if guaranteed and kept > CHIPS * len(facts.kubelets):
+        if facts.time_limit(name) > queues.get(queue, {}).get("maxTimeLimit", math.inf):
             return False
-        return use[queue] <= queues.get(queue, {}).get("capability", use[queue])
+        guarantees = {q: spec["guarantee"] for q, spec in queues.items() if "guarantee" in spec}
+        # On several sorts of node, where a guarantee is kept depends on what its queue has run.
+        mixed = facts.setting("pools", default=None)
+        if mixed and guarantees.keys() - {queue}:
+            return False
+        kept = sum(max(use[q], 0 if mixed else guarantees.get(q, 0)) for q in use)
+        return not guarantees or kept <= CHIPS * len(facts.kubelets)
 
     def choose_restart(self):
         """A gang that will restart if it crashes, and whose restart resets no timer."""
         facts, self._before = self._facts, self._facts.live()
         # A gang that has overrun its limit gets a longer turn each time, so any may end now.
-        limits = any(facts.label(x.workload, "npusched.io/time-limit") for x in self._before)
+        limits = any(facts.time_limit(life.workload) for life in self._before)
         if facts.setting("queue", "turnSeconds", default=None) or (limits and facts.waiting()):
             return None
         for life in self._before:
             retries = self._retries(life.workload)
-            timed = facts.label(life.workload, "npusched.io/time-limit")
+            timed = facts.time_limit(life.workload)
             ending = any(map(_ends_by_itself, self._before))
             # During a rollout, a service's surplus pod need not come back.
             wanted = facts.workloads[life.workload]["spec"].get("replicas", math.inf)

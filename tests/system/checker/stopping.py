@@ -135,10 +135,12 @@ class Stopping:
         priority = max((pod["spec"]["priority"] for pod in waiting), default=math.inf)
         if order["cause"] == "Preempted" and victims[0].pod["spec"]["priority"] >= priority:
             facts.flag(6, f"{beneficiary} preempts {victim}, whose priority is no lower")
+        if order["cause"] == "Idle":
+            self._judge_idle(victim, victims)
         kept = [r for r in facts.reservations() if r["gang"] == order["beneficiary"]]
         chips = {chip for each in kept for chip in chips_of(each)}
         specs = facts.setting("queues", default={}).values()
-        limited = any({"capability", "guarantee"} & spec.keys() for spec in specs)
+        limited = any({"capability", "guarantee", "perUser"} & spec.keys() for spec in specs)
         limited = limited or facts.server.all("queues")
         nodes = {node for node, _ in chips}
         # An eviction takes the whole gang, also a pod that was being bound when it was decided.
@@ -148,6 +150,17 @@ class Stopping:
         earlier = self._owed.get(beneficiary, (0, []))[1]
         self._owed[beneficiary] = now(), [*earlier, *victims]
         return None
+
+    def _judge_idle(self, workload, lives):
+        facts = self._facts
+        since = max(facts.meters.unused.get(x.pod["metadata"]["uid"], math.inf) for x in lives)
+        timeout = facts.setting("queues", lives[0].queue, "idleTimeout", default=math.inf)
+        events = facts.server.all("events")
+        warned = any(
+            (e["involvedObject"]["name"], e["reason"]) == (workload, "Idle") for e in events
+        )
+        if since + timeout > now() or not (warned or facts.trouble_until):
+            facts.flag(11, f"{workload} is evicted as idle, too early or without a warning")
 
     def _judge_move(self, cause, workload, lives):
         facts = self._facts

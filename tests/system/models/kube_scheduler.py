@@ -122,6 +122,11 @@ class KubeScheduler:
                 causes["node(s) were unschedulable"] += 1
             elif node["spec"].get("taints"):
                 causes["node(s) had untolerated taint(s)"] += 1
+            elif (
+                not pod["spec"].get("nodeSelector", {}).items()
+                <= node["metadata"]["labels"].items()
+            ):
+                causes["node(s) didn't match Pod's node affinity/selector"] += 1
             elif not reaches_volumes(self._server, pod, name):
                 causes["node(s) didn't match PersistentVolume's node affinity"] += 1
             elif used[name] + chips_asked(pod) > int(node["status"]["allocatable"][NPU]):

@@ -9,6 +9,8 @@ from tests.system.models.patches import Refused, dig
 from tests.system.virtual_time import EPOCH, later, now, timestamp
 
 NPU = "huawei.com/Ascend910"
+USUAL, OTHER = "910b-module-x8", "other-x8"  # hardware kinds, of two chip families
+EVEN = "even"  # a pool: the nodes with even numbers
 CHIPS = 8
 CONSUMED = "18446744073709551615"
 ADMIT_SECONDS = 0.3
@@ -66,7 +68,7 @@ class Container:
 class Kubelet:
     """It learns of pods from the API server, except while the node is dead."""
 
-    def __init__(self, server, name, number, started):
+    def __init__(self, server, name, number, started, other=False):
         """`started(kubelet, container)` is called when a container is about to open its chips."""
         self._server, self.name, self._started = server, name, started
         self.containers = {}  # by pod UID
@@ -74,6 +76,9 @@ class Kubelet:
         self._missed, self._report_due = [], False
         self._lists_free_chips = number % 2 == 1  # the plugin is retiring that list
         labels = {"accelerator-type": "module-910b-8", "kubernetes.io/hostname": name}
+        labels |= {"kind": OTHER if other else USUAL, "parity": str(number % 2)}
+        labels |= {"accelerator-type": OTHER, "servertype": "Ascend910A3"} if other else {}
+        self.kind, self.pools = labels["kind"], {labels["kind"], *([] if number % 2 else [EVEN])}
         status = {
             "addresses": [{"type": "InternalIP", "address": f"10.0.0.{number}"}],
             "nodeInfo": {"kubeletVersion": "v1.34.3", "bootID": "first"},

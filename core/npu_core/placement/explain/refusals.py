@@ -16,7 +16,16 @@ _ELSEWHERE = {"no-npus": 4, "selector": 3, "kind": 2, "size": 2, "accelerator-ty
 _TELLING = dict.fromkeys(
     (
         *("group", "anti-affinity", "pod-affinity", "spread", "host-port"),
-        *("held", "quota", "reserved", "network", "topology-label", "volume", "one-per-node"),
+        *(
+            "family",
+            "held",
+            "quota",
+            "reserved",
+            "network",
+            "topology-label",
+            "volume",
+            "one-per-node",
+        ),
     ),
     -1,
 )

@@ -20,6 +20,7 @@ from npu_core.placement.filters.queues import (
     why_booked,
 )
 from npu_core.placement.hardware import sharing, vnpu
+from npu_core.placement.hardware.families import family_of, is_tied
 from npu_core.placement.hardware.fit import Fit, filled
 from npu_core.placement.hardware.profiles import HardwareProfile
 from npu_core.placement.hardware.selection import Build, build_of, named_kind
@@ -89,6 +90,7 @@ class MemberClass:
         ]
         self._sociable = bool(self._closed or self._keys or shape.group or shape.host_ports)
         self._confined = bool(shape.resource) and is_confined(options) and not shape.checks_node
+        self._family = request.family if is_tied(shape, request) else ""
         whole_chips = shape.in_chips
         named = named_kind(options, shape, policy.profiles) if whole_chips else None
         self.named = kind = named if isinstance(named, HardwareProfile) else None
@@ -139,6 +141,8 @@ class MemberClass:
             return rejection
         if self._confined and (rejection := closed_by_queue(self._request.options, node)):
             return rejection
+        if self._family and family_of(node, self._policy) not in ("", self._family):
+            return Why.OTHER_FAMILY.of(self._family)
         verdict = self._npus(node) if shape.resource else Fit(filled=filled(node.chips, node.free))
         if isinstance(verdict, NodeRejection):
             return self._with_faults(verdict, node) if node.unhealthy else verdict

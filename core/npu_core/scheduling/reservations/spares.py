@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from npu_core.nodes import Node, Reservation, Tenant, workload_of
 from npu_core.placement.filters.kubernetes import taint_rejection
+from npu_core.placement.hardware.families import family_of, is_tied
 from npu_core.placement.topology.levels import confining_levels
 from npu_core.plans import Member, Request
 from npu_core.scheduling.state import CycleState
@@ -96,11 +97,18 @@ class Spares:
         """The sound nodes that suit the pod and will come free, nearest to being free first."""
         member = Member(pod.key, 0, pod.shape, pod.labels)
         request = Request(gang.id, (member,), npu_pods=gang.npu_pods, options=gang.options)
-        ranked = []
+        policy, ranked = self._state.policy.placement, []
+        families = {family_of(self._nodes[name], policy) for name in homes} - {""}
         for name in self._state.waiting.suitability.of(request) - homes.keys():
             node = self._nodes[name]
             flawed = node.withheld or node.unhealthy or node.network_unhealthy or node.sub_healthy
             if flawed or taint_rejection(pod.shape, node) or self._is_taken(node):
+                continue
+            if (
+                families
+                and is_tied(pod.shape, request)
+                and family_of(node, policy) not in {"", *families}
+            ):
                 continue
             others = self._in_the_way(node)
             if all(each.lifetime is Lifetime.FINITE for each in others):

@@ -24,7 +24,7 @@ async def steer(api: Api, cache: ClusterCache, change: Change) -> None:
     def edit(config_map: Json) -> None:
         before, now = read_steering(config_map), round(cache.clock.now(), 3)
         bookings = tuple(each for each in before.bookings if each.end > now)
-        tops = tuple(each for each in before.tops if each.gang in cache.gangs)
+        tops = tuple(each for each in before.tops if cache.gangs.of_workload(each.workload))
         after, line = change(replace(before, bookings=bookings, tops=tops), user, now)
         if line:
             record = (*after.record, Action(now, user, line))[-RECORDED:]

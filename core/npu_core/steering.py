@@ -27,9 +27,9 @@ class Booking:
 
 @dataclass(frozen=True, slots=True)
 class Top:
-    """A gang goes first in line for as long as one of these pods waits."""
+    """Each gang of the workload goes first in line for as long as one of these pods of it waits."""
 
-    gang: str
+    workload: str
     pods: tuple[str, ...]  # UIDs, so that it never holds for a later job of the same name
     at: float
     by: str = ""

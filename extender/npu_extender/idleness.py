@@ -44,12 +44,12 @@ class Idleness:
                 known = known if known and self._holds(known, gang) else Unused(attempt, now, now)
                 self._unused[gang.id] = unused = known.after(now, timeout)
                 if warning := idle_warning(unused, timeout):
-                    self._recorder.emit(gang, "Idle", warning)
+                    self._recorder.emit(gang, "Unused", warning)
             elif known and known.warned:
                 message = (
                     "Its NPUs are no longer known to be unused, so it is not stopped for that."
                 )
-                self._recorder.emit(gang, "Idle", message, warning=False)
+                self._recorder.emit(gang, "Unused", message, warning=False)
 
     def _holds(self, unused: Unused, gang: Gang) -> bool:
         """Whether these are the same pods, and no reading has been missed since."""

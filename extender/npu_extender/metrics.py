@@ -28,6 +28,12 @@ class Metrics:
             "npusched_weigher_failures", "Decisions that skipped a weigher", registry=registry
         )
         self.claims = Gauge("npusched_claims", "Pods with chips claimed", registry=registry)
+        self.paused = Gauge(
+            "npusched_scheduling_paused", "1 from `pause` until `resume`", registry=registry
+        )
+        self.at_risk = Gauge(
+            "npusched_bookings_at_risk", "Bookings that lack sound nodes", registry=registry
+        )
         self.fragmentation = Gauge(
             "npusched_fragmentation_ratio",
             "Share of free chips that are not on wholly free nodes",

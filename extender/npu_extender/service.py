@@ -88,6 +88,8 @@ class Service:
         self.loop.nudge, self.loop.idle = self.waker.wake, self._idleness.idle
         self.loop.listeners.append(self._decided)
         metrics.claims.set_function(lambda: sum(len(each.slots) for each in assumptions))
+        metrics.paused.set_function(lambda: bool(cache.steering.current.pause))
+        metrics.at_risk.set_function(lambda: len(cache.schedule.memory.at_risk))
         metrics.fragmentation.set_function(
             lambda: fragmentation(cache.nodes(), cache.policy.placement)
         )

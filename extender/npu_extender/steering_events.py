@@ -19,8 +19,8 @@ class SteeringEvents:
         """Call this after a cycle, while the gangs that it has started are still waiting."""
         gangs = self._cache.gangs
         for top in self._cache.steering.current.tops:
-            if top.gang in gangs.waiting and top.holds_for(gangs[top.gang].pods):
-                self._recorder.emit(gangs[top.gang], "PutFirst", describe_top(top), warning=False)
+            if pod := next((pod for pod in gangs.unfinished(top.pods) if pod.waiting), None):
+                self._recorder.emit(gangs.of(pod), "PutFirst", describe_top(top), warning=False)
         for name, booking in memory.bookings.items():
             self._announce_booking(booking, memory.at_risk.get(name))
         self._bookings, self._at_risk = memory.bookings, memory.at_risk

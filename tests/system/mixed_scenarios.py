@@ -158,7 +158,7 @@ SCENARIOS = {
         *(expect("replaced", "web"), now("running", next=0), Step("resume"), running(next=1)),
     ),
     "an-idle-job-is-warned-and-makes-way-only-when-someone-waits": _idle(
-        *(Step("idle", "book"), expect("told", "book", "Idle"), wait(60), now("kept", "book")),
+        *(Step("idle", "book"), expect("told", "book", "Unused"), wait(60), now("kept", "book")),
         *(NEXT, running(next=1), MARK, wait(60), now("kept", "next")),
         *(Step("finish", "next"), running(book=1)),
     ),
@@ -167,7 +167,7 @@ SCENARIOS = {
         *(now("kept", "book"), running(next=1)),
     ),
     "a-job-that-works-again-is-not-idle": _idle(
-        *(Step("idle", "book"), expect("told", "book", "Idle"), wait(20), Step("work"), wait(3)),
+        *(Step("idle", "book"), expect("told", "book", "Unused"), wait(20), Step("work"), wait(3)),
         *(NEXT, wait(40), now("kept", "book")),
     ),
 }

@@ -283,9 +283,9 @@ class Steps:
     def top(self, name):
         pods = [pod for pod in self.all_pods(name) if is_live(pod) and not node_of(pod)]
         if pods and (job := self.workloads.get(name)):
-            gang = f"{key_of(job)[0]}/{name}-{job['metadata']['uid']}"
+            workload = f"{key_of(job)[0]}/{name}-{job['metadata']['uid']}"
             uids = [pod["metadata"]["uid"] for pod in pods]
-            self._steer(tops=[{"gang": gang, "pods": uids, "at": self._site.time()}])
+            self._steer(tops=[{"workload": workload, "pods": uids, "at": self._site.time()}])
 
     def pause(self):
         self._steer(pause={"at": self._site.time()})

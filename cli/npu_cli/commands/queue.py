@@ -104,6 +104,7 @@ def _show_bookings(bookings: list[dict[str, Any]]) -> None:
         for each in bookings
     ]
     if rows:
+        common.say("")
         _print_table(["booking", "queue", "from (UTC)", "to", "NPUs", "nodes"], rows)
     for each in (each for each in bookings if each["risk"]):
         common.say(f"Warning: booking {each['name']} is at risk. {each['risk']}")

@@ -14,8 +14,8 @@ from npu_core.text import utc
 if TYPE_CHECKING:
     from npu_cli.steering import Change
 
-MOST_GANGS = 500
-MOST_PODS = 4  # so that the loss of one pod does not send the gang back
+MOST_PODS = 2000
+PODS_OF_A_GANG = 4  # so that the loss of one pod does not send the gang back
 LONGEST_REASON = 64
 
 
@@ -34,19 +34,17 @@ def top(
             gangs = [cache.gangs[i] for i in find_jobs(job, namespace, known.items())]
             if len({gang.workload.id for gang in gangs}) > 1:
                 find_job(job, namespace, known.items())  # which lists the choices
-            name = gangs[0].name if len(gangs) == 1 else gangs[0].workload.name
-            name, waiting = f"{gangs[0].namespace}/{name}", cache.gangs.waiting
-            pods = {
-                g.id: tuple(sorted(waiting[g.id])[:MOST_PODS]) for g in gangs if g.id in waiting
-            }
+            workload, waiting = gangs[0].workload, cache.gangs.waiting
+            name = f"{gangs[0].namespace}/{gangs[0].name if len(gangs) == 1 else workload.name}"
+            pods = tuple(uid for gang in gangs for uid in sorted(waiting[gang.id])[:PODS_OF_A_GANG])
             if not pods:
                 common.fail(f"{name} is not waiting. `npusched explain {name}` says how it is.")
-            if len(pods) > MOST_GANGS:
-                common.fail(f"{name} has {len(pods)} waiting parts, and `top` takes {MOST_GANGS}.")
+            if len(pods) > MOST_PODS:
+                common.fail(f"{name} has too many waiting replicas. Name one, as in {name}:0.")
 
             def change(stored: Steering, user: str, now: float) -> tuple[Steering, str]:
-                others = (each for each in stored.tops if each.gang not in pods)
-                tops = (*others, *(Top(gang, uids, now, user) for gang, uids in pods.items()))
+                others = (each for each in stored.tops if each.workload != workload.id)
+                tops = (*others, Top(workload.id, pods, now, user))
                 return replace(stored, tops=tops), f"put {name} first in line"
 
             await steer(api, cache, change)

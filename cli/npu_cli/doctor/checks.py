@@ -244,6 +244,13 @@ def hardware(survey: Survey) -> Iterator[Finding]:
         )
 
 
+def sharing(survey: Survey) -> Iterator[Finding]:
+    if not survey.has_inventory:
+        yield _UNREAD
+    for problem, fix in survey.sharing:
+        yield Finding(Status.WARNING, problem, fix)
+
+
 def jobs(survey: Survey) -> Iterator[Finding]:
     if not survey.has_inventory:
         yield _UNREAD
@@ -269,6 +276,7 @@ CHECKS: dict[str, tuple[Callable[[Survey], Iterator[Finding]], str]] = {
     "device-plugin": (device_plugin, "It runs with the right flags."),
     "health": (health, "Every NPU node has readable, fresh health data."),
     "hardware": (hardware, "Every NPU node's labels tell its kind."),
+    "sharing": (sharing, "Every pool has nodes, no booking is at risk, and nothing is paused."),
     "jobs": (jobs, "Every label and annotation of today's NPU jobs is honoured."),
 }
 

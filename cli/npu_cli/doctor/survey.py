@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import yaml
 
+from npu_cli.doctor.sharing import sharing_problems
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode.objects import dig, key_of
 from npu_cluster.decode.shapes import uses_npus
@@ -65,6 +66,7 @@ class Survey:
     set_aside: list[SetAside] = field(default_factory=list)
     published: dict[str, PublishedSettings] = field(default_factory=dict)  # by daemon
     overridden: list[str] = field(default_factory=list)  # settings that overrule a Queue object
+    sharing: list[tuple[str, str]] = field(default_factory=list)  # problems, each with its fix
 
 
 async def take_survey(api: Api, settings: Settings) -> Survey:
@@ -113,6 +115,7 @@ def _note_inventory(survey: Survey, cache: ClusterCache) -> None:
     survey.published = read_published_settings(cache.published.config_maps.get(SETTINGS))
     for ref, fields in cache.queues.overridden():
         survey.overridden += (f"queues.{ref.name}.{each}" for each in fields)
+    survey.sharing = list(sharing_problems(cache))
     survey.switch_problem = cache.inventory.switch_problem or None
     survey.pods = [p for p in gangs.pods.values() if uses_npus(p.shape) and not p.finished]
     for gang in (gangs[key] for key in sorted({gangs.gang_id_of[pod.uid] for pod in survey.pods})):

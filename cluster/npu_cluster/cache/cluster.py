@@ -32,7 +32,7 @@ from npu_cluster.settings import Settings
 from npu_cluster.settings.scheduling import scheduling_policy
 from npu_cluster.store import schedule, steering
 from npu_core.health import Health
-from npu_core.nodes import Node
+from npu_core.nodes import Node, workload_of
 from npu_core.scheduling.allocations import Allocations
 from npu_core.scheduling.eligibility import Standing
 from npu_core.scheduling.queues.accounts import Accounts
@@ -167,7 +167,11 @@ class ClusterCache:
         )
         orders, steering = self.schedule.orders.get(gang_id, ()), self.steering
         return Standing(
-            state, reservation, orders, steering.current.pause, steering.tops.get(gang_id)
+            state,
+            reservation,
+            orders,
+            steering.current.pause,
+            steering.tops.get(workload_of(gang_id)),
         )
 
     def charged_queues(self) -> dict[str, str]:

@@ -66,7 +66,7 @@ def story_of(cache: ClusterCache, gang: Gang, answers: Answers) -> list[Note]:
     noted = any(note.kind == "started" and note.time >= started - 1 for note in story)
     if started >= answers.notes_since - 1 and started and not noted:
         story.append(Note(started, "started", "It started in its turn, and passed no older job."))
-    if (top := cache.steering.tops.get(gang.id)) and top.at >= gang.created:
+    if (top := cache.steering.tops.get(gang.workload.id)) and top.at >= gang.created:
         story.append(Note(top.at, "put first", describe_top(top)))
     return sorted(story, key=lambda note: note.time - (note.kind != "started"))
 

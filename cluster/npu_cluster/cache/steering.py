@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 class SteeringIndex:
     def __init__(self) -> None:
         self.current = Steering()
-        self.tops: dict[str, Top] = {}  # by gang
+        self.tops: dict[str, Top] = {}  # by workload
         self.ref: Ref | None = None  # of the ConfigMap
         self.problem = ""  # why it cannot be read. What it said before still holds
         self.listeners: list[Callable[[], None]] = []
@@ -34,6 +34,6 @@ class SteeringIndex:
             log.warning("%s", self.problem)
             return
         if steering != self.current:
-            self.current, self.tops = steering, {top.gang: top for top in steering.tops}
+            self.current, self.tops = steering, {top.workload: top for top in steering.tops}
             for listener in self.listeners:
                 listener()

@@ -30,7 +30,7 @@ HOLD_SLACK_SECONDS = 15.0
 EXCUSE_SECONDS = 5.0
 # Causes for which any job may be stopped, whatever its fault labels.
 _NOT_FAULTS = (
-    *("Preempted", "Reclaimed", "Yielded", "Overran", "Rebalanced", "RolledBack"),
+    *("Preempted", "Reclaimed", "Yielded", "Overran", "Idle", "Rebalanced", "RolledBack"),
     *("Drained", "Moved", "Updated", "Grown", "Incomplete", "Cleared", "Restarted"),
 )
 

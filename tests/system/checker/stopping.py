@@ -157,7 +157,7 @@ class Stopping:
         timeout = facts.setting("queues", lives[0].queue, "idleTimeout", default=math.inf)
         events = facts.server.all("events")
         warned = any(
-            (e["involvedObject"]["name"], e["reason"]) == (workload, "Idle") for e in events
+            (e["involvedObject"]["name"], e["reason"]) == (workload, "Unused") for e in events
         )
         if since + timeout > now() or not (warned or facts.trouble_until):
             facts.flag(11, f"{workload} is evicted as idle, too early or without a warning")

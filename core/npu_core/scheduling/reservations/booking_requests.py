@@ -17,24 +17,20 @@ class CannotBook(Exception):
 
 
 def granted(asked: Booking, snapshot: Snapshot, memory: Memory, now: float) -> Booking:
-    """The booking with its nodes. If it names no pool, it gets the first kind that has enough."""
+    """The booking with its nodes. If it names no pool, it gets the likeliest kind."""
     accounts, tree = accounts_of(snapshot), snapshot.queues
     accounts.homes = memory.homes
     if not tree.is_leaf(asked.queue):
         leaves = ", ".join(filter(tree.is_leaf, tree.lineage))
         raise CannotBook(f"Queue {quoted(asked.queue)} takes no jobs. Use one of: {leaves}.")
-    causes: dict[str, str] = {}
-    for pool in [asked.pool] if asked.pool else _kinds(asked, snapshot, accounts):
-        choosing = BookingNodes(
-            snapshot.nodes, snapshot.running, tree, snapshot.bookings, memory.bookings, now
-        )
-        booking = replace(asked, pool=pool)
-        nodes, risk = choosing.choose(booking, replacing=not asked.nodes)
-        if not (risk := risk or _over_quota(booking, choosing, accounts)):
-            return replace(booking, nodes=nodes)
-        causes[pool] = risk
-    lines = [f"{pool}: {risk}" for pool, risk in causes.items()] if len(causes) > 1 else []
-    raise CannotBook(" ".join(lines or causes.values()) or "No node has NPUs that it may use.")
+    pool, *others = [asked.pool] if asked.pool else _kinds(asked, snapshot, accounts)
+    booking, nodes = replace(asked, pool=pool), snapshot.nodes
+    choosing = BookingNodes(nodes, snapshot.running, tree, snapshot.bookings, memory.bookings, now)
+    choice = choosing.choose(booking, replacing=not asked.nodes)
+    if cause := choice.risk or _over_quota(booking, choosing, accounts):
+        hint = f" That is on {pool}: --hardware also takes {', '.join(others)}." if others else ""
+        raise CannotBook(cause + hint)
+    return replace(booking, nodes=choice.nodes)
 
 
 def _kinds(asked: Booking, snapshot: Snapshot, accounts: Accounts) -> list[str]:
@@ -43,15 +39,19 @@ def _kinds(asked: Booking, snapshot: Snapshot, accounts: Accounts) -> list[str]:
         kinds = sorted({snapshot.nodes[name].kind for name in asked.nodes} - {""})
         if len(kinds) > 1:
             raise CannotBook(f"Its nodes are {' and '.join(kinds)}. Make a booking for each kind.")
-        return kinds
+        return kinds or [""]
     confined = [set(queue.pools) for queue in snapshot.queues.above(asked.queue) if queue.pools]
     sorts = (s for s in accounts.allocations.sorts if all(each & {*s.pools} for each in confined))
 
+    capacity = accounts.allocations.capacity
+
     def preference(kind: str) -> tuple[object, ...]:
         shares = accounts[kind]
-        return -shares.owed[asked.queue], -shares.used[asked.queue], -shares.ceiling[asked.queue]
+        return -shares.owed[asked.queue], -shares.used[asked.queue], -capacity[kind]
 
-    return sorted(sorted({sort.kind for sort in sorts} - {""}), key=preference)
+    if not (kinds := sorted({sort.kind for sort in sorts} - {""})):
+        raise CannotBook(f"No node has NPUs that queue {quoted(asked.queue)} may use.")
+    return sorted(kinds, key=preference)
 
 
 def _over_quota(booking: Booking, choosing: BookingNodes, accounts: Accounts) -> str:

@@ -65,10 +65,13 @@ class BookingNodes:
             return Choice(nodes)
         causes = [f"{name} is {faults[name]}" for name in unsound[:NAMED]]
         causes += (
-            f"{n} more {'is' if n == 1 else 'are'} {why}" for why, n in refused.most_common(NAMED)
+            f"{counted(n, 'other')} {'is' if n == 1 else 'are'} {why}"
+            for why, n in refused.most_common(NAMED)
         )
-        can_be_had = f"Only {len(sound)} of its {counted(booking.count, 'node')} can be had"
-        return Choice(nodes, f"{can_be_had}: {'; '.join(causes) or 'there are no more'}.")
+        can_be_had = f"{len(sound) or 'None'} of its {counted(booking.count, 'node')} can be had"
+        return Choice(
+            nodes, f"{can_be_had}: {'; '.join(causes) or 'the cluster has no more like them'}."
+        )
 
     def reservation(self, booking: Booking) -> Reservation:
         present = filter(None, map(self._nodes.get, self.chosen[booking]))

@@ -6,7 +6,6 @@ from pathlib import Path
 import yaml
 
 from e2e.test_queue import reason
-from e2e.test_shares import SCHEDULE
 from e2e.test_tenant_view import acting_as
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "mixed-cluster"

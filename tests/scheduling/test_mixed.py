@@ -156,6 +156,11 @@ def test_a_queues_time_limits(own, endless, parent, child, limit, refused):
     assert (found.time_limit, bool(why_too_long(found, tree))) == (limit, refused)
 
 
+def test_a_job_without_npus_gets_no_limit():
+    tree, pod = QueueTree([Queue("default", max_time_limit=60)]), Pod("p", "p", "ns", shape(0))
+    assert under_queue(replace(gang("x"), pods=(pod,)), tree).time_limit == 0
+
+
 @pytest.mark.parametrize(
     ("limit", "ran", "warned"),
     [(20, 9, False), (20, 10, True), (20, 20, False), (HOUR, 3239, False), (HOUR, 3240, True)],

@@ -45,7 +45,7 @@ NEXT = Step("job", "next", queue="b")
 
 SCENARIOS = {
     "a-guarantee-is-kept-on-the-hardware-that-its-service-uses": _mixed(
-        *(Step("service", "web", queue="a", on=USUAL), running(web=1), wait(3)),
+        *(Step("service", "web", queue="a", on=USUAL), running(web=1)),
         *(*_flood(5, on=USUAL), _flood_runs(2, of=5), wait(5), _flood_runs(2, of=5), MARK),
         *(Step("scale", "web", 2), expect("running", web=2, within=5), _flood_runs(2, of=5)),
         a={"guarantee": 16},

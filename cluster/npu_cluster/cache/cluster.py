@@ -36,6 +36,7 @@ from npu_core.nodes import Node, workload_of
 from npu_core.scheduling.allocations import Allocations
 from npu_core.scheduling.eligibility import Standing
 from npu_core.scheduling.queues.accounts import Accounts
+from npu_core.scheduling.queues.homes import with_new_homes
 from npu_core.workloads import Pod
 
 log = logging.getLogger(__name__)
@@ -191,7 +192,7 @@ class ClusterCache:
         tree, charged = self.queues.tree, self.charged_queues()
         counted = self.allocations if tree.defined or even_without_queues else Allocations()
         accounts = Accounts(counted, tree, charged, self.reservations, user_of=self._user_of)
-        accounts.homes = self.schedule.memory.homes
+        accounts.homes = with_new_homes(accounts, self.schedule.memory.homes)
         return accounts
 
     def _user_of(self, gang_id: str) -> str | None:

@@ -13,7 +13,7 @@ from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.policy import SchedulingPolicy
 from npu_core.scheduling.queues.accounts import Accounts
 from npu_core.scheduling.queues.ceilings import Ceilings, Route
-from npu_core.scheduling.queues.homes import choose_homes
+from npu_core.scheduling.queues.homes import choose_homes, has_homes
 from npu_core.scheduling.reservations.lending import standing_loans
 from npu_core.scheduling.search_budget import SearchBudget
 from npu_core.scheduling.suitability import Suitability, Suitable
@@ -127,7 +127,7 @@ class CycleState:
         self.ceilings = Ceilings(accounts, suitable=self.suitable_for)
         classes = sorted(self.waiting.classes.values(), key=_age) if tree.defined else []
         hopeful = (alike.sample for alike in classes if not alike.sample.cannot_start)
-        if any(queue.guarantee for queue in tree.queues.values()) and accounts.parts():
+        if has_homes(accounts):
             asking = [(each, self.suitable_for(each)) for each in hopeful]
             accounts.homes = choose_homes(accounts, self.memory.homes, asking)
         by_pool = bool(accounts.limited_pools)

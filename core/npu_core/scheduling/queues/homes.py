@@ -14,6 +14,19 @@ Homes = Mapping[str, Mapping[str, str]]  # resource -> queue -> pool
 Asking = tuple[Waiting, frozenset[str]]  # a waiting gang, and the nodes that suit it
 
 
+def has_homes(accounts: Accounts) -> bool:
+    """Whether there is a guarantee, and a choice of where to keep it."""
+    return any(queue.guarantee for queue in accounts.tree.queues.values()) and bool(
+        accounts.parts()
+    )
+
+
+def with_new_homes(accounts: Accounts, decided: Homes) -> Homes:
+    """Between two cycles: the last one's, and those of queues that have had their first gang."""
+    found = choose_homes(accounts, decided, ()) if has_homes(accounts) else {}
+    return {key: {**found.get(key, {}), **decided.get(key, {})} for key in (*found, *decided)}
+
+
 def choose_homes(accounts: Accounts, earlier: Homes, asking: Sequence[Asking]) -> Homes:
     """`asking` comes oldest first."""
     homes: dict[str, dict[str, str]] = {}

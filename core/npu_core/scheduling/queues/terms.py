@@ -24,9 +24,11 @@ def under_queue(gang: Gang, tree: QueueTree) -> Gang:
 
 
 def is_batch(gang: Gang) -> bool:
-    """Whether its pods are meant to end."""
+    """Whether it is an NPU job whose pods are meant to end."""
     serves = gang.pods and all(pod.restart_policy == "Always" for pod in gang.pods)
-    return not (gang.workload.endless or serves)
+    shapes = [each.shape for each in gang.roles] + [each.shape for each in gang.pods]
+    without_npus = shapes and not any(shape.resource for shape in shapes)
+    return not (gang.workload.endless or serves or without_npus)
 
 
 def why_too_long(gang: Gang, tree: QueueTree) -> str | None:

@@ -118,6 +118,8 @@ class BookingNodes:
                 return f"to be drained at {utc(each.since)}"
             if each.purpose == "spare":
                 return "a job's spare"
+            if each.purpose == "preemption" and not kept:
+                return "being freed for a job"
         staying = any(not self._makes_way(each, booking, kept) for each in self._gangs_on(node))
         return f"used by a job that may run past {utc(booking.start)}" if staying else None
 

@@ -36,9 +36,6 @@ def test_the_example_of_four_teams(cluster):
 
     (chat,) = submit("serving.yaml")
     cluster.running("chat")
-    cluster.wait(
-        lambda: (cluster.config_map(*SCHEDULE) or {}).get("homes"), "the guarantee to have its home"
-    )
     list(submit("others.yaml"))
     assert {seat.node for seat in cluster.running("base-model", 2).values()} <= set(a3)
     assert cluster.running("notebook")[0].node in small

@@ -36,6 +36,7 @@ class Measure(StrEnum):
     GANG = "gang"
     PODS = "pods"
     DEPLOYMENT = "deployment"
+    SHORTCUTS = "shortcuts"
     UNFIT = "unfit"
     OVERSIZED = "oversized"
     RECOVERY = "recovery"
@@ -53,7 +54,7 @@ class Measure(StrEnum):
 # Without --nodes, each measure runs at the sizes that its targets name.
 STEPS = {
     32: ("oversized",),
-    1024: ("gang", "pods", "deployment", "unfit", "recovery", "ledger", "volcano"),
+    1024: ("gang", "pods", "deployment", "shortcuts", "unfit", "recovery", "ledger", "volcano"),
     5000: ("gang", "pods", "deployment", "memory", "dashboard", "volcano"),
 }
 
@@ -68,6 +69,7 @@ def _on_cluster(rig: Rig, measures: Sequence[str], runs: int) -> Iterator[Row]:
     # Generators, so none runs until it is asked for.
     parts = {
         "oversized": oversized.measure(rig, runs),
+        "shortcuts": placing.shortcuts(rig, runs),
         "unfit": placing.beside_unfit(rig, runs),
         "recovery": recovering.measure(rig, runs),
         "memory": footprint.measure(rig),

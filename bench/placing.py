@@ -13,7 +13,7 @@ from npu_sandbox.client import Json
 # By form, then nodes.
 LIMITS = {
     "gang": {1024: 1.2, 5000: 1.5},
-    "pods": {1024: 1.5, 5000: 1.5},
+    "pods": {1024: 1.2, 5000: 1.5},
     "deployment": {1024: 1.5, 5000: 1.5},
 }
 
@@ -23,7 +23,7 @@ def _workload(form: str, nodes: int, scheduler: str) -> tuple[str, list[Json], i
     if form == "gang":
         size = min(512, nodes // 16 * workloads.BLOCK_NODES)
         return f"{size}-pod sp-block gang", [workloads.gang(size, scheduler)], size
-    count = min(2000, nodes * 2)
+    count = min(2000, nodes)
     if form == "pods":
         return f"{count} bare 1-chip pods", workloads.bare_pods(count, scheduler), count
     return f"{count} 1-chip pods of a Deployment", [workloads.deployment(count, scheduler)], count
@@ -90,3 +90,28 @@ def beside_unfit(rig: Rig, runs: int) -> Iterator[Row]:
         cpu_ours=[each.cpu for each in beside],
         cpu_baseline=[each.cpu for each in alone],
     )
+
+
+def shortcuts(rig: Rig, runs: int) -> Iterator[Row]:
+    """The time with each shortcut, against the time without it."""
+    never = 10**9
+    cases = {
+        "default": {},
+        "direct binding": {"bindDirectlyFromNodes": never, "nominateFromNodes": 0},
+        "nominations": {"nominateFromNodes": 0},
+        "direct binding, against nominations alone": {"bindDirectlyFromNodes": never},
+    }
+    times: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for run in range(runs):
+        for case in list(cases)[:: -1 if run % 2 else 1]:
+            rig.use(OURS, settings={"claims": cases[case]})
+            for form in ("gang", "pods"):
+                start = rig.start(*_workload(form, rig.nodes, OURS)[1:])
+                times[case, form].append(start.until_running)
+                if form == "pods":
+                    rig.use()
+                rig.clear(start.namespace)
+    for (case, form), without in times.items():
+        if case != "default":
+            name = f"{case}: {_workload(form, rig.nodes, OURS)[0]}"
+            yield ratio_row(name, rig.nodes, None, times["default", form], without)

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 import orjson
 import yaml
 
-from bench import usage, workloads
+from bench import standard, usage, workloads
 from bench.timeline import Pods, Timeline
 from bench.workloads import OURS, PLAIN
+from npu_sandbox import manifests
 from npu_sandbox.client import Json, path_of
 from npu_sandbox.errors import SandboxError
 from npu_sandbox.processes import Process
@@ -46,23 +47,24 @@ class Rig:
         self.plane = sandbox.plane
         self._audited = 0
         daemons = dict.fromkeys(("extender", "operator"), sandbox.plane.audited_kubeconfig)
-        self._setup = Setup(kubeconfigs=daemons)
+        self._setup = Setup(standard.SETTINGS, kubeconfigs=daemons)
         self._numbers = itertools.count()
         self._plain: Process | None = None
 
     def grow(self, nodes: int) -> None:
         self.use()
         for first in range(self.nodes, nodes, workloads.SUPER_POD_NODES * 32):
-            self.sandbox.nodes.add(
+            names = self.sandbox.nodes.add(
                 min(nodes - first, workloads.SUPER_POD_NODES * 32),
                 prefix=f"node-{first:05}-",
                 super_pod_size=workloads.SUPER_POD_NODES,
                 super_pod=-(-first // workloads.SUPER_POD_NODES),
                 kubelet_picks=True,
             )
+            self.timeline.create("", map(manifests.csi_node, names))
         self.nodes = nodes
 
-    def use(self, *schedulers: str) -> None:
+    def use(self, *schedulers: str, settings: Json | None = None) -> None:
         """Run only these, so that neither side pays for the other's watches."""
         if OURS not in schedulers:
             self.sandbox.product.kill()
@@ -71,7 +73,8 @@ class Rig:
         if PLAIN not in schedulers and self._plain:
             self._plain.kill()
         if OURS in schedulers:
-            self.sandbox.product.run(self._setup)
+            given = standard.SETTINGS | (settings or {})
+            self.sandbox.product.run(replace(self._setup, settings=given))
         if PLAIN in schedulers:
             config = yaml.safe_load(self.sandbox.product.scheduler_config(self._setup))
             rates = config["clientConnection"]
@@ -84,7 +87,7 @@ class Rig:
 
     def start_product(self, scheduler: str) -> None:
         """Run npusched under another scheduler name."""
-        settings = {"schedulerNames": [scheduler]}
+        settings = standard.SETTINGS | {"schedulerNames": [scheduler]}
         self.sandbox.product.run(
             replace(self._setup, settings=settings, scheduler_names=[scheduler])
         )
@@ -92,18 +95,26 @@ class Rig:
     def pods(self, namespace: str) -> Pods:
         return self.timeline.pods[namespace]
 
-    def submit(self, manifests: Sequence[Json]) -> str:
-        """Returns their new namespace."""
-        namespace = f"bench-{next(self._numbers)}"
+    def prepare(self, jobs: Sequence[Json]) -> tuple[str, list[Json]]:
+        """A new namespace with its volume, and the jobs as the standard case has them."""
+        namespace = f"bench-{(number := next(self._numbers))}"
         self.sandbox.api.ensure_namespace(namespace)
-        self.timeline.create(namespace, manifests)
+        self.timeline.create(namespace, standard.volume_for(namespace))
+        return namespace, list(standard.in_standard_case(jobs, number))
+
+    def submit(self, jobs: Sequence[Json]) -> str:
+        """Returns their new namespace."""
+        namespace, jobs = self.prepare(jobs)
+        self.timeline.create(namespace, jobs)
         return namespace
 
-    def start(self, manifests: Sequence[Json], count: int) -> Start:
+    def start(self, jobs: Sequence[Json], count: int) -> Start:
+        namespace, jobs = self.prepare(jobs)
         self.settle()
         self.writes()
         before, machine = self._cpu(), usage.machine_cpu_seconds()
-        pods = self.pods(namespace := self.submit(manifests))
+        pods = self.pods(namespace)
+        self.timeline.create(namespace, jobs)
         self.wait(lambda: len(pods.bound) >= count, f"{count} pods to be bound")
         seconds = max(pods.bound.values()) - min(pods.created.values())
         self.wait(lambda: len(pods.running) >= count, f"{count} pods to run")

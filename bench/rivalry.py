@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 
-from bench import usage, workloads
+from bench import standard, usage, workloads
 from bench.rig import Rig
 from bench.rows import Row, ratio_row
 from bench.volcano_jobs import SCHEDULER, volcano_job
@@ -32,7 +32,7 @@ SMALL = "one 1-chip job for each node, submitted to running"
 QUEUE = "deep queue on a full cluster: room freed to next jobs running"
 CPU, MEMORY = "CPU time of the scheduler's processes", "their memory"
 LIMITS = {
-    1024: {GANG: 0.6, FAULT: 0.6, SMALL: 0.8, CPU: 0.5, MEMORY: 1.2},
+    1024: {GANG: 0.45, FAULT: 0.6, SMALL: 0.7, CPU: 0.4, MEMORY: 1.0},
     5000: {MEMORY: 1.0},
 }
 # On a larger cluster only memory has a target, and the floor and the queue would add an hour.
@@ -125,6 +125,7 @@ class _Side:
         rig = self._rig
         rig.use()
         rig.sandbox.start_controllers({"volcano"})
+        rig.timeline.create("", standard.volcano_queues())
         if self._side == OURS:
             rig.start_product(SCHEDULER)
         elif self._side == THEIRS:
@@ -133,9 +134,10 @@ class _Side:
 
     def _start(self, jobs: Sequence[Json], pods: int) -> tuple[str, float]:
         rig = self._rig
+        namespace, jobs = rig.prepare(jobs)
         rig.settle()
-        used, began = self._used(), time.monotonic()
-        seen = rig.pods(namespace := rig.submit(jobs))
+        used, began, seen = self._used(), time.monotonic(), rig.pods(namespace)
+        rig.timeline.create(namespace, jobs)
         # In steps, so that a slow scheduler is waited for as long as it gets on.
         for step in (*range(STEP_PODS, pods, STEP_PODS), pods):
             rig.wait(lambda n=step: len(seen.running) >= n, f"{step} pods under {self._side}")

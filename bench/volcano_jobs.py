@@ -1,4 +1,4 @@
-"""The Volcano Jobs that both schedulers are given, labelled as Huawei's samples are."""
+"""The Volcano Jobs that both schedulers get, with the labels and policy of Huawei's samples."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ def volcano_job(
         "spec": {
             "schedulerName": SCHEDULER,
             "minAvailable": size,
-            "queue": "default",
+            "policies": [{"event": "PodEvicted", "action": "RestartJob"}],
             "maxRetry": 100,
             "tasks": named or [task("worker", size, {})],
         },

@@ -125,6 +125,22 @@ def test_a_job_overtakes_a_crowd_that_cannot_be_placed(
     cluster.wait(lambda: made() == calls, f"{calls} calls of bind")
 
 
+@pytest.mark.parametrize(("driver", "calls"), [({}, 0), ({"allocatable": {"count": 8}}, 3)])
+def test_a_job_with_a_volume_overtakes_unless_its_driver_has_a_limit(
+    cluster, create_next_door, driver, calls
+):
+    for node in cluster.add_nodes(3, "910"):
+        owner = {"apiVersion": "v1", "kind": "Node", "name": node}
+        owner["uid"] = cluster.api.get(f"/api/v1/nodes/{node}")["metadata"]["uid"]
+        csi_node = manifests.csi_node(node, **driver)
+        csi_node["metadata"]["ownerReferences"] = [owner]
+        cluster.api.create(csi_node, "")
+    spec = cluster.shared_volume()
+    made = behind_a_crowd(cluster, create_next_door, lambda: cluster.gang("train", 3, spec=spec))
+    cluster.running("train", 3)
+    cluster.wait(lambda: made() == calls, f"{calls} calls of bind")
+
+
 def test_overtaking_keeps_kube_schedulers_rules(cluster, create_next_door):
     guarded, small, tainted, good = cluster.add_nodes(4, "910")
     cpus = int(cluster.api.get(f"/api/v1/nodes/{small}")["status"]["allocatable"]["cpu"])

@@ -179,7 +179,7 @@ class VolumeNeeds:
     problem: str = ""  # why no node will do for now
     exclusive: tuple[str, ...] = ()  # the names of its ReadWriteOncePod claims
     unbound: bool = False  # kube-scheduler must bind or provision a claim before the pod
-    attached: bool = False  # a driver may limit how many such volumes a node takes
+    drivers: frozenset[str] = frozenset()  # which may limit how many volumes a node takes
 
 
 @dataclass(frozen=True, slots=True)

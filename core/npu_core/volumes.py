@@ -59,7 +59,7 @@ class Volume:
     affinity: NodeTerms = ANYWHERE
     claim: str = ""  # the namespace/name of the claim that it is kept for
     available: bool = False
-    attached: bool = False  # a driver may limit how many such volumes a node takes
+    driver: str = ""  # which may limit how many such volumes a node takes
 
     def suits(self, wants: Storage) -> bool:
         offers = self.offers

@@ -23,6 +23,7 @@ CLUSTER_SCOPED = {
     "ClusterRoleBinding",
     "ClusterQueue",
     "ClusterTrainingRuntime",
+    "CSINode",
     "CustomResourceDefinition",
     "HyperNode",
     "MutatingWebhookConfiguration",

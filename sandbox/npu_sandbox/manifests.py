@@ -61,6 +61,12 @@ def shared_volume(claim: str, volume: str, **fields: Any) -> tuple[Json, Json]:
     )
 
 
+def csi_node(name: str, **driver: Any) -> Json:
+    """Says that the node has the driver of `shared_volume`, with these further fields."""
+    head = {"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": name}}
+    return head | {"spec": {"drivers": [{"name": "nfs", "nodeID": name} | driver]}}
+
+
 def claiming(claim: str) -> Json:
     """The part of a pod's spec that uses the claim."""
     return {"volumes": [{"name": claim, "persistentVolumeClaim": {"claimName": claim}}]}

@@ -135,7 +135,7 @@ class VolumeIndex:
             next((each.problem for each in found if each.problem), ""),
             tuple(name for each in found for name in each.exclusive),
             any(each.unbound for each in found),
-            any(each.attached for each in found),
+            frozenset().union(*(each.drivers for each in found)),
         )
 
     def _use_of(self, key: str) -> tuple[bool, tuple[str, str] | None]:
@@ -173,7 +173,7 @@ class VolumeIndex:
         if not (volume := self.volumes.get(claim.volume)):
             return _wait(use, "is bound to a volume that does not exist")
         rules = tuple(bound_rules(volume, ephemeral=use.ephemeral))
-        return VolumeNeeds(rules, attached=volume.attached)
+        return VolumeNeeds(rules, drivers=frozenset({volume.driver} - {""}))
 
     def _unbound(self, use: ClaimUse, key: str, claim: Claim, pod: Pod | None) -> VolumeNeeds:
         self._read(_CLASSES)

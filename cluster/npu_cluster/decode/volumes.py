@@ -65,7 +65,9 @@ def read_volume(item: Json) -> Volume:
         tuple(map(_by_labels, terms)) if terms else ANYWHERE,
         claim=f"{claim.get('namespace')}/{claim.get('name')}" if claim else "",
         available=dig(item, "status", "phase") == "Available" and not deleting,
-        attached=_WITHOUT_DRIVER.isdisjoint(spec),
+        driver=str(dig(spec, "csi", "driver") or "in-tree")
+        if _WITHOUT_DRIVER.isdisjoint(spec)
+        else "",
     )
 
 

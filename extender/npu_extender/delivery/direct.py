@@ -40,9 +40,9 @@ def is_plain(pod: Pod, cache: ClusterCache) -> bool:
     return not (from_drivers and any(name in from_drivers for name, _ in shape.requests))
 
 
-def is_attached(pod: Pod) -> bool:
-    """Whether the pod has a volume that counts against a limit which we do not know."""
-    return bool(pod.shape.volumes and pod.shape.volumes.attached)
+def drivers_of(pod: Pod) -> frozenset[str]:
+    """Those of its volumes. Each may limit how many a node takes, which we do not count."""
+    return pod.shape.volumes.drivers if pod.shape.volumes else frozenset()
 
 
 class PendingFilterCall:
@@ -102,7 +102,7 @@ class DirectBinder:
         return (
             all(same_needs(slot.placement.member.shape, first) for slot in slots)
             and all(is_plain(pod, self._cache) for pod in present)
-            and len({(pod.shape.volumes, is_attached(pod) and pod.claims) for pod in present}) < 2
+            and len({(pod.shape.volumes, drivers_of(pod) and pod.claims) for pod in present}) < 2
         )
 
     async def serve(self, pod: Pod, offered: Sequence[str]) -> str | None:
@@ -224,4 +224,4 @@ class DirectBinder:
 
     def _traits(self, pod: Pod) -> Hashable:
         """An offer vouches for a node's attach limit only with the very same volumes."""
-        return self._backlog.traits(pod), is_attached(pod) and (pod.namespace, pod.claims)
+        return self._backlog.traits(pod), drivers_of(pod) and (pod.namespace, pod.claims)

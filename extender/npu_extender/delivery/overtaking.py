@@ -15,8 +15,9 @@ from npu_core.placement.filters.affinity import Repulsion, domain
 from npu_core.plans import Member
 from npu_core.workloads import Pod
 from npu_extender.assumptions import Assumption, Assumptions, Slot, Stage
+from npu_extender.delivery.attach_limits import AttachLimits
 from npu_extender.delivery.backlog import Backlog
-from npu_extender.delivery.direct import BURST, DirectBinder, is_attached, is_plain
+from npu_extender.delivery.direct import BURST, DirectBinder, drivers_of, is_plain
 from npu_extender.delivery.non_npu_pods import NonNpuPods
 from npu_extender.waiting import WaitingList
 
@@ -38,6 +39,7 @@ class Overtaker:
         self._cache, self._waiting = cache, waiting
         self._assumptions, self._backlog = assumptions, backlog
         self._non_npu_pods, self._direct, self._ready = non_npu_pods, direct, ready
+        self._limits = AttachLimits(cache)
         self._crowd: set[str] = set()  # waiting pods that we have refused
         self._passed_over = ""  # the newcomer that was next at the last such call
         cache.pod_listeners.append(self._pod_changed)
@@ -115,12 +117,14 @@ class Overtaker:
     def _is_admissible(self, slot: Slot) -> bool:
         """Whether we may bind the pod unasked."""
         pod = self._cache.gangs.pods.get(slot.pod)
-        if not (pod and self._can_check(pod)) or self._assumptions.why_lapsed(slot):
+        if not (pod and self._can_check(pod, slot.placement.node)) or self._assumptions.why_lapsed(
+            slot
+        ):
             return False
         return not pod.scheduler_refusal and pod.scheduler in self._waiting.schedulers
 
-    def _can_check(self, pod: Pod) -> bool:
-        return is_plain(pod, self._cache) and not is_attached(pod)
+    def _can_check(self, pod: Pod, node: str | None = None) -> bool:
+        return is_plain(pod, self._cache) and self._limits.are_unlimited(drivers_of(pod), node)
 
     def _as_created(self, slot: Slot) -> Member:
         """A member that was planned from its template lacks the labels that controllers add."""

@@ -29,6 +29,8 @@ class Peer:
     certificate_folders: tuple[str, ...] = (_WEBHOOK_CERTIFICATES,)
     on_request: bool = False
     """It runs only when named."""
+    listens: bool = True
+    """False if it opens no port. It then reaches the API server directly, as npusched does."""
 
 
 def _named(kind: str, name: str, namespace: str | None = None) -> Json:
@@ -48,6 +50,7 @@ PEERS = {
         "vc-controller-manager",
         "JobController is running",
         ("--leader-elect=false", "--kube-api-qps=800", "--kube-api-burst=800", "-v=2"),
+        listens=False,
     ),
     "ascend-operator": Peer(
         "ascend-operator", "starting manager", ("--kubeApiQps=800", "--kubeApiBurst=800")
@@ -125,6 +128,7 @@ PEERS = {
         needs=("volcano",),
         objects=(_named("Namespace", "volcano-system"),),
         on_request=True,
+        listens=False,
     ),
 }
 

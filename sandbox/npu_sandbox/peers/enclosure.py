@@ -2,8 +2,9 @@
 
 Several controllers listen on every address at a fixed port, and read or write fixed paths. So
 each gets a root folder of its own, and a network that has only loopback. Two relays cross that
-border: one out to the API server, and one in to the program's webhooks. It needs Linux with
-user namespaces, but not root.
+border: one out to the API server, and one in to the program's webhooks. A HOOK_PORT of 0 says
+that the program opens no port, and then it stays on our network. It needs Linux with user
+namespaces, but not root.
 """
 
 import contextlib
@@ -67,14 +68,12 @@ def _fork_relay(listener: Callable[[], socket.socket], port: int) -> None:
     os._exit(0)
 
 
-def _leave_host() -> None:
+def _leave_host(namespaces: int) -> None:
     user, group = os.getuid(), os.getgid()
-    _libc("unshare", _NEW_USERS | _NEW_MOUNTS | _NEW_NETWORK)
+    _libc("unshare", _NEW_USERS | _NEW_MOUNTS | namespaces)
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"0 {user} 1")
     Path("/proc/self/gid_map").write_text(f"0 {group} 1")
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
 
 
 def _enter(root: str, peer: str) -> None:
@@ -87,18 +86,27 @@ def _enter(root: str, peer: str) -> None:
     os.chdir("/")
 
 
-def main(root: str, peer: str, api_port: str, hook_port: str, *command: str) -> None:
-    hooks = socket.create_server(("127.0.0.1", int(hook_port)))
+def _leave_network(api_port: int, hook_port: int) -> None:
+    hooks = socket.create_server(("127.0.0.1", hook_port))
     outside, inside = socket.socketpair()
-    _fork_relay(lambda: socket.socket(fileno=socket.recv_fds(outside, 1, 1)[1][0]), int(api_port))
-    _leave_host()
+    _fork_relay(lambda: socket.socket(fileno=socket.recv_fds(outside, 1, 1)[1][0]), api_port)
+    _leave_host(_NEW_NETWORK)
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
     api = socket.create_server(("127.0.0.1", API_PORT))
     socket.send_fds(inside, [b"."], [api.fileno()])
     _fork_relay(lambda: hooks, WEBHOOK_PORT)
+
+
+def main(root: str, peer: str, api_port: str, hook_port: str, *command: str) -> None:
+    if int(hook_port):
+        _leave_network(int(api_port), int(hook_port))
+    else:
+        _leave_host(0)
     _enter(root, peer)
     environment = {
         "KUBERNETES_SERVICE_HOST": "127.0.0.1",
-        "KUBERNETES_SERVICE_PORT": str(API_PORT),
+        "KUBERNETES_SERVICE_PORT": str(API_PORT) if int(hook_port) else api_port,
         "POD_IP": "127.0.0.1",
     }
     os.execve(command[0], command, environment)

@@ -80,7 +80,12 @@ class Peers:
             shutil.copytree(folder / "files", self.root(name), dirs_exist_ok=True)
         self._furnish(name, plane)
         command = [sys.executable, "-I", "-S", _ENCLOSURE, self.root(name), folder]
-        command += [str(plane.port), str(port), f"/peer/{peer.program}", *peer.arguments]
+        command += [
+            str(plane.port),
+            str(port * peer.listens),
+            f"/peer/{peer.program}",
+            *peer.arguments,
+        ]
         process = self._processes.define(name, command + ["--config=/config"] * bool(peer.config))
         url = f"https://127.0.0.1:{port}"
         logged = _logs(process, peer.ready)

@@ -2,12 +2,14 @@
 
 import itertools
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from e2e.harness import teardown
 from e2e.harness.cluster import Cluster
+from e2e.harness.warm import WarmStarts
 from npu_sandbox.checker.monitor import Monitor
 from npu_sandbox.sandbox import Sandbox
 
@@ -30,10 +32,18 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(scope="session")
-def sandbox(tmp_path_factory):
+def spawn(tmp_path_factory):
+    folder = tmp_path_factory.getbasetemp()
+    shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    with closing(WarmStarts(shared)) as starts:
+        yield starts.spawn
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory, spawn):
     given = os.environ.get("NPUSCHED_E2E_KUBECONFIG")
     folder = tmp_path_factory.mktemp("sandbox")
-    with Sandbox(folder, kubeconfig=Path(given) if given else None) as running:
+    with Sandbox(folder, kubeconfig=Path(given) if given else None, spawn=spawn) as running:
         yield running
 
 

@@ -39,12 +39,12 @@ def test_on_the_newest_kubernetes(bare_cluster, tmp_path):
     live_a_life(bare_cluster, tmp_path)
 
 
-def test_on_the_oldest_kubernetes(sandbox, tmp_path):
+def test_on_the_oldest_kubernetes(sandbox, spawn, tmp_path):
     if not sandbox.plane:
         pytest.skip("needs a control plane of its own")
     with (
         paused(sandbox),
-        Sandbox(tmp_path / "oldest", OLDEST_KUBERNETES) as oldest,
+        Sandbox(tmp_path / "oldest", OLDEST_KUBERNETES, spawn=spawn) as oldest,
         closing(Monitor(oldest.api.endpoint)) as monitor,
     ):
         cluster = Cluster(oldest, monitor, 1, with_product=False)

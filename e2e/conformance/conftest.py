@@ -15,8 +15,8 @@ def real(request):
 
 
 @pytest.fixture(scope="package")
-def sandbox(real, tmp_path_factory):
-    with Sandbox(tmp_path_factory.mktemp("conformance")) as running:
+def sandbox(real, tmp_path_factory, spawn):
+    with Sandbox(tmp_path_factory.mktemp("conformance"), spawn=spawn) as running:
         yield running
 
 

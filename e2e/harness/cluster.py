@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import time
 from pathlib import Path
 
@@ -333,9 +332,8 @@ class Cluster:
     def _run(self, command, check):
         env = {**os.environ, "KUBECONFIG": str(self.sandbox.kubeconfig), "COLUMNS": "200"}
         env["KUBECACHEDIR"] = str(self.sandbox.folder / "kubectl")
-        words = [str(word) for word in command]
-        done = subprocess.run(words, env=env, capture_output=True, text=True, timeout=120)
-        assert not (check and done.returncode), f"{words} failed:\n{done.stdout}{done.stderr}"
+        done = self.sandbox.processes.run(command, env)
+        assert not (check and done.returncode), f"{done.args} failed:\n{done.stdout}{done.stderr}"
         return done
 
     def _note_write(self, method, path, body):

@@ -2,14 +2,17 @@
 
 import atexit
 import contextlib
+import io
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import IO
 
 from npu_sandbox.errors import SandboxError
 
@@ -35,15 +38,37 @@ def exit_on_signals() -> None:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
+def spawn(
+    command: list[str], stdout: IO[bytes], stderr: IO[bytes], env: Mapping[str, str] | None
+) -> subprocess.Popen[bytes]:
+    """Start a program in a session of its own."""
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=stdout,
+        stderr=stderr,
+        env=env,
+        start_new_session=True,
+    )
+
+
+Spawn = Callable[
+    [list[str], IO[bytes], IO[bytes], Mapping[str, str] | None], subprocess.Popen[bytes]
+]
+
+
 class Process:
     """One program. Its log is appended to across restarts."""
 
-    def __init__(self, name: str, log: Path, tell_reaper: Callable[[str], None]) -> None:
+    def __init__(
+        self, name: str, log: Path, tell_reaper: Callable[[str], None], spawn: Spawn
+    ) -> None:
         self.name = name
         self.log = log
         self.command: Sequence[object] = ()
         self.probe: Callable[[], object] = lambda: True
         self._tell_reaper = tell_reaper
+        self._spawn = spawn
         self._child: subprocess.Popen[bytes] | None = None
 
     @property
@@ -65,13 +90,7 @@ class Process:
             self.kill()
             with self.log.open("ab") as log:
                 try:
-                    self._child = subprocess.Popen(
-                        [str(word) for word in self.command],
-                        stdin=subprocess.DEVNULL,
-                        stdout=log,
-                        stderr=log,
-                        start_new_session=True,
-                    )
+                    self._child = self._spawn([str(word) for word in self.command], log, log, None)
                 except OSError as error:
                     raise SandboxError(f"cannot start {self.name}: {error}") from None
             self._tell_reaper(f"+{self._child.pid}")
@@ -126,9 +145,10 @@ class Process:
 class Processes:
     """Every process of one sandbox, by name."""
 
-    def __init__(self, logs: Path) -> None:
+    def __init__(self, logs: Path, spawn: Spawn = spawn) -> None:
         logs.mkdir(parents=True, exist_ok=True)
         self.logs = logs
+        self._spawn = spawn
         self.all: dict[str, Process] = {}
         self._reaper = subprocess.Popen(
             [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py"))],
@@ -144,10 +164,28 @@ class Processes:
     ) -> Process:
         """Set what the next start runs; a running process is left alone."""
         if name not in self.all:
-            self.all[name] = Process(name, self.logs / f"{name}.log", self._tell_reaper)
+            self.all[name] = Process(
+                name, self.logs / f"{name}.log", self._tell_reaper, self._spawn
+            )
         process = self.all[name]
         process.command, process.probe = command, probe
         return process
+
+    def run(
+        self, command: Sequence[object], env: Mapping[str, str] | None = None, timeout: float = 120
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a program to its end, and return what it printed."""
+        words = [str(word) for word in command]
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            child = self._spawn(words, stdout, stderr, env)
+            self._tell_reaper(f"+{child.pid}")
+            try:
+                child.wait(timeout)
+            finally:
+                child.kill()
+                status = child.wait()
+                self._tell_reaper(f"-{child.pid}")
+            return subprocess.CompletedProcess(words, status, _text(stdout), _text(stderr))
 
     def close(self) -> None:
         """Nothing here has state worth a graceful stop."""
@@ -160,3 +198,8 @@ class Processes:
     def _tell_reaper(self, line: str) -> None:
         assert self._reaper.stdin
         self._reaper.stdin.write(f"{line}\n".encode())
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return io.TextIOWrapper(io.BytesIO(file.read())).read()

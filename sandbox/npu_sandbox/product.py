@@ -1,6 +1,5 @@
 """Runs npusched and its kube-scheduler as a user would: by their command lines."""
 
-import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -48,6 +47,7 @@ class Product:
         self._scheduler_file = folder / f"kube-scheduler{suffix}.yaml"
         self._kubeconfig = kubeconfig
         self._binaries = binaries
+        self._processes = processes
         self._launched: dict[str, object] = {}
         self._printed: dict[str, str] = {}
 
@@ -100,7 +100,7 @@ class Product:
             command.append("--no-leader-elect")
         key = repr((command, settings))
         if key not in self._printed:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+            done = self._processes.run(command)
             if done.returncode:
                 raise SandboxError(f"npusched scheduler-config failed:\n{done.stderr.strip()}")
             self._printed[key] = done.stdout

@@ -14,7 +14,7 @@ from npu_sandbox.control import AgentControl
 from npu_sandbox.peers import catalog
 from npu_sandbox.peers.runner import Peers
 from npu_sandbox.plane import ControlPlane
-from npu_sandbox.processes import Process, Processes, free_port
+from npu_sandbox.processes import Process, Processes, Spawn, free_port, spawn
 from npu_sandbox.product import Product
 from npu_sandbox.standins import crds
 
@@ -29,16 +29,21 @@ class BaseSandbox(ABC):
     peers: Peers
 
     def __init__(
-        self, folder: Path, kubernetes: str | None = None, kubeconfig: Path | None = None
+        self,
+        folder: Path,
+        kubernetes: str | None = None,
+        kubeconfig: Path | None = None,
+        spawn: Spawn = spawn,
     ) -> None:
         self.folder = folder.absolute()
         self.binaries = Binaries(kubernetes)
         self.plane: ControlPlane | None = None
         self._given = kubeconfig
+        self._spawn = spawn
 
     def __enter__(self) -> Self:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.processes = Processes(self.folder / "logs")
+        self.processes = Processes(self.folder / "logs", self._spawn)
         try:
             self._start()
         except BaseException:

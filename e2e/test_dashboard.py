@@ -22,6 +22,13 @@ expect.set_options(timeout=30_000)
 MARKUP = "<img src=x onerror=alert(1)>"
 PHONE = {"width": 375, "height": 700}
 DAY = 86400
+# Caps the pause between a page's updates. The page makes it ten times as long as the last update
+# took, which on a busy machine is up to 20 s for each change that a test waits for.
+PROMPT_UPDATES = """{
+  const later = setTimeout;
+  window.setTimeout = (work, ms, ...rest) =>
+    later(work, work.name === "refresh" ? Math.min(ms, 1000) : ms, ...rest);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +43,7 @@ def browser():
 def page(browser):
     """Fails the test on a script's error, a blocked asset, or a request to anywhere else."""
     page, problems = browser.new_page(), []
+    page.add_init_script(PROMPT_UPDATES)
     page.on("pageerror", problems.append)
     page.on("dialog", problems.append)
     page.on("console", lambda said: "Content Security" in said.text and problems.append(said.text))

@@ -19,6 +19,7 @@ from npu_sandbox.product import NPUSCHED, Setup
 STATES = "/api/v1/namespaces/npusched/configmaps"
 STATE_LABEL = "npusched.io/job-state=true"
 POLL_SECONDS = 0.05
+SLOWEST_POLL_SECONDS = 0.2
 _SHARED = {"default", "kube-system", "mindx-dl", "npusched", "volcano-system"}
 
 
@@ -269,14 +270,15 @@ class Cluster:
         """Return the condition's first true value."""
         __tracebackhide__ = True
         self._product()
-        deadline = time.monotonic() + timeout
+        began = time.monotonic()
         while not (value := condition()):
             dead = [p.name for p in self.sandbox.processes.all.values() if p.died]
             if dead and "died" not in self.waived:
                 pytest.fail(f"{', '.join(dead)} died\n{self.describe()}")
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - began) > timeout:
                 pytest.fail(f"waited {timeout} s for {what or 'a condition'}\n{self.describe()}")
-            time.sleep(POLL_SECONDS)
+            # A long wait asks less often, since each question costs the API server CPU.
+            time.sleep(min(max(waited / 10, POLL_SECONDS), SLOWEST_POLL_SECONDS))
         return value
 
     def stays(self, condition, seconds=2, what=""):

@@ -19,7 +19,9 @@ demo: compile
 	$(BIN)/npusched demo
 
 # Each worker has its own control plane, and spends much of its time waiting for it.
-WORKERS ?= 3
+WORKERS ?= 4
+# One thread runs each Go program's code. More only spin, where many programs share few cores.
+test: export GOMAXPROCS ?= 1
 test: compile
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 

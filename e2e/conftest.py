@@ -15,12 +15,33 @@ from npu_sandbox.sandbox import Sandbox
 
 _numbers = itertools.count(1)
 _REAL = Path(__file__).parent / "real"
+_SIMULATION = Path(__file__).parents[1] / "tests" / "system" / "test_system.py"
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
+    if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
+        items[:] = _long_first(items, workers)
     for item in items:
         if _REAL in item.path.parents:  # these run one at a time, and start nodes and images
             item.add_marker(pytest.mark.timeout(1200))
+
+
+def _long_first(items, workers):
+    """Puts long tests at the head of each worker's share, so that none is left to run alone.
+
+    `--dist worksteal` cuts the list into equal shares, and an idle worker takes from their tails.
+    """
+    long, short = [], []
+    for item in items:
+        is_long = item.get_closest_marker("long") or item.path == _SIMULATION
+        (long if is_long else short).append(item)
+    ordered, rest = [], iter(short)
+    for worker in range(workers):
+        end = len(ordered) + (len(items) - len(ordered)) // (workers - worker)
+        ordered += long[worker::workers]
+        ordered += itertools.islice(rest, max(end - len(ordered), 0))
+    return [*ordered, *rest]
 
 
 @pytest.hookimpl(wrapper=True)

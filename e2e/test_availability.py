@@ -25,6 +25,7 @@ def ready(cluster, daemon):
         return False
 
 
+@pytest.mark.long
 def test_standbys_finish_a_gang_and_an_incident(cluster, record_property):
     """Both leaders die in one test, since each takeover has to wait out a Lease."""
     nodes = cluster.add_nodes(7)

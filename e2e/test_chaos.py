@@ -17,6 +17,7 @@ def timeline(bare_cluster):
         yield following
 
 
+@pytest.mark.long
 def test_jobs_faults_and_crashes_break_no_invariant_and_strand_no_job(bare_cluster, timeline):
     chaos = Chaos(bare_cluster.sandbox, timeline, bare_cluster.monitor, print)
     outcome = chaos.run(3, 15, Plan(probes=0, tenant_scale=0.05))

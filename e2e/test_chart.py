@@ -39,6 +39,7 @@ def test_on_the_newest_kubernetes(bare_cluster, tmp_path):
     live_a_life(bare_cluster, tmp_path)
 
 
+@pytest.mark.long
 def test_on_the_oldest_kubernetes(sandbox, spawn, tmp_path):
     if not sandbox.plane:
         pytest.skip("needs a control plane of its own")

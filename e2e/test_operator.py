@@ -4,6 +4,8 @@ import itertools
 import json
 import re
 
+import pytest
+
 from npu_sandbox.client import Client, path_of
 from npu_sandbox.errors import ApiError
 
@@ -27,6 +29,7 @@ def state_path(cluster, name):
     return f"{folder}/{found['metadata']['name']}"
 
 
+@pytest.mark.long
 def test_killed_before_and_after_each_write_of_an_incident(cluster):
     cluster.configure({"graceOverTime": 2})
     proxy = cluster.proxy("operator")

@@ -30,6 +30,7 @@ def old_release(release, tmp_path):
     return "env", f"PYTHONPATH={path}", sys.executable, "-m", "npu_cli"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("release", RELEASES)
 def test_no_budget_hold_or_history_is_lost(bare_cluster, release, old_release, monkeypatch):
     cluster = bare_cluster

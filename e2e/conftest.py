@@ -31,15 +31,20 @@ def _long_first(items, workers):
     """Puts long tests at the head of each worker's share, so that none is left to run alone.
 
     `--dist worksteal` cuts the list into equal shares, and an idle worker takes from their tails.
+    The system simulation has one worker, since its tests never wait: side by side, they would
+    only slow each other towards their time limit.
     """
-    long, short = [], []
+    heads, short = [[] for _ in range(workers)], []
+    others = itertools.cycle(heads[1:] or heads)
     for item in items:
-        is_long = item.get_closest_marker("long") or item.path == _SIMULATION
-        (long if is_long else short).append(item)
+        if item.path == _SIMULATION:
+            heads[0].append(item)
+        else:
+            (next(others) if item.get_closest_marker("long") else short).append(item)
     ordered, rest = [], iter(short)
-    for worker in range(workers):
+    for worker, head in enumerate(heads):
         end = len(ordered) + (len(items) - len(ordered)) // (workers - worker)
-        ordered += long[worker::workers]
+        ordered += head
         ordered += itertools.islice(rest, max(end - len(ordered), 0))
     return [*ordered, *rest]
 

@@ -16,6 +16,7 @@ from npu_sandbox.kubeconfig import Endpoint
 
 _MARKER = "sandbox-checker"
 _OUTAGE_SECONDS = 30.0
+_CLOSING_SECONDS = 10.0
 
 
 class Monitor:
@@ -33,7 +34,7 @@ class Monitor:
 
     def close(self) -> None:
         self._closing.set()
-        self._thread.join()
+        self._thread.join(_CLOSING_SECONDS)  # a watch that will not end must not hold up the exit
         for kind in ("Pod", "ConfigMap"):
             with contextlib.suppress(OSError):
                 self._api.delete(path_of("v1", kind, "default", _MARKER), force=True)

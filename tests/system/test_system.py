@@ -29,9 +29,10 @@ def failures(results):
     return {each["name"]: each["violation"] for each in results if each["violation"]}
 
 
-def test_scenarios():
-    results = play("scenarios")
-    assert (failures(results), len(results)) == ({}, len(SCENARIOS))
+@pytest.mark.parametrize("part", range(TESTS))
+def test_scenarios(part):
+    results = play(*(names := list(SCENARIOS)[part::TESTS]))
+    assert (failures(results), len(results)) == ({}, len(names))
 
 
 @pytest.mark.parametrize("first", range(0, TESTS * SEEDS_PER_TEST, SEEDS_PER_TEST))

@@ -21,7 +21,7 @@ spec:
     - name: has-chip-annotations
       expression: >-
         [object, oldObject].exists(pod, pod != null && has(pod.metadata.annotations) &&
-        pod.metadata.annotations.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to'])))
+        pod.metadata.annotations.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to', 'npusched.io/admitted-for'])))
   variables:
     - name: before
       expression: >-
@@ -31,9 +31,9 @@ spec:
         has(object.metadata.annotations) ? object.metadata.annotations : {}
     - name: changed
       expression: >-
-        variables.after.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to']) &&
+        variables.after.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to', 'npusched.io/admitted-for']) &&
         !(k in variables.before && variables.before[k] == variables.after[k])) ||
-        variables.before.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to']) && !(k in variables.after))
+        variables.before.exists(k, (k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to', 'npusched.io/admitted-for']) && !(k in variables.after))
     # Our Binding overwrites what a waiting pod says of its chips. Another scheduler's does not.
     - name: binding
       expression: >-
@@ -56,8 +56,8 @@ spec:
       reason: Forbidden
       message: >-
         only the scheduler and the device plugin may set the annotations huawei.com/Ascend*,
-        huawei.com/npu*, predicate-time and npusched.io/admitted-to. Leave them as they are, and
-        out of new pods.
+        huawei.com/npu*, predicate-time, npusched.io/admitted-to and npusched.io/admitted-for. Leave
+        them as they are, and out of new pods.
 ---
 # Source: npusched/templates/admission-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -69,6 +69,256 @@ metadata:
     app.kubernetes.io/instance: "npusched"
 spec:
   policyName: npusched-chip-annotations
+  validationActions: [Deny]
+---
+# Source: npusched/templates/user-policy.yaml
+# A queue's perUser and the report go by npusched.io/user, so nobody may give another's name.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: npusched-user-names
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], operations: [UPDATE], resources: [pods/status]}
+      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [replicationcontrollers]}
+      - {apiGroups: ["apps"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [deployments, replicasets, statefulsets, daemonsets]}
+      - {apiGroups: ["batch"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobs]}
+      - {apiGroups: ["batch"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [cronjobs]}
+      - {apiGroups: ["batch.volcano.sh"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobs]}
+      - {apiGroups: ["mindxdl.gitee.com"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [ascendjobs]}
+      - {apiGroups: ["kubeflow.org"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pytorchjobs]}
+      - {apiGroups: ["kubeflow.org"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [tfjobs]}
+      - {apiGroups: ["kubeflow.org"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [mpijobs]}
+      - {apiGroups: ["jobset.x-k8s.io"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobsets]}
+      - {apiGroups: ["trainer.kubeflow.org"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [trainjobs]}
+      - {apiGroups: ["trainer.kubeflow.org"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [trainingruntimes]}
+      - {apiGroups: ["leaderworkerset.x-k8s.io"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [leaderworkersets]}
+      - {apiGroups: ["ray.io"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [rayclusters]}
+      - {apiGroups: ["ray.io"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [rayjobs]}
+      - {apiGroups: ["ray.io"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [rayjobs]}
+      - {apiGroups: ["ray.io"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [rayservices]}
+      - {apiGroups: ["mindcluster.huawei.com"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [instancesets]}
+      - {apiGroups: ["mindcluster.huawei.com"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [inferservices]}
+      - {apiGroups: ["mindcluster.huawei.com"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [inferservicesets]}
+      - {apiGroups: ["scheduling.volcano.sh"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [podgroups]}
+      - {apiGroups: ["scheduling.x-k8s.io"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [podgroups]}
+      - {apiGroups: ["scheduling.k8s.io"], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [podgroups]}
+  matchConditions:
+    - name: may-name-a-user
+      expression: >-
+        request.resource.resource != 'pods' ||
+        'npusched.io/user' in dyn(object).metadata.?labels.orValue({}) ||
+        'npusched.io/user' in dyn(object).metadata.?annotations.orValue({})
+  variables:
+    - name: newPlaces
+      expression: >-
+        [dyn(object)].filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata'])
+        + (request.resource.resource in ["replicationcontrollers"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["deployments","replicasets","statefulsets","daemonsets"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["jobs"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["cronjobs"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'jobTemplate' in x).map(x, x['jobTemplate']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["cronjobs"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'jobTemplate' in x).map(x, x['jobTemplate']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["jobs"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'tasks' in x).map(x, x['tasks']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["ascendjobs"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'replicaSpecs' in x).map(x, x['replicaSpecs']).filter(x, type(x) == map).map(x, dyn(x.map(k, x[k]))) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["pytorchjobs"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'pytorchReplicaSpecs' in x).map(x, x['pytorchReplicaSpecs']).filter(x, type(x) == map).map(x, dyn(x.map(k, x[k]))) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["tfjobs"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'tfReplicaSpecs' in x).map(x, x['tfReplicaSpecs']).filter(x, type(x) == map).map(x, dyn(x.map(k, x[k]))) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["mpijobs"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'mpiReplicaSpecs' in x).map(x, x['mpiReplicaSpecs']).filter(x, type(x) == map).map(x, dyn(x.map(k, x[k]))) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["jobsets"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'replicatedJobs' in x).map(x, x['replicatedJobs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["jobsets"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'replicatedJobs' in x).map(x, x['replicatedJobs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["trainjobs"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']) : [])
+        + (request.resource.resource in ["trainjobs"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'podTemplateOverrides' in x).map(x, x['podTemplateOverrides']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["trainingruntimes"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["trainingruntimes"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'replicatedJobs' in x).map(x, x['replicatedJobs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["trainingruntimes"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'replicatedJobs' in x).map(x, x['replicatedJobs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["leaderworkersets"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'leaderWorkerTemplate' in x).map(x, x['leaderWorkerTemplate']).filter(x, type(x) == map && 'leaderTemplate' in x).map(x, x['leaderTemplate']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["leaderworkersets"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'leaderWorkerTemplate' in x).map(x, x['leaderWorkerTemplate']).filter(x, type(x) == map && 'workerTemplate' in x).map(x, x['workerTemplate']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayclusters"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']) : [])
+        + (request.resource.resource in ["rayclusters"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayclusters"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0] : [])
+        + (request.resource.resource in ["rayclusters"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayjobs"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterSpec' in x).map(x, x['rayClusterSpec']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']) : [])
+        + (request.resource.resource in ["rayjobs"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterSpec' in x).map(x, x['rayClusterSpec']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayjobs"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterSpec' in x).map(x, x['rayClusterSpec']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0] : [])
+        + (request.resource.resource in ["rayjobs"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterSpec' in x).map(x, x['rayClusterSpec']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayjobs"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'submitterPodTemplate' in x).map(x, x['submitterPodTemplate']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayservices"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterConfig' in x).map(x, x['rayClusterConfig']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']) : [])
+        + (request.resource.resource in ["rayservices"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterConfig' in x).map(x, x['rayClusterConfig']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayservices"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterConfig' in x).map(x, x['rayClusterConfig']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0] : [])
+        + (request.resource.resource in ["rayservices"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterConfig' in x).map(x, x['rayClusterConfig']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["instancesets"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["instancesets"] ?
+        [dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["inferservices"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'roles' in x).map(x, x['roles']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["inferservices"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'roles' in x).map(x, x['roles']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["inferservicesets"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'roles' in x).map(x, x['roles']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["inferservicesets"] ?
+        ([dyn(object)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'roles' in x).map(x, x['roles']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+    - name: newNames
+      expression: >-
+        (variables.newPlaces.filter(x, type(x) == map && 'labels' in x).map(x, x['labels']) +
+        variables.newPlaces.filter(x, type(x) == map && 'annotations' in x).map(x, x['annotations']))
+        .filter(x, type(x) == map && 'npusched.io/user' in x).map(x, x['npusched.io/user']).filter(name, name != '')
+    - name: oldPlaces
+      expression: >-
+        [dyn(oldObject)].filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata'])
+        + (request.resource.resource in ["replicationcontrollers"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["deployments","replicasets","statefulsets","daemonsets"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["jobs"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["cronjobs"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'jobTemplate' in x).map(x, x['jobTemplate']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["cronjobs"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'jobTemplate' in x).map(x, x['jobTemplate']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["jobs"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'tasks' in x).map(x, x['tasks']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["ascendjobs"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'replicaSpecs' in x).map(x, x['replicaSpecs']).filter(x, type(x) == map).map(x, dyn(x.map(k, x[k]))) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["pytorchjobs"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'pytorchReplicaSpecs' in x).map(x, x['pytorchReplicaSpecs']).filter(x, type(x) == map).map(x, dyn(x.map(k, x[k]))) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["tfjobs"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'tfReplicaSpecs' in x).map(x, x['tfReplicaSpecs']).filter(x, type(x) == map).map(x, dyn(x.map(k, x[k]))) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["mpijobs"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'mpiReplicaSpecs' in x).map(x, x['mpiReplicaSpecs']).filter(x, type(x) == map).map(x, dyn(x.map(k, x[k]))) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["jobsets"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'replicatedJobs' in x).map(x, x['replicatedJobs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["jobsets"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'replicatedJobs' in x).map(x, x['replicatedJobs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["trainjobs"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']) : [])
+        + (request.resource.resource in ["trainjobs"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'podTemplateOverrides' in x).map(x, x['podTemplateOverrides']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["trainingruntimes"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["trainingruntimes"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'replicatedJobs' in x).map(x, x['replicatedJobs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["trainingruntimes"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'replicatedJobs' in x).map(x, x['replicatedJobs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["leaderworkersets"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'leaderWorkerTemplate' in x).map(x, x['leaderWorkerTemplate']).filter(x, type(x) == map && 'leaderTemplate' in x).map(x, x['leaderTemplate']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["leaderworkersets"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'leaderWorkerTemplate' in x).map(x, x['leaderWorkerTemplate']).filter(x, type(x) == map && 'workerTemplate' in x).map(x, x['workerTemplate']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayclusters"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']) : [])
+        + (request.resource.resource in ["rayclusters"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayclusters"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0] : [])
+        + (request.resource.resource in ["rayclusters"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayjobs"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterSpec' in x).map(x, x['rayClusterSpec']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']) : [])
+        + (request.resource.resource in ["rayjobs"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterSpec' in x).map(x, x['rayClusterSpec']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayjobs"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterSpec' in x).map(x, x['rayClusterSpec']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0] : [])
+        + (request.resource.resource in ["rayjobs"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterSpec' in x).map(x, x['rayClusterSpec']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayjobs"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'submitterPodTemplate' in x).map(x, x['submitterPodTemplate']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayservices"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterConfig' in x).map(x, x['rayClusterConfig']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']) : [])
+        + (request.resource.resource in ["rayservices"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterConfig' in x).map(x, x['rayClusterConfig']).filter(x, type(x) == map && 'headGroupSpec' in x).map(x, x['headGroupSpec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["rayservices"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterConfig' in x).map(x, x['rayClusterConfig']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0] : [])
+        + (request.resource.resource in ["rayservices"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'rayClusterConfig' in x).map(x, x['rayClusterConfig']).filter(x, type(x) == map && 'workerGroupSpecs' in x).map(x, x['workerGroupSpecs']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["instancesets"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["instancesets"] ?
+        [dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["inferservices"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'roles' in x).map(x, x['roles']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["inferservices"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'roles' in x).map(x, x['roles']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["inferservicesets"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'roles' in x).map(x, x['roles']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+        + (request.resource.resource in ["inferservicesets"] ?
+        ([dyn(oldObject)].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'roles' in x).map(x, x['roles']).filter(x, type(x) == list) + [dyn([])])[0].filter(x, type(x) == map && 'spec' in x).map(x, x['spec']).filter(x, type(x) == map && 'template' in x).map(x, x['template']).filter(x, type(x) == map && 'metadata' in x).map(x, x['metadata']) : [])
+    - name: oldNames
+      expression: >-
+        (variables.oldPlaces.filter(x, type(x) == map && 'labels' in x).map(x, x['labels']) +
+        variables.oldPlaces.filter(x, type(x) == map && 'annotations' in x).map(x, x['annotations']))
+        .filter(x, type(x) == map && 'npusched.io/user' in x).map(x, x['npusched.io/user']).filter(name, name != '')
+    - name: added
+      expression: "variables.newNames.filter(name, !(name in variables.oldNames))"
+    # A controller copies names from an owner that has passed this policy. It is known by its
+    # right to create such objects in every namespace, since anyone can write an owner reference.
+    - name: controller
+      expression: >-
+        (request.userInfo.username.startsWith('system:serviceaccount:') ||
+        request.userInfo.username == 'system:kube-controller-manager') &&
+        dyn(object).metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in ["Pod","ReplicationController","Deployment","ReplicaSet","StatefulSet","DaemonSet","Job","CronJob","AscendJob","PyTorchJob","TFJob","MPIJob","JobSet","TrainJob","LeaderWorkerSet","RayCluster","RayJob","RayService","InstanceSet","InferService","InferServiceSet"]) &&
+        authorizer.group(request.resource.group).resource(request.resource.resource).check('create').allowed()
+    - name: trusted
+      expression: >-
+        request.userInfo.username in [] ||
+        variables.controller || authorizer.group('admissionregistration.k8s.io').resource('validatingadmissionpolicies').check('delete').allowed()
+  validations:
+    # Two names would be read as a third, whose perUser nothing has used yet.
+    - expression: >-
+        size(variables.added) == 0 ||
+        [request.userInfo.username, request.namespace].exists(own, variables.newNames.all(name, name == own)) ||
+        variables.trusted
+      reason: Forbidden
+      messageExpression: >-
+        'npusched.io/user may name only yourself. Set it to "' + request.userInfo.username +
+        '" wherever it stands, or remove it. Use an annotation if that name has @ or : in it.'
+---
+# Source: npusched/templates/user-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: npusched-user-names
+  labels:
+    app.kubernetes.io/name: npusched
+    app.kubernetes.io/instance: "npusched"
+spec:
+  policyName: npusched-user-names
   validationActions: [Deny]
 ---
 # Source: npusched/templates/account-policies.yaml

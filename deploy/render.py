@@ -27,7 +27,7 @@ def npusched(*arguments: str) -> str:
 
 
 def generated() -> dict[str, str]:
-    policies = ("admission-policy", "account-policies")
+    policies = ("admission-policy", "user-policy", "account-policies")
     policy = template(*(f"--show-only=templates/{name}.yaml" for name in policies))
     snippet = npusched("scheduler-config", "--snippet", "--extender-url=http://127.0.0.1:8888")
     return {

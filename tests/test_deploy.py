@@ -200,6 +200,16 @@ def test_a_policy_narrows_every_kind_whose_spec_the_operator_may_patch(chart):
     assert patched - {"", "events.k8s.io"} == set(covered["apiGroups"])
 
 
+def test_user_names_are_guarded_in_every_kind_that_we_read(chart):
+    policy = chart()["ValidatingAdmissionPolicy", "npusched-user-names"]["spec"]
+    rules = policy["matchConstraints"]["resourceRules"]
+    guarded = {pair for rule in rules for pair in product(rule["apiGroups"], rule["resources"])}
+    [owners] = (each["expression"] for each in policy["variables"] if each["name"] == "controller")
+    for adapter in ADAPTERS:
+        assert (adapter.resource.api_version.partition("/")[0], adapter.resource.plural) in guarded
+        assert f'"{adapter.kind}"' in owners
+
+
 def test_queues_are_created_only_where_their_kind_exists(chart):
     assert {("Queue", "default"), ("Queue", "root")} <= set(chart({}, *ARGO))
     without = chart({}, "--api-versions=apps/v1/Deployment") | chart({"createQueues": False}, *ARGO)

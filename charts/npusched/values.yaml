@@ -69,7 +69,8 @@ podSecurityContext:
 podDisruptionBudget:
   enabled: true
 
-# Keeps tenants from writing chip annotations, and our own accounts to what they need to write.
+# Keeps tenants from writing chip annotations or another's name, and our own accounts to what they
+# need to write.
 # Skipped before Kubernetes 1.30, which lacks the API.
 admissionPolicy:
   enabled: true
@@ -77,6 +78,8 @@ admissionPolicy:
   # Add the device plugin's account if it runs outside kube-system.
   trustedUsers:
     - system:serviceaccount:volcano-system:volcano-scheduler
+  # May give anyone's name in npusched.io/user, as a portal that submits jobs for people must.
+  trustedSubmitters: []
 
 # Closes every port of our pods but those of the probes and metrics.
 networkPolicy:

@@ -1,9 +1,9 @@
 """Sets up a simulation from what the user gave, and runs it on every core."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 from rich.console import Console
@@ -12,74 +12,71 @@ from rich.progress import track
 from npu_cli.common import fail
 from npu_core.options import quoted
 from npu_core.placement.hardware.profiles import HardwareProfile
-from npu_core.placement.planner import plan
 from npu_core.placement.policy import PlacementPolicy
-from npu_core.plans import Refusal
 from npu_core.simulation.comparison import Result, Summary, measure, summarise
-from npu_core.simulation.hardware import SHORT_NAMES, Hardware, cut
+from npu_core.simulation.hardware import DEFAULT_KIND, SHORT_NAMES, Hardware
 from npu_core.simulation.replay import Costs
-from npu_core.simulation.runs import NAMESPACE, Run
 from npu_core.simulation.strategies import Strategy
-from npu_core.simulation.traces import Fault, TraceJob, nodes_for
+from npu_core.simulation.traces import Fault, TraceJob, nodes_for, window
 
 MOST_NODES = 10_000
-DEFAULT_KIND = "910"
 
 _work: list[Callable[[], Result]] = []  # in a worker process, the runs that it may be asked for
+
+
+def with_known_kinds(jobs: Sequence[TraceJob], policy: PlacementPolicy) -> list[TraceJob]:
+    """Each job's hardware by its full name, and with its resource. Other names stay as they are."""
+    kinds = {name: _kind(name, policy) for name in {job.hardware for job in jobs}}
+    return [
+        replace(job, hardware=kind.name, resource=kind.resource)
+        if (kind := kinds[job.hardware])
+        else job
+        for job in jobs
+    ]
 
 
 def hardware_for(
     given: Sequence[str], jobs: Sequence[TraceJob], policy: PlacementPolicy
 ) -> Hardware:
-    """Each of `given` is `a3=64`, several such with commas, a bare number or a bare kind."""
+    """Each of `given` is `a3=64`, `a3=64:POOL`, a bare number, a bare kind, or several with commas.
+
+    If nothing is given, the kinds are those that the jobs name.
+    """
+    text = ",".join(given).replace(" ", "").strip(",")
+    named = [name for name in sorted({job.hardware for job in jobs}) if _kind(name, policy)]
+    parts = [_group(part, policy) for part in (text.split(",") if text else named or [""])]
+    present = {kind.name for kind, _, _ in parts}
     groups = []
-    for part in ",".join(given).replace(" ", "").strip(",").split(","):
-        name, equals, number = part.partition("=")
-        if not equals and (name.isdigit() or not name):
-            name, number = DEFAULT_KIND, name
-        kind = _kind(name, policy)
-        readable = number.isascii() and number.isdigit() and len(number) < 10 and int(number)
-        if (equals or number) and not readable:
-            fail(f"--nodes {quoted(part)} needs a number of nodes from 1 up, as in a3=64.")
-        groups.append((kind, int(number) if number else nodes_for(jobs, kind)))
+    for kind, count, _ in parts:
+        own = [job for job in jobs if job.hardware == kind.name or job.hardware not in present]
+        own = [job for job in own if job.started] or own  # the others may ask for anything
+        groups.append((kind, count or nodes_for(own, kind, window(jobs))))
     if (size := sum(count for _, count in groups)) > MOST_NODES:
         fail(f"that is {size} nodes, but the limit is {MOST_NODES}. Check the trace's units.")
-    return Hardware(groups, policy.super_pod_size)
+    pools = {index: pool for index, (_, _, pool) in enumerate(parts)}
+    return Hardware(groups, policy.super_pod_size, policy, pools)
 
 
-def _kind(name: str, policy: PlacementPolicy) -> HardwareProfile:
-    kinds = {kind.name.lower(): kind for kind in policy.profiles}
-    if not (found := kinds.get(SHORT_NAMES.get(name.lower(), name.lower()))):
+def _group(part: str, policy: PlacementPolicy) -> tuple[HardwareProfile, int, str]:
+    """Its kind, its number of nodes or 0, and its pool if it names one."""
+    nodes, colon, pool = part.partition(":")
+    name, equals, number = nodes.partition("=")
+    if not equals and (name.isdigit() or not name):
+        name, number = DEFAULT_KIND, name
+    if not (kind := _kind(name, policy)):
         fail(f"--nodes: {quoted(name)} is no kind of node. Use one of: {', '.join(SHORT_NAMES)}.")
-    return found
+    readable = number.isascii() and number.isdigit() and len(number) < 10 and int(number)
+    if (equals or number) and not readable:
+        fail(f"--nodes {quoted(part)} needs a number of nodes from 1 up, as in a3=64.")
+    if colon and pool not in policy.pools:
+        known = ", ".join(policy.pools) or "none"
+        fail(f"--nodes: {quoted(pool)} is no pool. The settings of --config define: {known}.")
+    return kind, int(number or 0), pool
 
 
-def check_jobs(jobs: Sequence[TraceJob], hardware: Hardware, strategy: Strategy) -> int:
-    """Fail if a job could never start. Returns how many must be rounded up."""
-    tree, rounded = strategy.queues, 0
-    for name in sorted({tree.resolve(job.queue, NAMESPACE) for job in jobs}):
-        if not tree.is_leaf(name):
-            known = ", ".join(filter(tree.is_leaf, tree.lineage))
-            fail(f"the trace names queue {quoted(name)}, but the settings have only: {known}.")
-    sizes = Counter((job.npus, job.resource) for job in jobs)
-    for (npus, resource), count in sorted(sizes.items(), reverse=True):
-        if not (found := hardware.cut(npus, resource)):
-            fail(f"a job of {npus} NPUs would never start. {_fix(npus, resource, hardware)}")
-        request = Run.of(0, TraceJob(0, 0, npus), found, False).waiting(0).request
-        if isinstance(answer := plan(request, hardware.nodes, strategy.policy.placement), Refusal):
-            fail(f"a job of {npus} NPUs would never start. {answer.reason}")
-        rounded += count * (found.chips != npus)
-    return rounded
-
-
-def _fix(npus: int, resource: str, hardware: Hardware) -> str:
-    kind = next((k for k, _ in hardware.groups if resource in ("", k.resource)), None)
-    if not kind:
-        return f"Add nodes that have {quoted(resource)} to --nodes."
-    if not (needed := cut(npus, kind, 1)):
-        return f"No job on {kind.name} can be that large."
-    prefix = "" if kind.name == SHORT_NAMES[DEFAULT_KIND] else f"{kind.name}="
-    return f"Use --nodes {prefix}{needed.pods} or more."
+def _kind(name: str, policy: PlacementPolicy) -> HardwareProfile | None:
+    kinds = {kind.name.lower(): kind for kind in policy.profiles if not kind.soft_share}
+    return kinds.get(SHORT_NAMES.get(name.lower(), name.lower()))
 
 
 def compare(

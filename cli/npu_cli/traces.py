@@ -2,7 +2,9 @@
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from npu_cli.tables import Row, TraceError, read_table, read_text
@@ -20,8 +22,12 @@ JOB_COLUMNS = {
     "preemptible": ("preemptable",),
     "resource": (),
     "spares": (),
+    "hardware": (),
+    "user": (),
+    "started": (),
 }
-OPTIONAL = ("priority", "job_id", "time_limit", "queue", "preemptible", "resource", "spares")
+OPTIONAL = tuple(JOB_COLUMNS)[3:]
+USUAL_SECONDS = 3600.0  # for a job without a duration, if no other has one
 FAULT_COLUMNS = {
     "node": ("node_id", "server", "host"),
     "start": ("start_time",),
@@ -31,12 +37,21 @@ FAULT_COLUMNS = {
 
 
 def read_jobs(path: Path) -> list[TraceJob]:
-    """Jobs that ask for no NPU are left out."""
+    """Jobs that ask for no NPU are left out.
+
+    One that never started and has no duration gets the median of the others, within its limit.
+    """
     rows = read_table(path, read_text(path), JOB_COLUMNS, OPTIONAL, ["submission_time"])
     jobs = [job for job in map(_job, rows) if job.npus]
     if not jobs:
         raise TraceError(f"{path} has no job that asks for an NPU: add a row for each job.")
-    return jobs
+    usual = median([job.duration for job in jobs if job.duration < math.inf] or [USUAL_SECONDS])
+    return [
+        job
+        if job.duration < math.inf
+        else replace(job, duration=min(usual, job.time_limit or usual))
+        for job in jobs
+    ]
 
 
 def _refuse_sum(row: Row, column: str) -> None:
@@ -48,9 +63,11 @@ def _job(row: Row) -> TraceJob:
     _refuse_sum(row, "job_id")
     priority = row.whole("priority") if row.cells.get("priority") else 0
     npus = row.whole("num_npu", least=0)
+    # Other schedulers' exports have a column of this name too, with a time in it.
+    started = row.cells.get("started", "").lower() not in ("false", "no")
     return TraceJob(
         row.moment("submission_time"),
-        row.length("duration"),
+        row.length("duration") if started or row.cells.get("duration") else math.inf,
         npus,
         priority,
         row.limit("time_limit"),
@@ -59,6 +76,9 @@ def _job(row: Row) -> TraceJob:
         row.cells.get("resource", ""),
         row.whole("spares", least=0) if row.cells.get("spares") else 0,
         row.cells.get("job_id", ""),
+        hardware=row.cells.get("hardware", ""),
+        user=row.cells.get("user", ""),
+        started=started,
     )
 
 

@@ -24,6 +24,7 @@ from npu_operator.faults.reporting import DryRecorder
 from npu_operator.faults.store import Store
 from npu_operator.faults.worker import Worker
 from npu_operator.ledger.extracting import Extractor
+from npu_operator.ledger.metering import Metering
 from npu_operator.ledger.observer import Observer
 from npu_operator.ledger.standby import observe
 from npu_operator.ledger.writer import LedgerWriter
@@ -154,15 +155,19 @@ class Operator:
                 # In a dry run another scheduler places the jobs, and only restarts are compared.
                 if self._observer:
                     BypassReporter(context)
-                    extractor = Extractor()
+                    extractor, metering = Extractor(), Metering(context, lambda: pressure.readings)
                     self.config_maps = (
                         *publisher.config_maps,
                         quarantines.config_map,
                         lingering_map(context),
+                        metering.config_map,
                     )
                     for part in (
                         *self.config_maps,
-                        LedgerWriter(context, self._observer, extractor, predecessor_heard),
+                        LedgerWriter(
+                            context, self._observer, extractor, metering, predecessor_heard
+                        ),
+                        metering,
                         extractor,
                         StatusWriter(context, extractor),
                         PodGroups(context),

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from npu_cli.accounting import formats
 from npu_cli.accounting.periods import ChoiceError, read_moment
 from npu_cli.accounting.report import report
+from npu_cli.accounting.trace import as_trace
 from npu_cli.dashboard.rendering import render
 from npu_cli.main import app
 from npu_cli.traces import read_jobs
@@ -102,7 +103,7 @@ def test_it_names_the_periods_in_which_no_operator_ran(ledger):
 
 def test_users_text_stays_text_in_every_format(ledger):
     view = report(ledger, 0, 10 * H, ["queue"])
-    for text in (formats.as_csv(view), formats.as_trace(ledger, 0, 10 * H)):
+    for text in (formats.as_csv(view), as_trace(ledger, 0, 10 * H)):
         queues = {row["queue"] for row in csv.DictReader(io.StringIO(text))}
         assert "'=1+1<b>\"\\x1b[31m,\\n" in queues
     page = render("standalone_report.html", report=view)
@@ -113,7 +114,7 @@ def test_users_text_stays_text_in_every_format(ledger):
 
 
 def test_simulate_reads_the_trace(ledger, tmp_path):
-    (path := tmp_path / "trace.csv").write_text(formats.as_trace(ledger, 0, 10 * H))
+    (path := tmp_path / "trace.csv").write_text(as_trace(ledger, 0, 10 * H))
     first, second = read_jobs(path)
     assert (first.duration, first.npus, first.priority) == (6 * H, 2, -5)
     assert (first.time_limit, first.preemptible, first.queue) == (9 * H, True, "q")

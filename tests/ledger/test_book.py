@@ -146,7 +146,7 @@ LEVELS = {
 
 @pytest.mark.parametrize(("node", "health", "want"), LEVELS.values(), ids=list(LEVELS))
 def test_each_chip_has_one_use(node, health, want):
-    found = [(span.use, span.chips) for span in levels(node, health, "910b", lambda _: "q")]
+    found = [(span.use, span.chips) for span in levels(node, health, "910b", lambda _: ("q", ""))]
     assert found == [(Use.CAPACITY, 8), *want]
 
 
@@ -176,5 +176,7 @@ def test_chips_held(shape, node, want):
 def test_chips_that_are_cut_into_static_vnpus_have_one_use_too():
     node = Node("n0", tenants=(Tenant("p", "team/a", Shape(requests=((f"{P310}-4c", 1),))),))
     installed = chips_installed(node, 0, {f"{P310}-4c": 4, f"{P310}-2c": 8, "cpu": 96_000})
-    found = levels(replace(node, withheld="stale"), Health(), "310p", lambda _: "q", installed)
+    found = levels(
+        replace(node, withheld="stale"), Health(), "310p", lambda _: ("q", ""), installed
+    )
     assert [(span.use, span.chips) for span in found] == [(Use.CAPACITY, 4), (Use.CLOSED, 3.5)]

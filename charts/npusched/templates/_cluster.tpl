@@ -33,3 +33,8 @@ release that it was built for, whose patch number is 0. Then only the image's ta
 {{- define "npusched.hasPolicies" -}}
 {{- if and .Values.admissionPolicy.enabled (semverCompare ">=1.30.0" (include "npusched.kubernetes" .)) }}true{{ end }}
 {{- end }}
+
+{{/* CEL that says whether a request is from someone who could delete the policy anyway. */}}
+{{- define "npusched.isAdministrator" -}}
+authorizer.group('admissionregistration.k8s.io').resource('validatingadmissionpolicies').check('delete').allowed()
+{{- end }}

@@ -1,6 +1,6 @@
 {{- if include "npusched.hasPolicies" . }}
 {{- $scheduler := printf "system:serviceaccount:%s:%s-scheduler" .Release.Namespace .Release.Name }}
-{{- $isChipKey := "(k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to'])" }}
+{{- $isChipKey := "(k.startsWith('huawei.com/Ascend') || k.startsWith('huawei.com/npu') || k in ['predicate-time', 'npusched.io/admitted-to', 'npusched.io/admitted-for'])" }}
 # The device plugin hands a pod whichever chips its annotations name, even those of another pod.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -49,14 +49,14 @@ spec:
       expression: >-
         request.userInfo.username in {{ prepend .Values.admissionPolicy.trustedUsers $scheduler | toJson }} ||
         (request.userInfo.username.startsWith('system:serviceaccount:kube-system:') && !variables.forTenant) ||
-        authorizer.group('admissionregistration.k8s.io').resource('validatingadmissionpolicies').check('delete').allowed()
+        {{ include "npusched.isAdministrator" . }}
   validations:
     - expression: "!variables.changed || !variables.binding || variables.trusted"
       reason: Forbidden
       message: >-
         only the scheduler and the device plugin may set the annotations huawei.com/Ascend*,
-        huawei.com/npu*, predicate-time and npusched.io/admitted-to. Leave them as they are, and
-        out of new pods.
+        huawei.com/npu*, predicate-time, npusched.io/admitted-to and npusched.io/admitted-for. Leave
+        them as they are, and out of new pods.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

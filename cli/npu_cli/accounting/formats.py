@@ -1,4 +1,4 @@
-"""The report as text and as CSV, and the ledger as a trace for `simulate`."""
+"""The report as text and as CSV."""
 
 import csv
 import io
@@ -9,10 +9,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from npu_cli.accounting.periods import length, rfc3339
-from npu_cli.views.names import job_names
+from npu_cli.accounting.periods import length
 from npu_cluster.kube.api import Json
-from npu_core.ledger.entries import Ledger, Run
 from npu_core.text import printable
 
 PARTS = {
@@ -29,10 +27,6 @@ TIMES = {
     "checkpointSeconds": "Checkpoint every",
 }
 LISTED = 50
-TRACE_COLUMNS = (
-    *("job_id", "submission_time", "duration", "num_npu", "time_limit"),
-    *("queue", "preemptible", "priority", "resource"),
-)
 
 
 def amount(value: float) -> str:
@@ -50,11 +44,22 @@ def share(goodput: float) -> str:
     return f"{math.floor(round(goodput * 10_000, 6)) / 100:.2f}%"
 
 
+def percent(utilisation: float | None) -> str:
+    """Only chips that read nothing at all show 0%."""
+    if utilisation is None:
+        return "unknown"
+    return "<1%" if 0 < utilisation < 0.01 else f"{utilisation:.0%}"
+
+
 def labels(view: Json, row: Json) -> list[str]:
     """What the row is about, for each column of the grouping."""
     cells = [row["name" if column == "job" else column] for column in view["by"]]
-    if not any(cells):
-        cells[0] = "(summarised)" if row["chipHours"] else "(no job)"
+    owners = [at for at, column in enumerate(view["by"]) if column not in ("hardware", "node")]
+    if row["bookedChipHours"] and row["queue"] and "" in cells:
+        whose = "" if "queue" in view["by"] else f" for {row['queue']}"
+        cells[cells.index("")] = f"(booked{whose})"
+    elif not any(cells) or (owners and not any(cells[at] for at in owners)):
+        cells[owners[0] if owners else 0] = "(summarised)" if row["chipHours"] else "(no job)"
     return cells
 
 
@@ -62,21 +67,33 @@ def as_text(view: Json) -> Iterator[RenderableType]:
     total = view["total"]
     period = f"{view['since']} to {view['until']} ({length(view['seconds'])})"
     yield Text(f"{amount(total['capacityChipHours'])} chip-hours from {period}", "bold")
-    table = Table(box=None, pad_edge=False)
-    for column in view["by"]:
-        table.add_column(column.capitalize(), overflow="fold")
-    for title in ("Used", "Borrowed", "Idle", "Lost", "Free", "Jobs", "Mean wait", "Stops"):
-        table.add_column(title, justify="right", no_wrap=True)
+    measured = bool(total["measuredChipHours"])
+    titles = ["Used", "Borrowed", "Idle", "Lost", "Free", "Jobs", "Mean wait", "Stops"]
+    table = _table(map(str.capitalize, view["by"]), titles + ["Busy"] * measured)
     for row in view["rows"][:LISTED]:
-        table.add_row(*map(printable, labels(view, row)), *_cells(row))
-    table.add_row("Total", *[""] * (len(view["by"]) - 1), *_cells(total), style="bold")
+        table.add_row(*map(printable, labels(view, row)), *_cells(row, measured))
+    table.add_row("Total", *[""] * (len(view["by"]) - 1), *_cells(total, measured), style="bold")
     yield table
     if len(view["rows"]) > LISTED:
         yield Text(f"The total includes {len(view['rows']) - LISTED} more rows; -o csv has all.")
     yield Text("Used, kept idle, lost to faults and free make the whole. Borrowed is part of used.")
+    if booked := total["bookedChipHours"]:
+        yield Text(f"Kept idle includes {amount(booked)} chip-hours that queues had booked.")
+    if measured:
+        read = amount(total["measuredChipHours"])
+        yield Text(f"Busy is the mean utilisation of the {read} chip-hours that have a reading.")
     if total["starts"]:
         waits = (wait(total[f"{which}WaitSeconds"]) for which in ("mean", "p95", "longest"))
         yield Text("Waits: mean {}, 95th percentile {}, longest {}.".format(*waits))
+    if len(view["hardware"]) > 1 and view["by"] != ["hardware"]:
+        yield Text("\nEach kind of hardware", "bold")
+        table = _table(["Hardware"], titles + ["Busy"] * measured)
+        for kind in view["hardware"]:
+            table.add_row(printable(kind["hardware"]), *_cells(kind, measured))
+        yield table
+    if view["idleHoldings"]:
+        yield Text("\nLargest idle holdings, in chip-hours", "bold")
+        yield _idle_table(view["idleHoldings"])
     if view["goodput"]:
         yield Text("\nGoodput, of the jobs that lost most", "bold")
         yield _goodput_table(view["goodput"][:LISTED])
@@ -96,19 +113,35 @@ def as_text(view: Json) -> Iterator[RenderableType]:
             yield from (Text(f"  {printable(line)}") for line in lines)
 
 
-def _goodput_table(jobs: Sequence[Json]) -> Table:
+def _table(names: Iterable[str], figures: Iterable[str]) -> Table:
     table = Table(box=None, pad_edge=False)
-    table.add_column("Job", overflow="fold")
-    for title in ("Goodput", *TIMES.values()):
+    for title in names:
+        table.add_column(title, overflow="fold")
+    for title in figures:
         table.add_column(title, justify="right", no_wrap=True)
+    return table
+
+
+def _idle_table(jobs: Sequence[Json]) -> Table:
+    table = _table(("Job", "Queue", "User"), ("Unused", "Measured", "Busy"))
+    for job in jobs:
+        names = (printable(job[key]) for key in ("name", "queue", "user"))
+        hours = (amount(job[key]) for key in ("unusedChipHours", "measuredChipHours"))
+        table.add_row(*names, *hours, percent(job["utilisation"]))
+    return table
+
+
+def _goodput_table(jobs: Sequence[Json]) -> Table:
+    table = _table(["Job"], ("Goodput", *TIMES.values()))
     for job in jobs:
         times = (wait(job[key] or None) for key in TIMES)
         table.add_row(printable(job["name"]), share(job["goodput"]), *times)
     return table
 
 
-def _cells(row: Json) -> list[str]:
-    counts = str(row["starts"]), wait(row["meanWaitSeconds"]), str(row["interruptions"])
+def _cells(row: Json, measured: bool) -> list[str]:
+    counts = [str(row["starts"]), wait(row["meanWaitSeconds"]), str(row["interruptions"])]
+    counts += [percent(row["utilisation"]) if row["allocatedChipHours"] else "-"] * measured
     return [*("-" if row[part] is None else amount(row[part]) for part in PARTS), *counts]
 
 
@@ -127,35 +160,10 @@ def as_csv(view: Json) -> str:
         [*(row[key] for key in keys), *map(jobs.get(row["job"], {}).get, timed)]
         for row in view["rows"]
     )
-    return _csv([*columns, *figures, *timed], rows)
+    return write_csv([*columns, *figures, *timed], rows)
 
 
-def as_trace(ledger: Ledger, since: float, until: float) -> str:
-    """One row for each job that first started in the period, as long as all its runs together."""
-    jobs: list[tuple[Run, float]] = []
-    place: dict[str, int] = {}
-    runs = (entry for entry in ledger.entries if isinstance(entry, Run))
-    for run in sorted(runs, key=lambda run: run.start):
-        seconds = (run.end or ledger.until) - run.start
-        if run.number and run.gang in place:
-            first, before = jobs[place[run.gang]]
-            jobs[place[run.gang]] = first, before + seconds
-        elif not run.number and max(since, ledger.detailed_since) <= run.start < until:
-            place[run.gang] = len(jobs)
-            jobs.append((run, seconds))
-    names = job_names((run.gang, run.name) for run, _ in jobs)
-    rows = (
-        (
-            *(names[run.gang], rfc3339(run.submitted), round(seconds, 1), math.ceil(run.chips)),
-            *(round(run.time_limit) or "", run.queue, str(run.preemptible).lower()),
-            *(run.priority, run.resource),
-        )
-        for run, seconds in sorted(jobs, key=lambda job: job[0].submitted)
-    )
-    return _csv(TRACE_COLUMNS, rows)
-
-
-def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def write_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(header)

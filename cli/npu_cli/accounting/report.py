@@ -2,19 +2,30 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from npu_cli.accounting.periods import ChoiceError, length, rfc3339
 from npu_cli.views.names import job_names
 from npu_cluster.kube.api import Json
 from npu_core.ledger.accounts import DAY, Account, Amounts, Sums, add_up, failures, over_time
-from npu_core.ledger.entries import WHOLE_NODE, Failures, Gap, Interruption, Ledger, Run, Span
+from npu_core.ledger.entries import (
+    WHOLE_NODE,
+    Failures,
+    Gap,
+    Interruption,
+    Ledger,
+    Run,
+    Span,
+    Usage,
+)
 from npu_core.ledger.goodput import JobTime, job_times
+from npu_core.ledger.utilisation import utilisation
 from npu_core.options import quoted
 
 NO_LEDGER = "There is no ledger yet. The operator begins one when it starts."
 MOST_FAILING = 10
 MOST_LOSING = 10
+MOST_IDLE = 10
 MOST_STEPS = 62
 MOST_GAPS = 5  # in the notes
 _KEEP_MORE = " Raise ledger.maxBytes to keep more."
@@ -29,12 +40,22 @@ def read_grouping(text: str) -> list[str]:
     return by
 
 
-def report(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Json:
-    """The period is cut to what the ledger covers."""
+def report(
+    ledger: Ledger, since: float, until: float, by: Sequence[str], *, kinds_apart: bool = False
+) -> Json:
+    """The period is cut to what the ledger covers.
+
+    With `kinds_apart`, the rows are also by hardware if there are several kinds.
+    """
     gaps = _gaps(ledger, since, until)
     until = max(min(until, ledger.until), ledger.since)
     since = min(max(since, ledger.since), until)
-    sums, failed = add_up(ledger, since, until, by), failures(ledger, since, until)
+    sums, failed = add_up(ledger, since, until, [*by, "hardware"]), failures(ledger, since, until)
+    kinds = _kinds(sums)
+    if kinds_apart and len(kinds) > 1:
+        by = list(dict.fromkeys([*by, "hardware"]))
+    if not {"hardware", "node"} & set(by):
+        sums = sums.regrouped(lambda account: account._replace(hardware=""))
     total = sums.total()
     waits = [wait for each in sums.waits.values() for wait in each]
     return {
@@ -44,6 +65,8 @@ def report(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Jso
         "by": list(by),
         "rows": _rows(ledger, sums, by),
         "total": _figures(total, total.free, waits) | {"capacityChipHours": hours(total.capacity)},
+        "hardware": kinds,
+        "idleHoldings": _idle_holdings(ledger, since, until),
         "failingNodes": _failing_nodes(failed),
         "failingChips": _worst([each for each in failed if each.chip != WHOLE_NODE]),
         "causes": _causes(ledger, since, until),
@@ -54,16 +77,19 @@ def report(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Jso
     }
 
 
-def tenant_report(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Json:
+def tenant_report(
+    ledger: Ledger, since: float, until: float, by: Sequence[str], *, kinds_apart: bool = False
+) -> Json:
     """From a namespace's extract, which has nothing of the nodes or of other namespaces."""
-    view = report(ledger, since, until, by)
+    view = report(ledger, since, until, by, kinds_apart=kinds_apart)
     total, summarised = view["total"], max(since, ledger.since) < ledger.detailed_since
-    own = sum(total[part] for part in ("chipHours", "idleChipHours", "lostChipHours"))
-    total["capacityChipHours"] = round(own, 6)
+    for each in (total, *view["hardware"]):
+        own = sum(each[part] for part in ("chipHours", "idleChipHours", "lostChipHours"))
+        each["capacityChipHours"] = round(own, 6)
     view["notes"] = [note.removesuffix(_KEEP_MORE) for note in view["notes"]]
     view["notes"].append(
         "This is one namespace's use, and checkpoint intervals rest on its failures alone. "
-        "Borrowed and free chips, and nodes that fail, are only in "
+        "Borrowed, booked and free chips, and nodes that fail, are only in "
         f"an administrator's report{', which may also have more detail' * summarised}."
     )
     return view
@@ -74,6 +100,7 @@ def without_loans(view: Json) -> Json:
     unknown = {"borrowedChipHours": None}
     return view | {
         "rows": [row | unknown for row in view["rows"]],
+        "hardware": [row | unknown for row in view["hardware"]],
         "total": view["total"] | unknown,
     }
 
@@ -107,21 +134,51 @@ def _goodput(ledger: Ledger, since: float, until: float, most: int | None) -> li
     ]
 
 
+def _kinds(sums: Sums) -> list[Json]:
+    kinds = sums.regrouped(lambda account: Account(hardware=account.hardware))
+    return [
+        {"hardware": kind.hardware}
+        | _figures(amounts, amounts.free, kinds.waits[kind])
+        | {"capacityChipHours": hours(amounts.capacity)}
+        for kind, amounts in sorted(kinds.accounts.items())
+        if kind.hardware
+    ]
+
+
+def _idle_holdings(ledger: Ledger, since: float, until: float) -> list[Json]:
+    """The jobs that held most chip-hours on chips that read 0%."""
+    read = ledger._replace(entries=[each for each in ledger.entries if isinstance(each, Usage)])
+    jobs = add_up(read, since, until, ["job"]).accounts.items()
+    idlest = sorted((job for job in jobs if job[1].unused), key=lambda job: -job[1].unused)
+    names = _names(ledger, (account for account, _ in idlest[:MOST_IDLE]))
+    return [
+        {key: getattr(account, key) for key in ("job", "namespace", "queue", "user")}
+        | {"name": names[account.job]}
+        | _readings(amounts)
+        for account, amounts in idlest[:MOST_IDLE]
+    ]
+
+
+def _names(ledger: Ledger, accounts: Iterable[Account]) -> dict[str, str]:
+    runs = {entry.gang: entry.name for entry in ledger.entries if isinstance(entry, Run)}
+    return job_names((each.job, runs.get(each.job, "")) for each in accounts if each.job)
+
+
 def _rows(ledger: Ledger, sums: Sums, by: Sequence[str]) -> list[Json]:
     """Free chips are nobody's, so they go in the row of their place that names no owner."""
     places: dict[Account, Amounts] = defaultdict(Amounts)
     for account, amounts in sums.accounts.items():
         places[Account(hardware=account.hardware, node=account.node)].add(amounts)
-    runs = {entry.gang: entry.name for entry in ledger.entries if isinstance(entry, Run)}
-    names = job_names((each.job, runs.get(each.job, "")) for each in sums.accounts if each.job)
+    names = _names(ledger, sums.accounts)
     rows = []
     for account, amounts in sums.accounts.items():
         if "node" in by and not account.node and not amounts.used + amounts.capacity:
-            continue  # a wait belongs to no node
+            continue  # a wait or a reading belongs to no node
         free = places[account].free if account in places else 0.0
         name = {"name": names.get(account.job, "")}
         rows.append(account._asdict() | name | _figures(amounts, free, sums.waits.get(account, [])))
-    return sorted(rows, key=lambda row: (not row["namespace"] + row["queue"], -row["chipHours"]))
+    owners = ("namespace", "queue", "user")
+    return sorted(rows, key=lambda row: (not any(map(row.get, owners)), -row["chipHours"]))
 
 
 def _figures(amounts: Amounts, free: float, waits: Sequence[float]) -> Json:
@@ -139,6 +196,16 @@ def _figures(amounts: Amounts, free: float, waits: Sequence[float]) -> Json:
         "longestWaitSeconds": round(amounts.longest_wait, 1) if starts else None,
         "interruptions": round(amounts.interruptions),
         "interruptedChipHours": hours(amounts.interrupted),
+        "bookedChipHours": hours(amounts.booked),
+    } | _readings(amounts)
+
+
+def _readings(amounts: Amounts) -> Json:
+    """Without a reading nothing is known, which is not the same as 0."""
+    return {
+        "measuredChipHours": hours(amounts.measured),
+        "unusedChipHours": hours(amounts.unused) if amounts.measured else None,
+        "utilisation": utilisation(amounts.busy, amounts.measured),
     }
 
 

@@ -30,8 +30,12 @@ def report(
     ] = "30d",
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
     by: Annotated[
-        str, typer.Option(help="queue, namespace, hardware, job or node; several with commas.")
-    ] = "queue,namespace",
+        str | None,
+        typer.Option(
+            help="queue, namespace, user, hardware, job or node; several with commas. "
+            "Default: queue,namespace."
+        ),
+    ] = None,
     output: Annotated[
         ReportFormat | None,
         typer.Option("--output", "-o", case_sensitive=False, help="Default: by FILE, else text."),
@@ -44,9 +48,9 @@ def report(
     config: WhatIf = None,
 ) -> None:
     """Account for chip-hours: used, borrowed, kept idle, lost to faults and free."""
-    from npu_cli.accounting import formats
     from npu_cli.accounting import report as views
     from npu_cli.accounting.periods import ChoiceError
+    from npu_cli.accounting.trace import as_trace
     from npu_cli.tenant import Tenant
 
     now = Clock().now()
@@ -57,7 +61,7 @@ def report(
     if trace and output not in (None, ReportFormat.CSV):
         common.fail(f"a trace is always CSV: leave out -o {output}.")
     try:
-        grouping = views.read_grouping(by)
+        grouping = views.read_grouping("queue,namespace" if by is None else by)
     except ChoiceError as error:
         common.fail(f"--by {error}")
     found = (
@@ -67,11 +71,14 @@ def report(
     )
     ledger = _ledger_in(found, start, min(end, now))
     if trace:
-        return _deliver(formats.as_trace(ledger, start, end), file)
+        return _deliver(as_trace(ledger, start, end), file)
     suffix = file.suffix.lower().removeprefix(".") if file else ""
     output = output or next((each for each in ReportFormat if each == suffix), ReportFormat.TEXT)
     own = isinstance(found, Tenant)
-    view = (views.tenant_report if own else views.report)(ledger, start, end, grouping)
+    # Scripts read JSON and CSV, so their rows do not change when a site buys a second kind.
+    apart = by is None and output in (ReportFormat.TEXT, ReportFormat.HTML)
+    make = views.tenant_report if own else views.report
+    view = make(ledger, start, end, grouping, kinds_apart=apart)
     if own and output is not ReportFormat.HTML:
         view = views.without_loans(view)
     return _deliver(_written(view, output, file), file)

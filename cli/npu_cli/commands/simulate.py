@@ -26,9 +26,13 @@ def simulate(
         list[str] | None,
         typer.Option(
             metavar="KIND=N",
-            help="Such as a3=64, or a number of eight-NPU 910s. Default: enough for 90% load.",
+            help="Such as a3=64, a3=64:POOL, or a number of eight-NPU 910s. "
+            "Default: enough of the trace's kinds for 90% load.",
         ),
     ] = None,
+    any_hardware: Annotated[
+        bool, typer.Option("--any-hardware", help="Let each job take any kind, not only its own.")
+    ] = False,
     super_pod_size: Annotated[
         int | None, typer.Option(min=1, help="Nodes in a super-pod. Default: superPod.size.")
     ] = None,
@@ -54,7 +58,7 @@ def simulate(
     """Replay a job trace through npusched, first-fit and Huawei's preferences."""
     from dataclasses import asdict, replace
 
-    from npu_cli import simulating
+    from npu_cli import simulating, trace_fitting
     from npu_cli.tables import TraceError
     from npu_cli.traces import read_jobs, read_outages
     from npu_cli.views import charts
@@ -78,8 +82,10 @@ def simulate(
         fail(str(error))
     if not jobs:
         fail("that half of the trace has no job. Use --part all.")
+    jobs = simulating.with_known_kinds(jobs, placement)
     hardware = simulating.hardware_for(nodes or [], jobs, placement)
-    rounded = simulating.check_jobs(jobs, hardware, mine)
+    jobs = trace_fitting.on_any_hardware(jobs, hardware) if any_hardware else jobs
+    jobs, rounded, notes = trace_fitting.fit(jobs, hardware, mine)
     seeds = range(runs if outages else 1)
     draws = [draw_faults(outages, fleet, hardware, window(jobs), seed) for seed in seeds]
     strategies = (mine, reference(placement), first_fit(placement))
@@ -90,12 +96,14 @@ def simulate(
         setup = {"jobs": len(jobs), "rounded_up": rounded, "days": round(days, 2)}
         summaries = {name: asdict(summary) for name, summary in results.items()}
         size = len(hardware.nodes)
-        print_json({**setup, "nodes": size, "runs": len(draws), "strategies": summaries})
+        print_json(
+            {**setup, "nodes": size, "runs": len(draws), "notes": notes, "strategies": summaries}
+        )
     else:
         kinds = (f"{n} nodes of {chips_on(kind)} NPUs ({kind.name})" for kind, n in hardware.groups)
         title = f"{len(jobs)} jobs over {days:.1f} days on {' and '.join(kinds)}"
         title += f", mean of {len(draws)} draws of faults" if len(draws) > 1 else ""
-        charts.show(title, results, rounded)
+        charts.show(title, results, rounded, notes)
     if plot:
         try:
             plot.write_text(charts.svg(results), encoding="utf-8")

@@ -7,6 +7,7 @@ from npu_cli.views.explanation import queue_of
 from npu_cli.views.names import job_names
 from npu_cli.views.overview import overview
 from npu_cli.views.source import source_of
+from npu_cli.views.utilisation import current_sample, utilisation_view
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.cache.standing import standing_of, warnings_of
 from npu_cluster.kube.api import Json
@@ -47,6 +48,15 @@ class Cluster:
     @cached_property
     def overview(self) -> Json:
         return overview(self.cache, self.source)
+
+    @cached_property
+    def utilisation(self) -> Json | None:
+        return utilisation_view(self.cache, current_sample(self.cache), self.cache.nodes().values())
+
+    @cached_property
+    def usage(self) -> dict[str, Json]:
+        """The utilisation of each job that has whole chips, by its id."""
+        return {row["job"]: row for row in self.utilisation["jobs"]} if self.utilisation else {}
 
     @cached_property
     def gangs(self) -> dict[str, Gang]:

@@ -11,6 +11,7 @@ from markupsafe import Markup, escape
 
 from npu_cli.accounting import formats, incidents
 from npu_cli.accounting.periods import length, rfc3339
+from npu_cli.views.booked import describe_booking
 from npu_cli.views.placements import spans
 from npu_cli.views.source import describe_origin
 from npu_core.scheduling.wording import describe_amount
@@ -43,6 +44,7 @@ def _environment() -> Environment:
         "amount": formats.amount,
         "wait": formats.wait,
         "share": formats.share,
+        "busy": formats.percent,
         "span": length,
         "clock": _clock,
         "number": "{:,}".format,
@@ -60,6 +62,7 @@ def _environment() -> Environment:
         "goodput_times": formats.TIMES,
         "labels": formats.labels,
         "describe_amount": describe_amount,
+        "describe_booking": describe_booking,
         "describe_origin": describe_origin,
     }
     return environment

@@ -1,9 +1,11 @@
-"""Running jobs, reservations and estimated starts, laid out on one axis of time."""
+"""Running jobs, reservations, bookings and estimated starts, laid out on one axis of time."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from npu_cli.accounting.periods import length
 from npu_cli.dashboard.cluster import Cluster, Job
+from npu_cli.views.booked import bookings
 from npu_cluster.kube.api import Json
 
 ROWS = 25  # of each section
@@ -16,6 +18,7 @@ class Row(NamedTuple):
     chips: float
     text: str
     bars: list[tuple[str, float, float | None]]  # style, start, and end if it is known
+    is_job: bool = True
 
 
 def timeline(cluster: Cluster) -> Json:
@@ -36,12 +39,13 @@ def timeline(cluster: Cluster) -> Json:
             ],
         )
         for reservation in cluster.cache.reservations
-        if reservation.holder
+        if reservation.purpose != "booking"
     ]
     in_line = (cluster.jobs[job] for job in estimates if job in cluster.jobs)
     sections = {
         "Running": [_running(job, now) for job in jobs if job.state in ("starting", "running")],
         "Held": held,
+        "Booked": list(_booked(cluster)),
         "Waiting": [_waiting(job, estimates[job.id], now) for job in in_line],
     }
     # A reservation may stand for days, and must not squeeze everything else into a corner.
@@ -52,7 +56,8 @@ def timeline(cluster: Cluster) -> Json:
         for bar in row.bars
     ]
     past = max([60, *(now - start for _, start, _ in bars)])
-    future = max([past / 3, *((end or start) - now for _, start, end in bars)]) * 1.08
+    starts = (row.bars[0][1] - now for row in sections["Booked"][:ROWS])
+    future = max([past / 3, *((end or start) - now for _, start, end in bars), *starts]) * 1.08
     past = min(max(past, future / 8), future * 3)
 
     def place(when: float | None) -> float:
@@ -76,6 +81,20 @@ def timeline(cluster: Cluster) -> Json:
             if rows
         ],
     }
+
+
+def _booked(cluster: Cluster) -> Iterator[Row]:
+    now, periods = (
+        cluster.now,
+        {each.name: each for each in cluster.cache.steering.current.bookings},
+    )
+    for each in bookings(cluster.cache):
+        start, end = periods[each["name"]].start, periods[each["name"]].end
+        when = f"ends in {length(end - now)}"
+        if not each["begun"]:
+            when = f"starts in {length(start - now)}, for {length(end - start)}"
+        text = f"queue {each['queue']}; {when}{'; at risk' * bool(each['atRisk'])}"
+        yield Row(each["name"], each["chips"], text, [("held", start, end)], is_job=False)
 
 
 def _running(job: Job, now: float) -> Row:

@@ -1,6 +1,7 @@
 """A simulation's results as a table, as bars in the terminal, and as SVG."""
 
 from collections.abc import Mapping, Sequence
+from html import escape
 
 from rich.table import Table
 from rich.text import Text
@@ -30,12 +31,14 @@ def _losses(results: Results) -> str:
     return "Chip-hours lost to faults" + (" and evictions" if evicted else "")
 
 
-def show(title: str, results: Results, rounded: int) -> None:
+def show(title: str, results: Results, rounded: int, notes: Sequence[str]) -> None:
     out = console()
     out.print(title)
     out.print(_table(results))
     if rounded:
         out.print(f"Jobs rounded up to a size that the hardware allows: {rounded}")
+    for note in notes:
+        out.print(printable(note))
     name, ours = next(iter(results.items()))
     if ours.interrupted_jobs:
         out.print(f"\nThe jobs that lost most under {name}, with the hours that they lost")
@@ -56,6 +59,11 @@ def _table(results: Results) -> Table:
     for name in results:
         table.add_column(name, justify="right")
     table.add_row("Chip-hours used", *(f"{s.chip_hours_used:,.0f}" for s in summaries))
+    kinds = list(summaries[0].hardware) if len(summaries[0].hardware) > 1 else []
+    for kind in kinds:
+        uses = (s.hardware[kind] for s in summaries)
+        cells = (f"{use.chip_hours_used:,.0f} ({use.load:.0%})" for use in uses)
+        table.add_row(Text(f"  on {printable(kind)}"), *cells)
     table.add_row(_losses(results), *(f"{s.chip_hours_lost:,.1f}" for s in summaries))
     table.add_row("Jobs interrupted", *(f"{s.interruptions:g}" for s in summaries))
     if any(summary.evictions for summary in summaries):
@@ -69,6 +77,8 @@ def _table(results: Results) -> Table:
     table.add_row("Hours of waiting", *["mean / p95"] * len(summaries), style="bold")
     for size in _mean_waits(results):
         table.add_row(*_wait_row(size, [summary.waits.get(size) for summary in summaries]))
+    for kind in kinds:
+        table.add_row(*_wait_row(f"on {printable(kind)}", [s.hardware[kind] for s in summaries]))
     for queue in list(summaries[-1].queues)[:MOST_QUEUES]:
         waits = [summary.queues.get(queue) for summary in summaries]
         table.add_row(*_wait_row(f"queue {printable(queue)}", waits))
@@ -92,7 +102,10 @@ def _job_table(summary: Summary) -> Table:
 
 
 def _wait_row(title: str, waits: Sequence[Wait | None]) -> list[Text]:
-    cells = (f"{wait.mean_hours:.2f} / {wait.p95_hours:.1f}" if wait else "-" for wait in waits)
+    cells = (
+        f"{wait.mean_hours:.2f} / {wait.p95_hours:.1f}" if wait and wait.jobs else "-"
+        for wait in waits
+    )
     return [*map(Text, (f"  {title} ({max(wait.jobs for wait in waits if wait)})", *cells))]
 
 
@@ -102,6 +115,10 @@ def svg(results: Results) -> str:
         _losses(results): {name: s.chip_hours_lost for name, s in results.items()},
         **{f"Mean wait in hours: {size}": row for size, row in _mean_waits(results).items()},
     }
+    kinds = next(iter(results.values())).hardware
+    for kind in kinds if len(kinds) > 1 else ():
+        hours = {name: s.hardware[kind].mean_hours for name, s in results.items()}
+        panels[f"Mean wait in hours: on {escape(printable(kind))}"] = hours
     width, height = 2 * PANEL_WIDTH + 20, (len(panels) + 1) // 2 * PANEL_HEIGHT + 10
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '

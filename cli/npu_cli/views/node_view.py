@@ -6,11 +6,15 @@ from typing import Any
 from rich.table import Table
 
 from npu_cli import common
+from npu_cli.accounting.formats import percent
 from npu_cli.accounting.periods import rfc3339
+from npu_cli.views.booked import bookings, describe_booking, describe_pause, pause
 from npu_cli.views.names import job_names
+from npu_cli.views.utilisation import current_sample, describe_rows, utilisation_view
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.cache.maintenance import drain_time, is_cordoned
 from npu_core.health import SLOW_NETWORK_CODES, Devices
+from npu_core.ledger.levels import is_for_queue
 from npu_core.masks import ids_of
 from npu_core.nodes import Node
 from npu_core.recovery.quarantine import Quarantine, QuarantineRecord, in_force
@@ -33,11 +37,15 @@ def view(cache: ClusterCache, name: str, now: float) -> Json:
     devices, barred = cache.health(name).devices or Devices(), quarantines(cache, name, now)
     ids = {
         *(tenant.job for tenant in node.tenants),
-        *(reservation.holder for reservation in node.reservations),
+        *(each.holder for each in node.reservations if each.purpose != "booking"),
     }
     names = job_names((i, gangs[i].name if i in gangs else "") for i in ids if i)
     due, record = drain_time(cache, name), cache.states.node_records.get(name, QuarantineRecord())
     check, suspect = record.check, cache.inventory.machines[name].suspect
+    sample = current_sample(cache)
+    read = (
+        {n: round(p / 100, 4) for n, p in sample.percents.get(name, {}).items()} if sample else {}
+    )
     return {
         "name": name,
         "resource": node.resource,
@@ -47,7 +55,13 @@ def view(cache: ClusterCache, name: str, now: float) -> Json:
         "cordoned": is_cordoned(cache, name),
         "switch": cache.health(name).switch,
         "drain": None if due is None else rfc3339(due),
-        "chips": [_chip(node, devices, barred, names, chip) for chip in ids_of(node.chips)],
+        "bookings": bookings(cache, name),
+        "paused": pause(cache),
+        "chips": [
+            _chip(node, devices, barred, names, chip) | {"utilisation": read.get(chip)}
+            for chip in ids_of(node.chips)
+        ],
+        "utilisation": utilisation_view(cache, sample, [node]),
         "jobs": [
             {
                 "job": tenant.job,
@@ -94,9 +108,9 @@ def _chip(
 ) -> Json:
     bit = 1 << chip
     users = sorted({names[tenant.job] for tenant in node.tenants if tenant.chips & bit})
-    held = sorted(
-        names[h.holder] for h in node.reservations if h.holder and h.chips.get(node.name, 0) & bit
-    )
+    kept = [each for each in node.reservations if each.chips.get(node.name, 0) & bit]
+    held = sorted(names[each.holder] for each in kept if each.purpose != "booking")
+    booked = node.free & bit and any(is_for_queue(each) and each.has_begun for each in kept)
     health = {
         "unhealthy": devices.unhealthy & bit,
         "recovering": devices.recovering & bit,
@@ -104,7 +118,13 @@ def _chip(
         "network-unhealthy": (node.network_unhealthy or 0) & bit,
         "sub-healthy": devices.sub_healthy & bit,
     }
-    use = {"used": users, "held": held, "free": node.free & bit, "releasing": node.draining & bit}
+    use = {
+        "used": users,
+        "held": held,
+        "booked": booked,
+        "free": node.free & bit,
+        "releasing": node.draining & bit,
+    }
     return {
         "id": chip,
         "health": next((word for word, applies in health.items() if applies), "healthy"),
@@ -132,8 +152,18 @@ def show(node: Json) -> None:
     common.say(f"{node['name']}: {chips}{where}")
     for line in conditions(node):
         common.say(line)
-    _table("chips", node["chips"], "id", "health", "use", "jobs")
+    if node["paused"]:
+        common.say(describe_pause(node["paused"]))
+    rows = [chip | {"utilisation": percent(chip["utilisation"])} for chip in node["chips"]]
+    _table(
+        "chips", rows, "id", "health", "use", "jobs", *["utilisation"] * bool(node["utilisation"])
+    )
     _table("jobs", node["jobs"], "name", "pod", "rank", "chips")
+    for key, rows in (node["utilisation"] or {}).items():
+        if rows:
+            common.say(f"Utilisation here, by {key.removesuffix('s')}:")
+        for line in describe_rows(rows):
+            common.say(f"  {line}")
     _table("faults", node["faults"], "chip", "type", "code", "handling")
     _table("record", node["record"], "time", "cause")
     _table("incidents", node["incidents"], "detected", "name", "cause", "detail")
@@ -156,6 +186,8 @@ def conditions(node: Json) -> Iterator[str]:
         yield f"It is drained from {node['drain']}; `npusched undrain {node['name']}` ends that."
     elif node["cordoned"]:
         yield "It is cordoned."
+    for each in node["bookings"]:
+        yield f"It is booked, as {each['name']}, {describe_booking(each)}"
     for each in node["quarantine"]:
         whole = each["chip"] is None
         what, option = (

@@ -2,12 +2,15 @@
 
 from collections import Counter
 
+from npu_cli.views.booked import bookings, pause
 from npu_cli.views.names import listed
 from npu_cli.views.queue_view import waiting_row
 from npu_cli.views.source import Source
+from npu_cli.views.utilisation import current_sample, utilisation_view
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.cache.maintenance import drain_time
 from npu_cluster.kube.api import Json
+from npu_core.ledger.levels import is_for_queue
 from npu_core.masks import ids_of
 from npu_core.nodes import Node, chips_of
 from npu_core.placement.topology.levels import domains_of
@@ -33,7 +36,11 @@ def overview(cache: ClusterCache, source: Source) -> Json:
                 "nodes": sorted(reservation.chips),
             }
             for reservation in cache.reservations
+            if reservation.purpose != "booking"
         ],
+        "bookings": bookings(cache),
+        "paused": pause(cache),
+        "utilisation": utilisation_view(cache, current_sample(cache), cache.nodes().values()),
         "source": source.as_json(),
         "warnings": _blind_spots(cache) + _missing_nodes(cache),
         "incidents": [
@@ -69,7 +76,8 @@ def _missing_nodes(cache: ClusterCache) -> list[str]:
 def _node(cache: ClusterCache, node: Node) -> Json:
     held = 0
     for reservation in node.reservations:
-        held |= reservation.chips[node.name]
+        if reservation.has_begun or not is_for_queue(reservation):
+            held |= reservation.chips[node.name]
     closed = bool(node.withheld or node.cordoned)
     masks = {
         "faulty": node.unhealthy,

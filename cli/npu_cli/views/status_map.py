@@ -7,7 +7,9 @@ from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from npu_cli.views.names import job_names
+from npu_cli.views.booked import describe_booking, describe_pause
+from npu_cli.views.names import job_names, listed
+from npu_cli.views.utilisation import describe_rows
 from npu_cluster.kube.api import Json
 from npu_core.text import printable, utc
 
@@ -93,6 +95,8 @@ def _lists(view: Json) -> Iterator[Text]:
     def name(entry: Json) -> str:
         return names[entry["job"]]
 
+    if view["paused"]:
+        yield Text(f"\n{printable(describe_pause(view['paused']))}", "bold yellow")
     sections = {
         "Nodes in trouble": [f"{n['name']}: {trouble(n)}" for n in view["nodes"] if trouble(n)],
         "Waiting jobs": [f"{name(job)}: {job['reason']}" for job in view["waiting"]],
@@ -100,11 +104,17 @@ def _lists(view: Json) -> Iterator[Text]:
             f"{name(h)}: {h['reason']}, on {len(h['nodes'])} node(s), until {utc(h['until'])}"
             for h in view["holds"]
         ],
+        "Bookings": [
+            f"{each['name']}: {listed(each['nodes']) or 'no node'}, booked {describe_booking(each)}"
+            for each in view["bookings"]
+        ],
         "Open incidents": [
             f"{name(each)}: {each['cause']} since {utc(each['detected'])}"
             for each in view["incidents"]
         ],
     }
+    for key, rows in (view["utilisation"] or {}).items():
+        sections[f"Utilisation by {key.removesuffix('s')}"] = list(describe_rows(rows))
     for title, lines in sections.items():
         if lines:
             yield Text(f"\n{title} ({len(lines)})", "bold")

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from npu_cluster.kube.api import Json
 from npu_cluster.store.documents import VERSION, StateError, read_document, validated
 from npu_cluster.store.ledger import wire
-from npu_core.ledger.entries import Failures, Gap, Ledger, Total
+from npu_core.ledger.entries import Failures, Gap, Ledger, Total, Usage
 from npu_core.scheduling.answers import Answer, QueueAnswer
 from npu_core.scheduling.notes import Note
 
@@ -136,7 +136,9 @@ def _is_plausible(status: Status, ledger: Ledger | None) -> bool:
         and all(each.keys() >= _FIGURES for each in resources)
         and all(each.keys() >= _CEILING for each in ceilings)
         and all(
-            each.end - each.start > 1e-6 for each in entries if isinstance(each, Total | Failures)
+            each.end - each.start > 1e-6
+            for each in entries
+            if isinstance(each, Total | Failures | Usage)
         )
     )
 

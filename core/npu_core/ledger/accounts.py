@@ -16,6 +16,7 @@ from npu_core.ledger.entries import (
     Run,
     Span,
     Total,
+    Usage,
     Use,
     namespace_of,
 )
@@ -31,11 +32,12 @@ class Account(NamedTuple):
     hardware: str = ""
     job: str = ""
     node: str = ""
+    user: str = ""
 
 
 @dataclass(slots=True)
 class Amounts:
-    """The first six are chip-seconds. `used`, `lost`, `idle` and `free` add up to `capacity`."""
+    """Most are chip-seconds. `used`, `lost`, `idle` and `free` add up to `capacity`."""
 
     capacity: float = 0.0
     used: float = 0.0
@@ -48,15 +50,20 @@ class Amounts:
     interruptions: float = 0.0
     interrupted: float = 0.0  # chip-seconds that their gangs went without
     longest_wait: float = 0.0
+    booked: float = 0.0  # a part of `idle`
+    measured: float = 0.0  # these three as in `utilisation.Measure`
+    busy: float = 0.0
+    unused: float = 0.0
 
     @property
     def free(self) -> float:
         return max(self.capacity - self.used - self.lost - self.idle, 0.0)
 
     def add(self, other: "Amounts", share: float = 1.0) -> None:
-        for name in self.__slots__[:-1]:
+        longest = max(self.longest_wait, other.longest_wait)
+        for name in self.__slots__:
             setattr(self, name, getattr(self, name) + share * getattr(other, name))
-        self.longest_wait = max(self.longest_wait, other.longest_wait)
+        self.longest_wait = longest
 
 
 @dataclass(slots=True)
@@ -70,6 +77,14 @@ class Sums:
             total.add(amounts)
         return total
 
+    def regrouped(self, into: Callable[[Account], Account]) -> "Sums":
+        sums = Sums()
+        for account, amounts in self.accounts.items():
+            sums.accounts[into(account)].add(amounts)
+        for account, waits in self.waits.items():
+            sums.waits[into(account)] += waits
+        return sums
+
 
 _PART = {
     Use.CAPACITY: "capacity",
@@ -77,43 +92,49 @@ _PART = {
     Use.RECOVERY: "lost",
     Use.BROKEN: "lost",
     Use.RESERVED: "idle",
+    Use.BOOKED: "idle",
     Use.CLOSED: "idle",
     Use.BORROWED: "borrowed",
 }
 
 
 def add_up(ledger: Ledger, since: float, until: float, by: Sequence[str]) -> Sums:
-    """`by` names fields of `Account`. Chips that are nobody's have no queue, namespace or job."""
-    by_queue, by_namespace, by_hardware, by_gang, by_node = (f in by for f in Account._fields)
+    """`by` names fields of `Account`. Booked chips have only a queue, and nobody's have none."""
+    by_queue, by_namespace, by_kind, by_gang, by_node, by_user = (f in by for f in Account._fields)
 
-    def account(queue: str, gang: str, hardware: str, node: str, summed: bool = False) -> Account:
+    def account(entry: Span | Run | Usage | Interruption | Total, node: str) -> Account:
+        gang = "" if isinstance(entry, Total) else entry.gang
+        namespace = entry.namespace if isinstance(entry, Total) else namespace_of(gang)
         return Account(
-            queue if by_queue or by_gang else "",
-            namespace_of(gang) if by_namespace or by_gang else "",
-            hardware if by_hardware or by_node else "",
-            gang if by_gang and not summed else "",
+            entry.queue if by_queue or by_gang else "",
+            namespace if by_namespace or by_gang else "",
+            entry.hardware if by_kind or by_node else "",
+            gang if by_gang else "",
             node if by_node else "",
+            (entry.user or namespace) if by_user or by_gang else "",
         )
 
     sums = Sums()
     detailed = max(since, ledger.detailed_since)
     _add_spans(sums, _pieces(ledger.entries, detailed, until), account)
-    only_nodes = by_node and not (by_queue or by_namespace or by_gang)
+    only_nodes = by_node and not (by_queue or by_namespace or by_gang or by_user)
     for entry in ledger.entries:
         if isinstance(entry, Run) and not entry.number and detailed <= entry.start < until:
-            where, wait = account(entry.queue, entry.gang, entry.hardware, ""), waited(entry)
+            where, wait = account(entry, ""), waited(entry)
             sums.accounts[where].add(Amounts(starts=1, waited=wait, longest_wait=wait))
             sums.waits[where].append(wait)
         elif isinstance(entry, Interruption) and (entry.restarted or entry.fault):
             seconds = _overlap(entry.start, entry.end or until, detailed, until)
             if (begins := detailed <= entry.start < until) or seconds:
                 node = next(iter(entry.nodes), "")
-                amounts = sums.accounts[account(entry.queue, entry.gang, entry.hardware, node)]
+                amounts = sums.accounts[account(entry, node)]
                 amounts.interruptions += begins
                 amounts.interrupted += seconds * entry.chips
+        elif isinstance(entry, Usage) and (share := _share(entry, detailed, until)):
+            read = Amounts(measured=entry.measured, busy=entry.busy, unused=entry.unused)
+            sums.accounts[account(entry, "")].add(read, share)
         elif isinstance(entry, Total) and bool(entry.node) == only_nodes:
-            node = "" if entry.node == NO_NODE else entry.node
-            where = account(entry.queue, entry.namespace, entry.hardware, node, True)
+            where = account(entry, "" if entry.node == NO_NODE else entry.node)
             if share := _share(entry, since, until):
                 sums.accounts[where].add(Amounts(*entry.amounts), share)
     return sums
@@ -172,11 +193,12 @@ def summarise(ledger: Ledger, until: float) -> Iterator[Total | Failures]:
         end = min((start // DAY + 1) * DAY, until)
         entries = [e for e in ledger.entries if e.start < end and not 0 < e.end < start]
         day = ledger._replace(entries=entries)
-        for by in (("queue", "namespace", "hardware"), ("node",)):
+        for by in (("queue", "namespace", "hardware", "user"), ("node",)):
             for where, amounts in add_up(day, start, end, by).accounts.items():
                 rounded = tuple(round(amount, 1) for amount in astuple(amounts))
                 node = (where.node or NO_NODE) if "node" in by else ""
-                yield Total(start, end, node, where.namespace, where.queue, where.hardware, rounded)
+                whose = where.namespace, where.queue, where.hardware
+                yield Total(start, end, node, *whose, rounded, where.user)
         yield from failures(day, start, end)
         start = end
 
@@ -217,10 +239,11 @@ def _add_spans(sums: Sums, pieces: Iterable[_Piece], account: Callable[..., Acco
         if part == "borrowed":
             loans[span.queue] += amount
             continue
-        where = account(span.queue, span.gang, span.hardware, span.node)
+        where = account(span, span.node)
         amounts = sums.accounts[where]
         setattr(amounts, part, getattr(amounts, part) + amount)
         amounts.allocated += amount if span.use is Use.BOUND else 0.0
+        amounts.booked += amount if span.use is Use.BOOKED else 0.0
         if part == "used":
             uses[span.queue][where] += amount
     for queue, loan in loans.items():
@@ -233,5 +256,5 @@ def _overlap(start: float, end: float, since: float, until: float) -> float:
     return max(min(end, until) - max(start, since), 0.0)
 
 
-def _share(summary: Total | Failures, since: float, until: float) -> float:
+def _share(summary: Total | Failures | Usage, since: float, until: float) -> float:
     return _overlap(summary.start, summary.end, since, until) / (summary.end - summary.start)

@@ -4,7 +4,17 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from npu_core.ledger.entries import OUTCOMES, Entry, Interruption, Key, Run, Span, Use
+from npu_core.ledger.entries import (
+    OUTCOMES,
+    Entry,
+    Interruption,
+    Key,
+    Run,
+    Span,
+    Submission,
+    Usage,
+    Use,
+)
 from npu_core.recovery.state import FAULTS, Record
 
 
@@ -28,6 +38,7 @@ class Book:
         self._levels: dict[str, dict[Span, Span]] = defaultdict(dict)  # open spans, by node
         self._runs: dict[str, Run] = {}  # each gang's last
         self._unfolding: dict[str, Interruption] = {}
+        self._waiting: dict[str, Submission] = {}  # those that have not ended, by gang
         for entry in sorted(entries, key=lambda entry: entry.start):
             self._put(entry)
         self.unsaved.clear()
@@ -40,6 +51,20 @@ class Book:
     @property
     def interrupted(self) -> list[str]:
         return list(self._unfolding)
+
+    def knows(self, gang: str, submitted: float) -> bool:
+        """Whether the gang that was submitted then has run, or is recorded as waiting."""
+        run = self._runs.get(gang)
+        return gang in self._waiting or bool(run and (not run.end or submitted <= run.start))
+
+    def add(self, entries: Iterable[Submission | Usage]) -> None:
+        for entry in entries:
+            self._put(entry)
+
+    def end_submissions(self, waiting: Container[str], now: float) -> None:
+        """End those of the gangs that are not `waiting` any more."""
+        for entry in [each for gang, each in self._waiting.items() if gang not in waiting]:
+            self._put(entry._replace(end=max(round(now, 2), entry.start)))
 
     def record(self, stays: Iterable[Stay]) -> None:
         """Take in pods' starts and ends in the order of their times, so that runs part rightly."""
@@ -158,6 +183,10 @@ class Book:
             self.begun.append(entry)
         if isinstance(entry, Run):
             self._runs[entry.gang] = entry
+        elif isinstance(entry, Submission) and not entry.end:
+            self._waiting[entry.gang] = entry
+        elif isinstance(entry, Submission) and before:
+            del self._waiting[entry.gang]
         elif isinstance(entry, Interruption):
             if not entry.end:
                 self._unfolding[entry.gang] = entry
@@ -187,7 +216,7 @@ def _level(span: Span) -> Span:
 
 def _unknown_run(span: Span) -> Run:
     """The page with its run was damaged."""
-    return Run(span.gang, "", span.queue, "", span.start)
+    return Run(span.gang, "", span.queue, "", span.start, user=span.user)
 
 
 def interruption_of(record: Record, run: Run, following: float) -> Interruption:
@@ -212,4 +241,5 @@ def interruption_of(record: Record, run: Run, following: float) -> Interruption:
         outcome=record.outcome,
         culprits=tuple((c.reason, c.pod, c.node, c.rank, c.detail) for c in record.culprits),
         omitted=record.omitted,
+        user=run.user,
     )

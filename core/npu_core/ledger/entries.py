@@ -20,6 +20,7 @@ class Use(StrEnum):
     BOUND = "bound"  # a pod has them
     RECOVERY = "recovery"  # kept for a gang that is coming back from a fault
     RESERVED = "reserved"  # kept for any other gang
+    BOOKED = "booked"  # a queue's for the period of its booking, and no gang has them
     BROKEN = "broken"  # faulty or quarantined, and no pod has them
     CLOSED = "closed"  # healthy, on a node that takes no pods
     FAULT = "fault"  # one failure of a chip or a node, whoever has its chips
@@ -40,6 +41,7 @@ class Span(NamedTuple):
     pod: str = ""  # the end of its UID, which is enough on one node
     ids: tuple[int, ...] = ()  # which chips, for a pod or a chip's fault
     estimated: bool = False  # it ended unseen, while no operator ran
+    user: str = ""  # in every entry, empty for the gang's namespace
 
     @property
     def key(self) -> Key:
@@ -65,10 +67,53 @@ class Run(NamedTuple):
     end: float = 0.0
     chips: float = 0.0  # the most at one time
     outcome: str = ""  # one of OUTCOMES
+    user: str = ""
+    spares: int = 0
 
     @property
     def key(self) -> Key:
         return "run", self.gang, self.number, self.start
+
+
+class Submission(NamedTuple):
+    """A gang that had not run yet, from when it was seen to wait until it no longer did."""
+
+    gang: str
+    name: str
+    queue: str
+    user: str
+    resource: str
+    hardware: str  # empty unless only one kind suits it
+    submitted: float
+    priority: int
+    preemptible: bool
+    time_limit: float
+    spares: int
+    chips: float
+    start: float
+    end: float = 0.0
+
+    @property
+    def key(self) -> Key:
+        return "submission", self.gang, self.start
+
+
+class Usage(NamedTuple):
+    """What Prometheus read of a gang's chips in a period that is over, in chip-seconds."""
+
+    gang: str
+    hardware: str
+    queue: str
+    user: str
+    start: float
+    end: float
+    measured: float = 0.0  # these three as in `utilisation.Measure`
+    busy: float = 0.0
+    unused: float = 0.0
+
+    @property
+    def key(self) -> Key:
+        return "usage", self.gang, self.hardware, self.start
 
 
 # A run's outcome is the worst of its pods', and the worst comes last.
@@ -96,6 +141,7 @@ class Interruption(NamedTuple):
     outcome: str = ""
     culprits: tuple[tuple[str, str, str, int, str], ...] = ()  # reason, pod, node, rank, detail
     omitted: int = 0
+    user: str = ""
 
     @property
     def key(self) -> Key:
@@ -109,7 +155,7 @@ class Interruption(NamedTuple):
 class Total(NamedTuple):
     """What is left of up to a day's entries once they are summarised.
 
-    The day is summed twice: by node, and by namespace and queue. Both have the hardware.
+    The day is summed twice: by node, and by namespace, queue and user. Both have the hardware.
     """
 
     start: float
@@ -119,10 +165,11 @@ class Total(NamedTuple):
     queue: str
     hardware: str
     amounts: tuple[float, ...]  # the fields of `accounts.Amounts`
+    user: str = ""
 
     @property
     def key(self) -> Key:
-        return "total", self.start, self.node, self.namespace, self.queue, self.hardware
+        return "total", self.start, self.node, self.namespace, self.queue, self.hardware, self.user
 
 
 class Failures(NamedTuple):
@@ -140,7 +187,7 @@ class Failures(NamedTuple):
         return "failures", self.start, self.node, self.chip
 
 
-Entry = Span | Run | Interruption | Total | Failures
+Entry = Span | Run | Submission | Usage | Interruption | Total | Failures
 
 
 class Ledger(NamedTuple):

@@ -1,7 +1,7 @@
 """Each namespace's part of the ledger, in a size that fits its status.
 
 An extract keeps its newest entries, and daily totals for the time before them. It holds starts
-and no growing sums, so it does not change while its jobs merely run.
+and no growing sums, so while its jobs merely run it changes only when their use is recorded.
 """
 
 from collections import defaultdict
@@ -18,7 +18,9 @@ from npu_core.ledger.entries import (
     Ledger,
     Run,
     Span,
+    Submission,
     Total,
+    Usage,
     namespace_of,
 )
 
@@ -27,7 +29,7 @@ MOST_OPEN = 4000  # beyond this many, running pods are merged
 MOST_INCIDENTS = 200  # that are kept for `history` although they are summarised
 MOST_TOTALS = 1000
 
-_Detail = Span | Run | Interruption
+_Detail = Span | Run | Submission | Usage | Interruption
 
 
 class Extract:
@@ -37,7 +39,7 @@ class Extract:
         self._summarised = detailed_since  # the ledger's own totals stand for all before this
         self._detailed_since = detailed_since
         self._details: dict[Key, _Detail] = {}
-        self._days: dict[tuple[float, str, str], Amounts] = defaultdict(Amounts)
+        self._days: dict[tuple[float, str, str, str], Amounts] = defaultdict(Amounts)
 
     def __bool__(self) -> bool:
         return bool(self._details or self._days)
@@ -47,8 +49,8 @@ class Extract:
         details = []
         for entry in entries:
             if isinstance(entry, Total):
-                day = entry.start // DAY * DAY
-                self._days[day, entry.queue, entry.hardware].add(Amounts(*entry.amounts))
+                day, user = entry.start // DAY * DAY, entry.user or entry.namespace
+                self._days[day, entry.queue, entry.hardware, user].add(Amounts(*entry.amounts))
             else:
                 details.append(entry)
         new = [entry for entry in details if entry.key not in self._details]
@@ -74,11 +76,12 @@ class Extract:
         if len(self._days) > MOST_TOTALS:
             self.expire(sorted(self._days)[-MOST_TOTALS - 1][0] + DAY)
         totals = []
-        for (day, queue, hardware), amounts in sorted(self._days.items()):
+        for (day, queue, hardware, user), amounts in sorted(self._days.items()):
             start, end = max(day, self._began), min(day + DAY, self._detailed_since)
             rounded = tuple(round(amount, 1) for amount in astuple(amounts))
             for node in ("", NO_NODE) if start < end else ():
-                totals.append(Total(start, end, node, self._namespace, queue, hardware, rounded))
+                whose = self._namespace, queue, hardware
+                totals.append(Total(start, end, node, *whose, rounded, user))
         entries: list[Entry] = [*totals, *self._details.values()]
         return Ledger(entries, self._since, max(self._since, self._detailed_since), 0.0)
 
@@ -96,7 +99,7 @@ class Extract:
         for span in (entry for entry in left if isinstance(entry, Span)):
             gang = span.gang if span.gang in stopped else f"{self._namespace}/(running jobs)"
             alike = Span(span.use, now, hardware=span.hardware, gang=gang, queue=span.queue)
-            chips[alike] += span.chips
+            chips[alike._replace(user=span.user)] += span.chips
         spans = (span._replace(chips=round(sum_, 4)) for span, sum_ in chips.items())
         merged: list[_Detail] = [*incidents, *spans]
         copy._details = {(index,): entry for index, entry in enumerate(merged)}
@@ -119,9 +122,9 @@ class Extract:
         while start < until:
             day = start // DAY * DAY
             end, ledger = min(day + DAY, until), Ledger(list(details), start, start, until)
-            sums = add_up(ledger, start, end, ("queue", "hardware"))
+            sums = add_up(ledger, start, end, ("queue", "hardware", "user"))
             for where, amounts in sums.accounts.items():
-                self._days[day, where.queue, where.hardware].add(amounts)
+                self._days[day, where.queue, where.hardware, where.user].add(amounts)
             start = end
 
 

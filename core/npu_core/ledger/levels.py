@@ -7,7 +7,7 @@ from npu_core.health import Health
 from npu_core.ledger.entries import Span, Use
 from npu_core.ledger.slices import static_chips
 from npu_core.masks import ids_of
-from npu_core.nodes import UNITS_PER_SHARED_CHIP, Node, chips_of
+from npu_core.nodes import UNITS_PER_SHARED_CHIP, Node, Reservation, chips_of
 from npu_core.placement.hardware.selection import build_of, own_kind
 from npu_core.placement.hardware.vnpu import model_of
 from npu_core.placement.policy import PlacementPolicy
@@ -44,14 +44,26 @@ def chips_held(pod: Pod, node: Node | None, installed: int = 0) -> float:
     return round(min(chips, installed or node.chips.bit_count()), 4)
 
 
+def is_for_queue(reservation: Reservation) -> bool:
+    """Whether it is a booking that is no drain. Its holder is then a name, and not a gang."""
+    return reservation.purpose == "booking" and not reservation.is_drain
+
+
 def levels(
-    node: Node, health: Health, hardware: str, queue_of: Callable[[str], str], installed: int = 0
+    node: Node,
+    health: Health,
+    hardware: str,
+    owner_of: Callable[[str], tuple[str, str]],
+    installed: int = 0,
 ) -> Iterator[Span]:
-    """Everything but its pods, which have spans of their own. What is left over is free."""
+    """Everything but its pods, which have spans of their own. What is left over is free.
+
+    `owner_of` gives a gang's queue and user.
+    """
 
     def span(use: Use, chips: float, gang: str = "") -> Span:
-        queue = queue_of(gang) if gang else ""
-        return Span(use, 0.0, 0.0, round(chips, 4), node.name, hardware, gang, queue)
+        queue, user = owner_of(gang) if gang else ("", "")
+        return Span(use, 0.0, 0.0, round(chips, 4), node.name, hardware, gang, queue, user=user)
 
     if not (installed := installed or node.chips.bit_count()):
         return
@@ -69,13 +81,17 @@ def levels(
         yield span(Use.BROKEN, broken)
         spare -= broken
     left &= 0 if down else ~node.unhealthy
-    for reservation in node.reservations:
-        if kept := left & reservation.chips[node.name]:
-            yield span(
-                Use.RECOVERY if reservation.purpose == "recovery" else Use.RESERVED,
-                kept.bit_count(),
-                reservation.holder,
-            )
+    closed = bool(node.withheld or node.cordoned)
+    # A booking gets only what is kept for nothing else, and only while its queue could use it.
+    for each in sorted(node.reservations, key=is_for_queue):
+        kept = left & each.chips[node.name]
+        if not kept or (is_for_queue(each) and (closed or not each.has_begun)):
+            continue
+        if is_for_queue(each):
+            yield span(Use.BOOKED, kept.bit_count())._replace(queue=each.queue)
+        else:
+            use = Use.RECOVERY if each.purpose == "recovery" else Use.RESERVED
+            yield span(use, kept.bit_count(), "" if each.is_drain else each.holder)
         left, spare = left & ~kept, spare - kept.bit_count()
-    if spare > 0 and (node.withheld or node.cordoned):
+    if spare > 0 and closed:
         yield span(Use.CLOSED, spare)

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
 from npu_core.goodput import TimeSpent, checkpoint_seconds
-from npu_core.simulation.hardware import Hardware
+from npu_core.simulation.hardware import Hardware, chips_on
 from npu_core.simulation.replay import Costs, replay
 from npu_core.simulation.runs import Run
 from npu_core.simulation.strategies import Strategy
-from npu_core.simulation.traces import Fault, TraceJob
+from npu_core.simulation.traces import Fault, TraceJob, window
 
 HOUR = 3600
 PART_NODE, ONE_NODE, MULTI_NODE, EVERY_SIZE = "part of a node", "one node", "multi-node", "all"
@@ -31,6 +31,12 @@ class QueueSummary(Wait):
 
     goodput: float = 1.0
     worst_goodput: float = 1.0  # of any run
+
+
+@dataclass(frozen=True, slots=True)
+class KindSummary(Wait):
+    chip_hours_used: float = 0.0
+    load: float = 0.0  # that, as a share of what its nodes had
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +63,7 @@ class Summary:
     queues: Mapping[str, QueueSummary]  # if the trace names any
     goodput: float = 1.0
     interrupted_jobs: Sequence[JobSummary] = ()  # those that lost the most chip-hours first
+    hardware: Mapping[str, KindSummary] = field(default_factory=dict)
 
 
 class Spent(NamedTuple):
@@ -64,6 +71,14 @@ class Spent(NamedTuple):
     queue: str
     chips: int
     time: TimeSpent
+
+
+class OnKind(NamedTuple):
+    """What happened on one kind of hardware, in hours."""
+
+    capacity: float
+    used: float
+    waits: list[float]
 
 
 class Result(NamedTuple):
@@ -77,6 +92,7 @@ class Result(NamedTuple):
     waits: list[tuple[str, str, float]]  # with each job's size and queue
     not_running: list[float]
     spent: list[Spent]  # in the order of the trace, and in seconds
+    kinds: dict[str, OnKind]
 
 
 def size_of(run: Run) -> str:
@@ -93,12 +109,16 @@ def measure(
 ) -> Result:
     outcome = replay(jobs, faults, hardware, strategy, costs)
     waits, not_running = [], []
+    used, waits_on = defaultdict[str, float](float), defaultdict[str, list[float]](list)
     for run in outcome.runs:
         job = run.job
+        used[run.cut.kind] += run.used / HOUR
         if run.first_start is not None:
             waits.append((size_of(run), job.queue, (run.first_start - job.submitted) / HOUR))
+            waits_on[run.cut.kind].append(waits[-1][2])
         if run.finished is not None:
             not_running.append(max(0.0, run.finished - job.submitted - job.duration) / HOUR)
+    hours = window(jobs) / HOUR
     return Result(
         outcome.used / HOUR,
         outcome.lost / HOUR,
@@ -111,6 +131,10 @@ def measure(
             Spent(run.job.name or f"job {number}", run.job.queue, run.cut.chips, run.spent)
             for number, run in enumerate(outcome.runs, 1)
         ],
+        {
+            name: OnKind(hardware.count(name) * chips_on(kind) * hours, used[name], waits_on[name])
+            for name, kind in hardware.kinds.items()
+        },
     )
 
 
@@ -131,7 +155,15 @@ def summarise(results: Sequence[Result]) -> Summary:
         {queue: _queue(queue, waits, results) for queue, waits in sorted(queues.items()) if queue},
         round(fmean(_goodput(result.spent) for result in results), 5),
         _interrupted(results),
+        {name: _kind([result.kinds[name] for result in results]) for name in results[0].kinds},
     )
+
+
+def _kind(runs: Sequence[OnKind]) -> KindSummary:
+    waits, used = [wait for run in runs for wait in run.waits], fmean(run.used for run in runs)
+    wait = asdict(_wait(waits, len(runs)) if waits else Wait(0, 0, 0, 0))
+    load = round(used / runs[0].capacity, 4)
+    return KindSummary(**wait, chip_hours_used=round(used, 1), load=load)
 
 
 def _goodput(jobs: Sequence[Spent]) -> float:

@@ -99,9 +99,10 @@ class _Replay:
             self._at(fault.end, partial(self._repair, fault))
         cut = cache(self._hardware.cut)
         for index, job in enumerate(jobs):
-            pods = cut(job.npus, job.resource)
+            pods = cut(job.npus, job.hardware)
             assert pods
-            self._outcome.runs.append(run := Run.of(index, job, pods, self._strategy.reads_labels))
+            run = Run.of(index, job, pods, self._strategy.reads_labels, self._strategy.queues)
+            self._outcome.runs.append(run)
             self._at(job.submitted, partial(self._arrive, run))
         due = last_event = 0.0
         patience = IDLE_RESERVATIONS * self._strategy.policy.longest_hold_seconds
@@ -171,7 +172,8 @@ class _Replay:
     def _settle(self, run: Run, kept: float, gone: float) -> None:
         """Of the time for which it had its chips, `kept` seconds were work that counts."""
         chips = run.cut.chips
-        self._outcome.used += max(0.0, min(kept, self._window - run.working_from)) * chips
+        used = max(0.0, min(kept, self._window - run.working_from)) * chips
+        run.used, self._outcome.used = run.used + used, self._outcome.used + used
         self._outcome.lost += max(0.0, round(gone - run.started - kept, 3)) * chips
         starting = min(run.working_from, self._now) - run.started
         undone = max(self._now - run.started - starting - kept, 0.0)

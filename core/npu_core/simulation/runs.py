@@ -6,6 +6,8 @@ from npu_core.goodput import TimeSpent
 from npu_core.plans import Member, Plan, Request
 from npu_core.recovery.state import GangState
 from npu_core.scheduling.eligibility import Standing, request_signature, with_preferences
+from npu_core.scheduling.queues.terms import under_queue
+from npu_core.scheduling.queues.tree import QueueTree
 from npu_core.simulation.hardware import Cut
 from npu_core.simulation.traces import TraceJob
 from npu_core.snapshot import Waiting
@@ -28,11 +30,14 @@ class Run:
     working_from: float = 0.0  # after the restart
     failed: float | None = None  # when a fault stopped it, until it has a place again
     finished: float | None = None
+    used: float = 0.0  # chip-seconds of work that was kept, within the trace's window
     stopped: float = 0.0  # when its last pods went
     spent: TimeSpent = field(default_factory=TimeSpent)
 
     @classmethod
-    def of(cls, index: int, job: TraceJob, cut: Cut, reads_labels: bool) -> "Run":
+    def of(
+        cls, index: int, job: TraceJob, cut: Cut, reads_labels: bool, tree: QueueTree | None = None
+    ) -> "Run":
         # Gangs of one age are taken by id, so the ids sort as the trace does.
         name = f"{index:07}"
         gang = Gang(
@@ -48,9 +53,14 @@ class Run:
             created=job.submitted,
             queue=job.queue,
             time_limit=job.time_limit if reads_labels else 0.0,
+            user=job.user or name,
             preemptible=job.preemptible and reads_labels,
             workload=Workload(f"{NAMESPACE}/{name}", name, endless=job.endless),
         )
+        if tree and tree.defined:
+            gang = under_queue(gang, tree)
+            pools = (*gang.options.pools, *cut.options.pools)
+            gang = replace(gang, options=replace(gang.options, pools=pools))
         return cls(job, cut, gang, job.duration)
 
     def waiting(self, now: float) -> Waiting:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from npu_core.masks import ids_of, mask_of
 from npu_core.nodes import Node
+from npu_core.placement.filters.queues import outside_pools
 from npu_core.placement.hardware.chips import choose_chips, groups_of
 from npu_core.placement.hardware.profiles import HardwareProfile
 from npu_core.placement.hardware.selection import Build, build_of, own_kind
@@ -78,6 +79,8 @@ def _by_preference(
     shape, options = request.members[0].shape, []
     for node in nodes.values():
         if node.free.bit_count() < shape.count or node.resource != shape.resource:
+            continue
+        if request.options.pools and outside_pools(request.options, node):
             continue
         if node.reservations and any(
             reservation.holder != request.job for reservation in node.reservations

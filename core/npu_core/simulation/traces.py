@@ -28,10 +28,13 @@ class TraceJob:
     time_limit: float = 0.0  # as declared; 0 for none
     queue: str = ""
     preemptible: bool = False
-    resource: str = ""  # its kind of chip; empty for that of the cluster's first nodes
+    resource: str = ""  # its kind of chip; empty for any
     spares: int = 0
     name: str = ""
     endless: bool = False  # a service, which the scheduler expects never to end
+    hardware: str = ""  # a kind's name. In a replay it is one of the cluster's, or else the first
+    user: str = ""
+    started: bool = True  # False if it never did where the trace is from
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +68,11 @@ def window(jobs: Sequence[TraceJob]) -> float:
     return max(max(job.submitted, job.duration) for job in jobs) or 1.0
 
 
-def nodes_for(jobs: Sequence[TraceJob], kind: HardwareProfile) -> int:
-    """Enough for the largest job, and for the mean demand at the default load."""
+def nodes_for(jobs: Sequence[TraceJob], kind: HardwareProfile, seconds: float = 0.0) -> int:
+    """Enough for the largest job, and for the mean demand over `seconds` at the default load."""
     cuts = {npus: cut(npus, kind, 1) for npus in {job.npus for job in jobs}}
     work = sum(found.chips * job.duration for job in jobs if (found := cuts[job.npus]))
-    nodes = math.ceil(work / window(jobs) / DEFAULT_LOAD / chips_on(kind))
+    nodes = math.ceil(work / (seconds or window(jobs)) / DEFAULT_LOAD / chips_on(kind))
     return max(1, nodes, *(found.pods for found in cuts.values() if found))
 
 

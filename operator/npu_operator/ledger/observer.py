@@ -5,8 +5,9 @@ and so can tell its own book what happened between the leader's last write and t
 """
 
 import asyncio
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from npu_cluster.cache.cluster import ClusterCache
@@ -18,7 +19,8 @@ from npu_core.masks import ids_of
 from npu_core.nodes import Node
 from npu_core.recovery.state import Record
 from npu_core.shapes import DYNAMIC_VNPU
-from npu_core.workloads import Gang, Pod, queue_named
+from npu_core.workloads import Gang, Pod
+from npu_operator.ledger.owners import owner_of, queue_of, user_of
 
 # A pod that is first seen finished this long after it was seen running ended unobserved.
 UNOBSERVED_SECONDS = 5
@@ -45,6 +47,7 @@ class Observer:
         self._histories: dict[str, tuple[float, tuple[Record, ...]]] = {}
         self._nodes: dict[str, float] = {}  # name -> when it changed
         self._levels: list[tuple[float, str, list[Span]]] = []  # that a standby has noted
+        self._over: set[tuple[str, float]] = set()  # bookings that outlast their ends, with those
         self._sure = 0.0  # when the cache was last known to be current
         self._blind: list[Gap] = []
         cache.pod_listeners.append(self._on_pod)
@@ -173,6 +176,7 @@ class Observer:
 
     def _changed_levels(self) -> list[tuple[float, str, list[Span]]]:
         self._cache.nodes()  # building the views can report further changes
+        self._end_bookings()
         (times, self._nodes), found = (self._nodes, {}), []
         for name, when in times.items():
             spans = []
@@ -180,9 +184,21 @@ class Observer:
             if node:
                 health = self._cache.health(name)
                 hardware = hardware_of(node, self._cache.policy.placement)
-                spans = list(levels(node, health, hardware, self._queue_by_id, installed))
+                owner = partial(owner_of, self._cache)
+                if self._over:
+                    kept = (r for r in node.reservations if (r.holder, r.until) not in self._over)
+                    node = replace(node, reservations=tuple(kept))
+                spans = list(levels(node, health, hardware, owner, installed))
             found.append((when, name, spans))
         return found
+
+    def _end_bookings(self) -> None:
+        """A queue pays for a booking until its end, even if no extender is there to remove it."""
+        now, bookings = self._cache.clock.now(), self._cache.schedule.memory.bookings.values()
+        over = {(each.holder, each.until): each for each in bookings if each.until <= now}
+        for key in over.keys() - self._over:
+            self._nodes |= dict.fromkeys(over[key].chips, now)
+        self._over = set(over)
 
     def _node(self, name: str) -> tuple[Node | None, int]:
         """With its number of chips. One that has only static vNPUs gets their chips' resource."""
@@ -214,7 +230,8 @@ class Observer:
         pod = seen.pod
         name = pod.owner.name if pod.owner else pod.name
         gang = gang or Gang(seen.gang, pod.namespace, name, "", created=pod.created)
-        (node, installed), queue = self._node(pod.node), self._queue(gang, [pod])
+        (node, installed), queue = self._node(pod.node), queue_of(self._cache, gang, [pod])
+        user = pod.user or user_of(gang)
         span = Span(
             use=Use.BOUND,
             start=seen.start,
@@ -225,6 +242,7 @@ class Observer:
             queue=queue,
             pod=_short(pod.uid),
             ids=ids_of(pod.chips),
+            user=user,
         )
         run = Run(
             gang=gang.id,
@@ -235,17 +253,10 @@ class Observer:
             priority=gang.priority,
             preemptible=gang.preemptible,
             time_limit=gang.time_limit,
+            user=user,
+            spares=gang.options.spares,
         )
         return Stay(span, run)
-
-    def _queue(self, gang: Gang, pods: Iterable[Pod]) -> str:
-        return self._cache.queues.tree.charged(queue_named(gang, pods), gang.namespace)
-
-    def _queue_by_id(self, gang_id: str) -> str:
-        gang = self._cache.gangs.get(gang_id)
-        if (kept := self._cache.reservations.returning.get(gang_id)) and kept.queue:
-            return self._cache.queues.tree.existing(kept.queue)
-        return self._queue(gang, gang.bound) if gang else ""
 
 
 def _resource(pod: Pod) -> str:

@@ -19,8 +19,10 @@ from npu_core.ledger.entries import Key, Ledger
 from npu_operator.context import Context
 from npu_operator.ledger.counters import Counters
 from npu_operator.ledger.extracting import Extractor
+from npu_operator.ledger.metering import Metering
 from npu_operator.ledger.observer import Observer
 from npu_operator.ledger.standby import MOST_UNSAVED
+from npu_operator.ledger.waiting import update_submissions
 from npu_operator.rounds import in_rounds
 
 log = logging.getLogger(__name__)
@@ -35,12 +37,17 @@ COUNTING_PAUSE_FACTOR = 500
 
 class LedgerWriter:
     def __init__(
-        self, context: Context, observer: Observer, extractor: Extractor, predecessor_heard: float
+        self,
+        context: Context,
+        observer: Observer,
+        extractor: Extractor,
+        metering: Metering,
+        predecessor_heard: float,
     ) -> None:
         """`predecessor_heard` is when the last leader last renewed its Lease."""
         settings, registry = context.cache.settings, context.registry
         self._cache = context.cache
-        self._observer, self._extractor = observer, extractor
+        self._observer, self._extractor, self._metering = observer, extractor, metering
         self._predecessor_heard = predecessor_heard
         self._shelf = WritableShelf(context.api, settings.namespace, settings.ledger)
         self._counters = Counters(registry)
@@ -65,12 +72,14 @@ class LedgerWriter:
             with suppress(ApiError, StateError, Superseded, TimeoutError):
                 if self._book and not self._cache.not_ready_reason():
                     self._observer.update(self._book, now := self._cache.clock.now())
+                    self._book.add(self._metering.entries(now, last=True))
                     await asyncio.wait_for(self._save(self._book, now), BATCH_SECONDS)
 
     async def _round(self) -> None:
         self._observer.note_cache_is_current(now := self._cache.clock.now())
         if self._book:
             self._observer.update(self._book, now)
+            self._book.add(self._metering.entries(now))
             self._count(self._book, now)
         else:
             self._observer.take_notes()
@@ -144,6 +153,7 @@ class LedgerWriter:
             return
         began, since = time.process_time(), self._counted
         self._observer.update_loans(book, now)
+        update_submissions(self._cache, book, now)
         recent = [entry for entry in book.entries.values() if not 0 < entry.end < since]
         sums = add_up(Ledger(recent, since, since, now), since, now, ("queue", "namespace"))
         self._counters.count_time(sums)

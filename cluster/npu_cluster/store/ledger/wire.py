@@ -1,17 +1,31 @@
-"""Stored format 1 of the ledger. A page is compressed JSON, with one row for each entry."""
+"""The stored form of the ledger. A page is compressed JSON, with one row for each entry.
+
+Pages are written in format 2, which adds rows, and columns at the ends of those of format 1.
+"""
 
 import base64
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import orjson
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from npu_cluster.kube.api import Json
 from npu_cluster.store.documents import StateError
-from npu_core.ledger.entries import Entry, Failures, Gap, Interruption, Run, Span, Total, Use
+from npu_core.ledger.entries import (
+    Entry,
+    Failures,
+    Gap,
+    Interruption,
+    Run,
+    Span,
+    Submission,
+    Total,
+    Usage,
+    Use,
+)
 
 LABEL = "npusched.io/ledger"
 HEAD_NAME = "npusched-ledger"
@@ -23,23 +37,32 @@ _LISTS = {"summaries", "archive", "checkpoint", "journal", "gaps"}
 DAMAGE = (ValueError, KeyError, TypeError, zlib.error)  # what `read_rows` raises
 
 # A row is its tag, then these columns, in the order of the entry's fields.
-_SpanV1 = tuple[Use, float, float, float, str, str, str, str, str, tuple[int, ...], bool]
-_RunV1 = tuple[str, str, str, str, float, int, bool, float, str, int, float, float, float, str]
-_InterruptionV1 = tuple[
-    str, str, str, str, str, bool, float, float, float, str, bool, bool, float, float, float, str,
-    tuple[tuple[str, str, str, int, str], ...], int,
+_SpanV2 = tuple[Use, float, float, float, str, str, str, str, str, tuple[int, ...], bool, str]
+_RunV2 = tuple[
+    str, str, str, str, float, int, bool, float, str, int, float, float, float, str, str, int,
 ]  # fmt: skip
-_AmountsV1 = tuple[float, float, float, float, float, float, float, float, float, float, float]
-_TotalV1 = tuple[float, float, str, str, str, str, _AmountsV1]
-_FailuresV1 = tuple[float, float, str, int, float, float]
-_ROWS_V1: dict[str, tuple[Any, TypeAdapter[Any]]] = {
-    "s": (Span, TypeAdapter(list[_SpanV1])),
-    "r": (Run, TypeAdapter(list[_RunV1])),
-    "i": (Interruption, TypeAdapter(list[_InterruptionV1])),
-    "t": (Total, TypeAdapter(list[_TotalV1])),
-    "f": (Failures, TypeAdapter(list[_FailuresV1])),
+_InterruptionV2 = tuple[
+    str, str, str, str, str, bool, float, float, float, str, bool, bool, float, float, float, str,
+    tuple[tuple[str, str, str, int, str], ...], int, str,
+]  # fmt: skip
+_AmountsV2 = Annotated[tuple[float, ...], Field(min_length=15, max_length=15)]
+_FailuresV2 = tuple[float, float, str, int, float, float]
+_TotalV2 = tuple[float, float, str, str, str, str, _AmountsV2, str]
+_SubmissionV2 = tuple[
+    str, str, str, str, str, str, float, int, bool, float, int, float, float, float
+]
+_UsageV2 = tuple[str, str, str, str, float, float, float, float, float]
+_ROWS: dict[str, tuple[Any, TypeAdapter[Any]]] = {
+    "s": (Span, TypeAdapter(list[_SpanV2])),
+    "r": (Run, TypeAdapter(list[_RunV2])),
+    "w": (Submission, TypeAdapter(list[_SubmissionV2])),
+    "u": (Usage, TypeAdapter(list[_UsageV2])),
+    "i": (Interruption, TypeAdapter(list[_InterruptionV2])),
+    "t": (Total, TypeAdapter(list[_TotalV2])),
+    "f": (Failures, TypeAdapter(list[_FailuresV2])),
 }
-_TAGS = {kind: tag for tag, (kind, _) in _ROWS_V1.items()}
+_TAGS = {kind: tag for tag, (kind, _) in _ROWS.items()}
+_ADDED_COLUMNS: dict[str, list[object]] = {"s": [""], "r": ["", 0], "i": [""], "t": [""], "f": []}
 
 
 class Page(NamedTuple):
@@ -76,7 +99,7 @@ class Head(BaseModel):
 
 def pack(entries: Iterable[Entry]) -> bytes:
     rows = [(_TAGS[type(entry)], *entry) for entry in entries]
-    return zlib.compress(orjson.dumps({"version": 1, "rows": rows}))
+    return zlib.compress(orjson.dumps({"version": 2, "rows": rows}))
 
 
 def unpack(name: str, packed: bytes) -> list[Entry]:
@@ -88,16 +111,24 @@ def unpack(name: str, packed: bytes) -> list[Entry]:
 
 def read_rows(packed: bytes) -> list[Entry]:
     document = orjson.loads(zlib.decompress(packed))
-    if document["version"] != 1:
-        raise ValueError(f"it has version {document['version']!r:.20}; this release reads 1")
+    if (version := document["version"]) not in (1, 2):
+        raise ValueError(f"it has version {version!r:.20}; this release reads 1 and 2")
     rows = defaultdict(list)
     for tag, *columns in document["rows"]:
-        rows[tag].append(columns)
+        rows[tag].append(columns if version == 2 else _from_version_1(tag, columns))
     return [
-        _ROWS_V1[tag][0]._make(row)
+        _ROWS[tag][0]._make(row)
         for tag, alike in rows.items()
-        for row in _ROWS_V1[tag][1].validate_python(alike)
+        for row in _ROWS[tag][1].validate_python(alike)
     ]
+
+
+def _from_version_1(tag: str, columns: list[Any]) -> list[Any]:
+    """Its jobs have no user but their namespace, and nothing was booked or measured."""
+    if tag == "t":
+        *whose, amounts = columns
+        columns = [*whose, [*amounts, 0, 0, 0, 0]]
+    return [*columns, *_ADDED_COLUMNS[tag]]
 
 
 def config_map(name: str, packed: bytes, head: Head | None = None) -> Json:

@@ -1,7 +1,5 @@
-"""Whose name a job may bear, and how busy each user keeps its chips."""
+"""Whose name a job may bear, under the chart's admission policy."""
 
-import csv
-import json
 import re
 from dataclasses import replace
 from functools import reduce
@@ -137,29 +135,3 @@ def test_nobody_gives_anothers_name(guarded):
         assert not patches(
             BOB, each, {"metadata": {"annotations": {"npusched.io/admitted-for": BOB}}}
         )
-
-
-def test_utilisation_is_shown_and_recorded_by_user(cluster):
-    cluster.add_nodes(3)
-    cluster.configure({"metrics": {"prometheusUrl": cluster.prometheus(), "intervalSeconds": 0.3}})
-    cluster.job("huge", size=4, annotations={USER: "dan"})
-    for user, reading in (("ann", 80), ("bob", 0), ("cy", -1)):
-        cluster.job(user, annotations={USER: user})
-        cluster.nodes.load(cluster.running(user)[0].node, *range(8), utilization=reading)
-
-    def shown(*command):
-        return json.loads(cluster.cli(*command, "-o", "json").stdout)
-
-    def live():
-        users = (shown("status")["utilisation"] or {}).get("users", ())
-        return {each["name"]: each["utilisation"] for each in users}
-
-    def traced():
-        rows = csv.DictReader(cluster.cli("report", "--trace").stdout.splitlines())
-        return {row["user"]: (row["num_npu"], row["started"]) for row in rows}
-
-    cluster.wait(lambda: live() == {"ann": 0.8, "bob": 0, "cy": None}, "the readings")
-    cluster.wait(lambda: traced().get("dan") == ("32", "false"), "the job that cannot start")
-    cluster.wait(lambda: "bob" in [job["user"] for job in shown("report")["idleHoldings"]], "bob")
-    rows = {row["user"]: row for row in shown("report", "--by", "user")["rows"]}
-    assert rows["bob"]["utilisation"] == 0 and rows["cy"]["chipHours"] > 0

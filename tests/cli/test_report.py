@@ -17,7 +17,7 @@ from npu_cli.traces import read_jobs
 from npu_cli.views.names import find_jobs, job_names
 from npu_core.ledger.accounts import Account, summarise
 from npu_core.ledger.book import Book
-from npu_core.ledger.entries import Use
+from npu_core.ledger.entries import Span, Usage, Use
 from npu_core.recovery.state import CARD_UNHEALTHY, Culprit, Record
 from tests.ledger.entries import ledger_of, level, stay
 
@@ -113,6 +113,53 @@ def test_users_text_stays_text_in_every_format(ledger):
     assert "\x1b" not in console.file.getvalue() and "[31m" in console.file.getvalue()
 
 
+@pytest.fixture
+def mixed(ledger):
+    """With a node of a second kind that is booked for two hours, and readings of one job."""
+    more = [
+        Span(Use.CAPACITY, 0, 0, 16, "n2", "a3"),
+        Span(Use.BOOKED, H, 3 * H, 16, "n2", "a3", queue="q"),
+        Usage("ml/a", "910b", "q", HOSTILE, H, 3 * H, 4 * H, H, 2 * H),
+    ]
+    own = (e._replace(user=HOSTILE) if e.gang == "ml/a" else e for e in ledger.entries)
+    return ledger._replace(entries=[*own, *more])
+
+
+@pytest.mark.parametrize("summarised", [False, True])
+def test_users_kinds_and_bookings_are_apart(mixed, summarised):
+    if summarised:
+        mixed = mixed._replace(
+            entries=[*mixed.entries, *summarise(mixed, 6 * H)], detailed_since=6 * H
+        )
+    view = report(mixed, 0, 10 * H, ["user"])
+    figures = ("chipHours", "interruptions", "utilisation", "unusedChipHours")
+    assert {row["user"]: [row[key] for key in figures] for row in view["rows"]} == {
+        HOSTILE: [10, 1, 0.25, 2],
+        "web": [8, 0, None, None],
+        "ml": [0, 0, None, None],
+        "": [0, 0, None, None],
+    }
+    kinds = [
+        (k["hardware"], k["bookedChipHours"], round(k["freeChipHours"])) for k in view["hardware"]
+    ]
+    assert kinds == [("910b", 0, 99), ("a3", 32, 128)]
+    assert len(view["idleHoldings"]) == (not summarised)
+
+
+def test_several_kinds_divide_the_default_rows_and_names_stay_text(ledger, mixed):
+    by = ["queue", "user"]
+    assert report(ledger, 0, 10 * H, by, kinds_apart=True)["by"] == by
+    view = report(mixed, 0, 10 * H, by, kinds_apart=True)
+    assert ["q", "(booked)", "a3"] in [formats.labels(view, row) for row in view["rows"]]
+    console = Console(file=io.StringIO(), width=200)
+    console.print(Group(*formats.as_text(view)))
+    for text in (console.file.getvalue(), render("standalone_report.html", report=view)):
+        assert all(each in text for each in ("Each kind", "idle holdings", "25%", "unknown"))
+        assert "\x1b" not in text and "<b>" not in text.partition("<body")[2]
+    for text in (formats.as_csv(view), as_trace(mixed, 0, 10 * H)):
+        assert {row["user"][:2] for row in csv.DictReader(io.StringIO(text))} >= {"'=", "we"}
+
+
 def test_simulate_reads_the_trace(ledger, tmp_path):
     (path := tmp_path / "trace.csv").write_text(as_trace(ledger, 0, 10 * H))
     first, second = read_jobs(path)
@@ -144,7 +191,7 @@ def test_what_is_no_moment(text):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ("--by team", "use queue, namespace, hardware, job, node"),
+        ("--by team", "use queue, namespace, hardware, job, node, user"),
         ("--since 1d --until 2d", "--since must be before --until"),
         ("--trace -o html", "always CSV"),
     ],

@@ -9,7 +9,7 @@ from npu_core.ledger.accounts import Account, add_up
 from npu_core.ledger.book import Book
 from npu_core.ledger.entries import Interruption, Run, Span, Use
 from npu_core.ledger.levels import chips_held, chips_installed, levels
-from npu_core.nodes import Node, Reservation, Tenant
+from npu_core.nodes import Node, Reservation, Tenant, booked
 from npu_core.orders import PREEMPTED
 from npu_core.recovery.state import CARD_UNHEALTHY, Record
 from npu_core.shapes import DYNAMIC_VNPU, Shape
@@ -98,7 +98,7 @@ def test_a_queues_loan_is_shared_among_its_jobs():
     accounts = add_up(ledger_of(book, 30), 0, 30, ["job"]).accounts
     borrowed = {account.job: amounts.borrowed for account, amounts in accounts.items()}
     assert borrowed == {"team/a": 5, "team/b": 15, "team/c": 0}
-    assert Account("other", "team", job="team/c") in accounts
+    assert Account("other", "team", job="team/c", user="team") in accounts
 
 
 def test_only_what_is_saved_and_out_of_sight_is_forgotten():
@@ -135,6 +135,26 @@ LEVELS = {
         replace(NODE, reservations=HELD),
         Health(ready=False),
         [(Use.FAULT, 0), (Use.BROKEN, 6)],
+    ),
+    "a booking gets what is neither lent nor held": (
+        replace(NODE, reservations=(booked("run", "q", {"n0": 0xFF}, 1, 9, 5), HELD[0])),
+        Health(),
+        [(Use.RECOVERY, 2), (Use.BOOKED, 4)],
+    ),
+    "but nothing before its period": (
+        replace(NODE, reservations=(booked("run", "q", {"n0": 0xFF}, 6, 9, 5),)),
+        Health(),
+        [],
+    ),
+    "nor on a node that its queue cannot use": (
+        replace(NODE, reservations=(booked("run", "q", {"n0": 0xFF}, 1, 9, 5),), withheld="stale"),
+        Health(),
+        [(Use.CLOSED, 6)],
+    ),
+    "a planned drain": (
+        replace(NODE, reservations=(booked("", "", {"n0": 0xFF}, 6, 9, 5),)),
+        Health(),
+        [(Use.RESERVED, 6)],
     ),
     "holds that overlap count once": (
         replace(NODE, reservations=HELD, withheld="its device data is stale"),

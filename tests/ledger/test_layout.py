@@ -168,24 +168,37 @@ def test_gaps_are_joined_and_bounded_and_none_is_lost(monkeypatch):
     assert stored.gaps == ((10, 25), (40, 53), (70, 80))
 
 
-def test_format_1_opens_and_is_written_the_same():
-    text = Path(__file__).with_name("page_v1.json").read_text()
+def test_format_2_opens_and_is_written_the_same():
+    text = Path(__file__).with_name("page_v2.json").read_text()
     entries = wire.unpack("page", zlib.compress(text.encode()))
     assert json.loads(zlib.decompress(wire.pack(entries))) == json.loads(text)
+    _, run, waited, usage, interruption, total, _ = entries
+    assert {run.user, usage.user, interruption.user, total.user} == {"ann"}
+    assert (run.spares, waited.spares, waited.chips, usage.busy, usage.unused) == (1, 2, 64, 5, 10)
+    amounts = add_up(Ledger([total], 0, DAY, DAY), 0, DAY, ()).total()
+    assert (amounts.booked, amounts.measured, amounts.busy, amounts.unused) == (12, 13, 14, 15)
+
+
+def test_format_1_opens_whole_and_can_be_written_again():
+    text = Path(__file__).with_name("page_v1.json").read_text()
+    entries = wire.unpack("page", zlib.compress(text.encode()))
+    assert wire.unpack("page", wire.pack(entries)) == entries
     span, run, interruption, total, failed = entries
     assert (span.use, span.end, span.node, span.queue, span.ids) == ("bound", 20, "n0", "q", (0, 1))
     assert (run.submitted, run.time_limit, run.start, run.chips) == (1, 3600, 10, 2)
     assert (interruption.running, interruption.nodes) == (15, ["n0"])
     assert Culprit(*interruption.culprits[0]).detail == "Ascend910-1"
     assert (total.namespace, failed.chip) == ("team", 1)
-    amounts = add_up(Ledger([total], 0, DAY, DAY), 0, DAY, ()).total()
+    [(whose, amounts)] = add_up(Ledger([total], 0, DAY, DAY), 0, DAY, ["user"]).accounts.items()
+    assert (whose.user, amounts.measured) == ("team", 0)
     assert (amounts.used, amounts.lost, amounts.idle, amounts.longest_wait) == (2, 4, 5, 11)
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        '{"version": 2, "rows": []}',
+        '{"version": 3, "rows": []}',
+        '{"version": 1, "rows": [["t"], ["u"]]}',
         '{"version": 1, "rows": [["s", 1]]}',
         "[]",
         '{"version": 1}',

@@ -15,7 +15,6 @@ from npu_cli.dashboard.past import Incident, Past
 from npu_cli.dashboard.period import Period, fields_of
 from npu_cli.dashboard.readings import Reading, Readings
 from npu_cli.dashboard.timeline import timeline
-from npu_cli.views.booked import bookings
 from npu_cli.views.explanation import explanation
 from npu_cli.views.names import matching_jobs
 from npu_cli.views.node_view import conditions
@@ -71,7 +70,7 @@ class Pages:
         pools = sorted({pool for each in view["queues"] for pool in each["pools"]})
         tables = [("resources", kind) for kind in kinds or [""]] + [("pools", p) for p in pools]
         values = {"cluster": cluster, "tables": tables, "timeline": timeline(cluster)}
-        return Page("queues.html", view | values | {"bookings": bookings(self._cache)})
+        return Page("queues.html", view | values)
 
     async def jobs(self, request: web.Request) -> Page:
         asked = {key: request.query.get(key, "").strip() for key in ("find", "queue", "state")}

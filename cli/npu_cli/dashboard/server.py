@@ -15,7 +15,7 @@ from npu_cli.dashboard.pages import Page, Pages
 from npu_cli.dashboard.readings import Readings
 from npu_cli.dashboard.rendering import STATIC, render
 from npu_cli.installation import load_cache
-from npu_cli.views.booked import describe_pause, pause
+from npu_cli.views.booked import paused
 from npu_cli.views.source import absent_daemons
 from npu_cli.views.utilisation import follow_readings
 from npu_cluster.cache.cluster import ClusterCache
@@ -64,7 +64,7 @@ def _application(
             "problem": contact.problem,
             # While the cluster cannot be read, a daemon's silence says nothing about it.
             "absent_daemons": {} if contact.problem else absent_daemons(cache),
-            "paused": describe_pause(paused) if (paused := pause(cache)) else "",
+            "paused": paused(cache),
             "cluster": None,
             "reading": None,
         }

@@ -1,12 +1,12 @@
 """Running jobs, reservations, bookings and estimated starts, laid out on one axis of time."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from npu_cli.accounting.periods import length
 from npu_cli.dashboard.cluster import Cluster, Job
-from npu_cli.views.booked import bookings
+from npu_cli.views.booked import current_bookings
 from npu_cluster.kube.api import Json
+from npu_core.nodes import Reservation
 
 ROWS = 25  # of each section
 TICKS = 8
@@ -28,7 +28,7 @@ def timeline(cluster: Cluster) -> Json:
     held = [
         Row(
             cluster.name(reservation.holder),
-            sum(mask.bit_count() for mask in reservation.chips.values()),
+            _chips(reservation),
             f"{reservation.purpose}; lapses in {length(reservation.until - now)}",
             [
                 (
@@ -42,10 +42,11 @@ def timeline(cluster: Cluster) -> Json:
         if reservation.purpose != "booking"
     ]
     in_line = (cluster.jobs[job] for job in estimates if job in cluster.jobs)
+    at_risk = cluster.cache.schedule.memory.at_risk
     sections = {
         "Running": [_running(job, now) for job in jobs if job.state in ("starting", "running")],
         "Held": held,
-        "Booked": list(_booked(cluster)),
+        "Booked": [_booked(r, r.holder in at_risk, now) for r in current_bookings(cluster.cache)],
         "Waiting": [_waiting(job, estimates[job.id], now) for job in in_line],
     }
     # A reservation may stand for days, and must not squeeze everything else into a corner.
@@ -83,18 +84,17 @@ def timeline(cluster: Cluster) -> Json:
     }
 
 
-def _booked(cluster: Cluster) -> Iterator[Row]:
-    now, periods = (
-        cluster.now,
-        {each.name: each for each in cluster.cache.steering.current.bookings},
-    )
-    for each in bookings(cluster.cache):
-        start, end = periods[each["name"]].start, periods[each["name"]].end
-        when = f"ends in {length(end - now)}"
-        if not each["begun"]:
-            when = f"starts in {length(start - now)}, for {length(end - start)}"
-        text = f"queue {each['queue']}; {when}{'; at risk' * bool(each['atRisk'])}"
-        yield Row(each["name"], each["chips"], text, [("held", start, end)], is_job=False)
+def _booked(booking: Reservation, at_risk: bool, now: float) -> Row:
+    start, end = booking.since, booking.until
+    when = f"ends in {length(end - now)}"
+    if now < start:
+        when = f"starts in {length(start - now)}, for {length(end - start)}"
+    text = f"queue {booking.queue}; {when}{'; at risk' * at_risk}"
+    return Row(booking.holder, _chips(booking), text, [("held", start, end)], is_job=False)
+
+
+def _chips(reservation: Reservation) -> int:
+    return sum(mask.bit_count() for mask in reservation.chips.values())
 
 
 def _running(job: Job, now: float) -> Row:

@@ -1,50 +1,40 @@
-"""Bookings and a pause, as the views of the whole cluster and of one node show them."""
+"""Bookings and a pause, for the views of the cluster and of one node, with the keys of `queue`."""
 
 from npu_cli.accounting.periods import rfc3339
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Json
+from npu_core.nodes import Reservation
+from npu_core.scheduling.wording import describe_pause
+
+
+def current_bookings(cache: ClusterCache) -> list[Reservation]:
+    """Those that have not ended, earliest first."""
+    kept, now = cache.schedule.memory.bookings.values(), cache.clock.now()
+    return sorted((each for each in kept if now < each.until), key=lambda r: (r.since, r.holder))
 
 
 def bookings(cache: ClusterCache, node: str | None = None) -> list[Json]:
-    """Those that have not ended, earliest first. With a `node`, only those that have it."""
-    memory, nodes, now = cache.schedule.memory, cache.nodes(), cache.clock.now()
-    found = []
-    for each in sorted(cache.steering.current.bookings, key=lambda each: (each.start, each.name)):
-        kept = memory.bookings.get(each.name)
-        names = sorted(kept.chips if kept else each.nodes)
-        if now < each.end and (node is None or node in names):
-            found.append(
-                {
-                    "name": each.name,
-                    "queue": each.queue,
-                    "start": rfc3339(each.start),
-                    "end": rfc3339(each.end),
-                    "begun": each.start <= now,
-                    "nodes": names,
-                    "chips": sum(nodes[n].chips.bit_count() for n in names if n in nodes),
-                    "atRisk": memory.at_risk.get(each.name),
-                }
-            )
-    return found
+    """With a `node`, only those that have it."""
+    return [
+        {
+            "name": each.holder,
+            "queue": each.queue,
+            "start": rfc3339(each.since),
+            "end": rfc3339(each.until),
+            "nodes": sorted(each.chips),
+            "chips": sum(mask.bit_count() for mask in each.chips.values()),
+            "risk": cache.schedule.memory.at_risk.get(each.holder, ""),
+        }
+        for each in current_bookings(cache)
+        if node is None or node in each.chips
+    ]
 
 
 def describe_booking(booking: Json) -> str:
     """What follows `booked`."""
-    period = f"from {booking['start']} " * (not booking["begun"]) + f"until {booking['end']}"
-    risk = f" At risk: {booking['atRisk']}" if booking["atRisk"] else ""
-    return f"for queue {booking['queue']} {period}.{risk}"
+    risk = f" At risk: {booking['risk']}" if booking["risk"] else ""
+    return f"for queue {booking['queue']} from {booking['start']} to {booking['end']}.{risk}"
 
 
-def pause(cache: ClusterCache) -> Json | None:
-    if not (found := cache.steering.current.pause):
-        return None
-    return {"since": rfc3339(found.at), "by": found.by, "reason": found.reason}
-
-
-def describe_pause(paused: Json) -> str:
-    by = f" by {paused['by']}" if paused["by"] else ""
-    reason = f" ({paused['reason']})" if paused["reason"] else ""
-    return (
-        f"Scheduling was paused{by} at {paused['since']}{reason}. "
-        "No new job starts until `npusched resume`."
-    )
+def paused(cache: ClusterCache) -> str | None:
+    return describe_pause(pause) if (pause := cache.steering.current.pause) else None

@@ -8,7 +8,7 @@ from rich.table import Table
 from npu_cli import common
 from npu_cli.accounting.formats import percent
 from npu_cli.accounting.periods import rfc3339
-from npu_cli.views.booked import bookings, describe_booking, describe_pause, pause
+from npu_cli.views.booked import bookings, describe_booking, paused
 from npu_cli.views.names import job_names
 from npu_cli.views.utilisation import current_sample, describe_rows, utilisation_view
 from npu_cluster.cache.cluster import ClusterCache
@@ -56,7 +56,7 @@ def view(cache: ClusterCache, name: str, now: float) -> Json:
         "switch": cache.health(name).switch,
         "drain": None if due is None else rfc3339(due),
         "bookings": bookings(cache, name),
-        "paused": pause(cache),
+        "paused": paused(cache),
         "chips": [
             _chip(node, devices, barred, names, chip) | {"utilisation": read.get(chip)}
             for chip in ids_of(node.chips)
@@ -153,7 +153,7 @@ def show(node: Json) -> None:
     for line in conditions(node):
         common.say(line)
     if node["paused"]:
-        common.say(describe_pause(node["paused"]))
+        common.say(node["paused"])
     rows = [chip | {"utilisation": percent(chip["utilisation"])} for chip in node["chips"]]
     _table(
         "chips", rows, "id", "health", "use", "jobs", *["utilisation"] * bool(node["utilisation"])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from npu_cli.views.booked import bookings, pause
+from npu_cli.views.booked import bookings, paused
 from npu_cli.views.names import listed
 from npu_cli.views.queue_view import waiting_row
 from npu_cli.views.source import Source
@@ -39,7 +39,7 @@ def overview(cache: ClusterCache, source: Source) -> Json:
             if reservation.purpose != "booking"
         ],
         "bookings": bookings(cache),
-        "paused": pause(cache),
+        "paused": paused(cache),
         "utilisation": utilisation_view(cache, current_sample(cache), cache.nodes().values()),
         "source": source.as_json(),
         "warnings": _blind_spots(cache) + _missing_nodes(cache),

@@ -7,7 +7,7 @@ from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from npu_cli.views.booked import describe_booking, describe_pause
+from npu_cli.views.booked import describe_booking
 from npu_cli.views.names import job_names, listed
 from npu_cli.views.utilisation import describe_rows
 from npu_cluster.kube.api import Json
@@ -96,7 +96,7 @@ def _lists(view: Json) -> Iterator[Text]:
         return names[entry["job"]]
 
     if view["paused"]:
-        yield Text(f"\n{printable(describe_pause(view['paused']))}", "bold yellow")
+        yield Text(f"\n{printable(view['paused'])}", "bold yellow")
     sections = {
         "Nodes in trouble": [f"{n['name']}: {trouble(n)}" for n in view["nodes"] if trouble(n)],
         "Waiting jobs": [f"{name(job)}: {job['reason']}" for job in view["waiting"]],

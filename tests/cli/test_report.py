@@ -154,7 +154,7 @@ def test_several_kinds_divide_the_default_rows_and_names_stay_text(ledger, mixed
     console = Console(file=io.StringIO(), width=200)
     console.print(Group(*formats.as_text(view)))
     for text in (console.file.getvalue(), render("standalone_report.html", report=view)):
-        assert all(each in text for each in ("Each kind", "idle holdings", "25%", "unknown"))
+        assert all(each in text for each in ("a3", "(booked)", "idle holdings", "25%", "unknown"))
         assert "\x1b" not in text and "<b>" not in text.partition("<body")[2]
     for text in (formats.as_csv(view), as_trace(mixed, 0, 10 * H)):
         assert {row["user"][:2] for row in csv.DictReader(io.StringIO(text))} >= {"'=", "we"}

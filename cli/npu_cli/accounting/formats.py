@@ -3,7 +3,7 @@
 import csv
 import io
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -26,6 +26,7 @@ TIMES = {
     "startingSeconds": "Starting",
     "checkpointSeconds": "Checkpoint every",
 }
+READINGS = ("Measured", "Unused", "Utilisation")
 LISTED = 50
 
 
@@ -55,7 +56,7 @@ def labels(view: Json, row: Json) -> list[str]:
     """What the row is about, for each column of the grouping."""
     cells = [row["name" if column == "job" else column] for column in view["by"]]
     owners = [at for at, column in enumerate(view["by"]) if column not in ("hardware", "node")]
-    if row["bookedChipHours"] and row["queue"] and "" in cells:
+    if "" in cells and row["bookedChipHours"] and row["queue"]:
         whose = "" if "queue" in view["by"] else f" for {row['queue']}"
         cells[cells.index("")] = f"(booked{whose})"
     elif not any(cells) or (owners and not any(cells[at] for at in owners)):
@@ -67,30 +68,21 @@ def as_text(view: Json) -> Iterator[RenderableType]:
     total = view["total"]
     period = f"{view['since']} to {view['until']} ({length(view['seconds'])})"
     yield Text(f"{amount(total['capacityChipHours'])} chip-hours from {period}", "bold")
-    measured = bool(total["measuredChipHours"])
-    titles = ["Used", "Borrowed", "Idle", "Lost", "Free", "Jobs", "Mean wait", "Stops"]
-    table = _table(map(str.capitalize, view["by"]), titles + ["Busy"] * measured)
-    for row in view["rows"][:LISTED]:
-        table.add_row(*map(printable, labels(view, row)), *_cells(row, measured))
-    table.add_row("Total", *[""] * (len(view["by"]) - 1), *_cells(total, measured), style="bold")
-    yield table
+    yield from _accounts(view)
     if len(view["rows"]) > LISTED:
         yield Text(f"The total includes {len(view['rows']) - LISTED} more rows; -o csv has all.")
     yield Text("Used, kept idle, lost to faults and free make the whole. Borrowed is part of used.")
     if booked := total["bookedChipHours"]:
         yield Text(f"Kept idle includes {amount(booked)} chip-hours that queues had booked.")
-    if measured:
-        read = amount(total["measuredChipHours"])
-        yield Text(f"Busy is the mean utilisation of the {read} chip-hours that have a reading.")
     if total["starts"]:
         waits = (wait(total[f"{which}WaitSeconds"]) for which in ("mean", "p95", "longest"))
         yield Text("Waits: mean {}, 95th percentile {}, longest {}.".format(*waits))
-    if len(view["hardware"]) > 1 and view["by"] != ["hardware"]:
+    if len(view["hardware"]) > 1 and "hardware" not in view["by"]:
         yield Text("\nEach kind of hardware", "bold")
-        table = _table(["Hardware"], titles + ["Busy"] * measured)
-        for kind in view["hardware"]:
-            table.add_row(printable(kind["hardware"]), *_cells(kind, measured))
-        yield table
+        yield _account_table({"by": ["hardware"]}, view["hardware"], {})
+    if total["measuredChipHours"]:
+        yield Text("\nUtilisation, of the chip-hours that have a reading", "bold")
+        yield _utilisation_table(view)
     if view["idleHoldings"]:
         yield Text("\nLargest idle holdings, in chip-hours", "bold")
         yield _idle_table(view["idleHoldings"])
@@ -122,13 +114,50 @@ def _table(names: Iterable[str], figures: Iterable[str]) -> Table:
     return table
 
 
-def _idle_table(jobs: Sequence[Json]) -> Table:
-    table = _table(("Job", "Queue", "User"), ("Unused", "Measured", "Busy"))
-    for job in jobs:
-        names = (printable(job[key]) for key in ("name", "queue", "user"))
-        hours = (amount(job[key]) for key in ("unusedChipHours", "measuredChipHours"))
-        table.add_row(*names, *hours, percent(job["utilisation"]))
+def _accounts(view: Json) -> Iterator[RenderableType]:
+    """Kinds have long names, so beside other columns each gets a table of its own."""
+    rows, others = view["rows"][:LISTED], [each for each in view["by"] if each != "hardware"]
+    kinds = {kind["hardware"]: kind for kind in view["hardware"]}
+    if others in ([], view["by"]) or not rows:
+        yield _account_table(view, rows, {"Total": view["total"]})
+        return
+    names = sorted({row["hardware"] for row in rows})
+    for name in names:
+        totals = {"Total": kinds[name]} if name in kinds else {}
+        totals |= {"All kinds": view["total"]} if name == names[-1] and names[1:] else {}
+        yield Text(f"\n{printable(name) or 'Unknown hardware'}", "bold")
+        yield _account_table({"by": others}, (r for r in rows if r["hardware"] == name), totals)
+
+
+def _account_table(view: Json, rows: Iterable[Json], totals: Mapping[str, Json]) -> Table:
+    titles = ("Used", "Borrowed", "Idle", "Lost", "Free", "Jobs", "Mean wait", "Stops")
+    table = _table(map(str.capitalize, view["by"]), titles)
+    for row in rows:
+        table.add_row(*map(printable, labels(view, row)), *_cells(row))
+    for title, total in totals.items():
+        table.add_row(title, *[""] * (len(view["by"]) - 1), *_cells(total), style="bold")
     return table
+
+
+def _utilisation_table(view: Json) -> Table:
+    table = _table(map(str.capitalize, view["by"]), READINGS)
+    for row in view["rows"][:LISTED]:
+        if row["allocatedChipHours"] and "node" not in view["by"]:
+            table.add_row(*map(printable, labels(view, row)), *_readings(row))
+    table.add_row("Total", *[""] * (len(view["by"]) - 1), *_readings(view["total"]), style="bold")
+    return table
+
+
+def _idle_table(jobs: Sequence[Json]) -> Table:
+    table = _table(("Job", "Queue", "User"), READINGS)
+    for job in jobs:
+        table.add_row(*(printable(job[key]) for key in ("name", "queue", "user")), *_readings(job))
+    return table
+
+
+def _readings(row: Json) -> list[str]:
+    unused = "-" if row["unusedChipHours"] is None else amount(row["unusedChipHours"])
+    return [amount(row["measuredChipHours"]), unused, percent(row["utilisation"])]
 
 
 def _goodput_table(jobs: Sequence[Json]) -> Table:
@@ -139,9 +168,8 @@ def _goodput_table(jobs: Sequence[Json]) -> Table:
     return table
 
 
-def _cells(row: Json, measured: bool) -> list[str]:
-    counts = [str(row["starts"]), wait(row["meanWaitSeconds"]), str(row["interruptions"])]
-    counts += [percent(row["utilisation"]) if row["allocatedChipHours"] else "-"] * measured
+def _cells(row: Json) -> list[str]:
+    counts = str(row["starts"]), wait(row["meanWaitSeconds"]), str(row["interruptions"])
     return [*("-" if row[part] is None else amount(row[part]) for part in PARTS), *counts]
 
 

@@ -7,7 +7,7 @@ import pytest
 from npu_core.health import Devices, Health
 from npu_core.ledger.accounts import Account, add_up
 from npu_core.ledger.book import Book
-from npu_core.ledger.entries import Interruption, Run, Span, Use
+from npu_core.ledger.entries import Interruption, Ledger, Run, Span, Use, latest
 from npu_core.ledger.levels import chips_held, chips_installed, levels
 from npu_core.nodes import Node, Reservation, Tenant, booked
 from npu_core.orders import PREEMPTED
@@ -99,6 +99,13 @@ def test_a_queues_loan_is_shared_among_its_jobs():
     borrowed = {account.job: amounts.borrowed for account, amounts in accounts.items()}
     assert borrowed == {"team/a": 5, "team/b": 15, "team/c": 0}
     assert Account("other", "team", job="team/c", user="team") in accounts
+
+
+def test_a_loan_of_one_kind_goes_to_the_jobs_on_it_and_no_chip_is_borrowed_twice():
+    uses = [Span(Use.BOUND, 0, 10, 4, "n", kind, "team/a", "q", kind) for kind in ("a3", "910b")]
+    loans = [Span(Use.BORROWED, 0, 10, n, "", kind, "", "q") for kind, n in (("a3", 4), ("", 1))]
+    accounts = add_up(Ledger(latest([*uses, *loans]), 0, 0, 10), 0, 10, ["hardware"]).accounts
+    assert {key.hardware: each.borrowed for key, each in accounts.items()} == {"a3": 40, "910b": 10}
 
 
 def test_only_what_is_saved_and_out_of_sight_is_forgotten():

@@ -156,3 +156,11 @@ async def test_a_trace_has_the_jobs_that_never_started_once_each(site):
         ("b/huge", "b", "24", "0", "false"),
     ]
     assert {row["hardware"] for row in rows} == {USUAL}
+
+
+@simulated(3, Step("configure", queues={"a": {"deserved": {USUAL: 8}}}), Step("wait", 5))
+async def test_a_loan_is_recorded_where_a_share_names_a_kind(site):
+    site.steps.job("large", 3, queue="a")
+    await asyncio.sleep(100)
+    row = (await (await terminal_of(site)).rows("hardware"))[USUAL]
+    assert row["borrowedChipHours"] == pytest.approx(row["chipHours"] * 2 / 3, rel=0.1)

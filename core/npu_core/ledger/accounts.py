@@ -231,13 +231,16 @@ def _pieces(entries: Sequence[Entry], since: float, until: float) -> Iterator[_P
 
 
 def _add_spans(sums: Sums, pieces: Iterable[_Piece], account: Callable[..., Account]) -> None:
-    """A queue borrows as a whole, so its loans are shared among its jobs by their use."""
-    loans: dict[str, float] = defaultdict(float)
-    uses: dict[str, dict[Account, float]] = defaultdict(lambda: defaultdict(float))
+    """A queue borrows as a whole, so its loans are shared among its jobs by their use.
+
+    A loan of one kind of hardware is shared among the jobs on that kind.
+    """
+    loans: dict[tuple[str, str], float] = defaultdict(float)  # by queue, and kind or ""
+    uses: dict[str, dict[tuple[str, Account], float]] = defaultdict(lambda: defaultdict(float))
     for span, part, start, end in pieces:
         amount = (end - start) * span.chips
         if part == "borrowed":
-            loans[span.queue] += amount
+            loans[span.queue, span.hardware] += amount
             continue
         where = account(span, span.node)
         amounts = sums.accounts[where]
@@ -245,11 +248,13 @@ def _add_spans(sums: Sums, pieces: Iterable[_Piece], account: Callable[..., Acco
         amounts.allocated += amount if span.use is Use.BOUND else 0.0
         amounts.booked += amount if span.use is Use.BOOKED else 0.0
         if part == "used":
-            uses[span.queue][where] += amount
-    for queue, loan in loans.items():
-        if used := sum(uses[queue].values()):
-            for where, amount in uses[queue].items():
-                sums.accounts[where].borrowed += amount * min(loan / used, 1.0)
+            uses[span.queue][span.hardware, where] += amount
+    for (queue, kind), loan in sorted(loans.items(), reverse=True):  # a queue's kinds come first
+        own = {key: amount for key, amount in uses[queue].items() if kind in ("", key[0])}
+        if used := sum(own.values()):
+            for key, amount in own.items():
+                sums.accounts[key[1]].borrowed += (lent := amount * min(loan / used, 1.0))
+                uses[queue][key] -= lent
 
 
 def _overlap(start: float, end: float, since: float, until: float) -> float:

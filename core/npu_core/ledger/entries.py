@@ -24,7 +24,7 @@ class Use(StrEnum):
     BROKEN = "broken"  # faulty or quarantined, and no pod has them
     CLOSED = "closed"  # healthy, on a node that takes no pods
     FAULT = "fault"  # one failure of a chip or a node, whoever has its chips
-    BORROWED = "borrowed"  # a queue has this many above its share
+    BORROWED = "borrowed"  # a queue has this many above its share, of one kind if it names one
 
 
 class Span(NamedTuple):
@@ -47,6 +47,8 @@ class Span(NamedTuple):
     def key(self) -> Key:
         if self.pod:
             return self.node, self.pod
+        if self.use is Use.BORROWED:
+            return self.use, self.queue, self.hardware, self.start
         return self.use, self.node, self.gang, self.queue, self.ids, self.start
 
 

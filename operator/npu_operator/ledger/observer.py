@@ -132,10 +132,16 @@ class Observer:
         if (tree := self._cache.queues.tree).defined:
             accounts = self._cache.accounts()
             # Shares of sliced chips are in cores, which are not the ledger's unit.
-            kinds = [accounts[kind] for kind in accounts.resources if kind != DYNAMIC_VNPU]
+            resources = [accounts[each] for each in accounts.resources if each != DYNAMIC_VNPU]
+            kinds = tree.named_pools - self._cache.policy.placement.pools.keys()
             for queue in filter(tree.is_leaf, tree.queues):
-                if chips := round(sum(shares.borrowed(queue) for shares in kinds), 2):
-                    spans.append(Span(Use.BORROWED, 0.0, chips=chips, queue=queue))
+                loans = {kind: accounts[kind].borrowed(queue) for kind in kinds}
+                loans[""] = sum(each.borrowed(queue) for each in resources) - sum(loans.values())
+                for kind, loan in loans.items():
+                    if (chips := round(loan, 2)) > 0:
+                        spans.append(
+                            Span(Use.BORROWED, 0.0, chips=chips, hardware=kind, queue=queue)
+                        )
         book.set_levels("", spans, round(now, 2))
 
     def retire(self, book: Book) -> Container[Key]:

@@ -115,6 +115,7 @@ def test_a_thousand_nodes_fit_one_screen_without_colour():
     nodes[50]["chips"]["1"] = "faulty"
     waiting = [{"job": "ml/a", "name": "a", "reason": "[red]\x1b[2J"}]
     view = {"chips": {}, "nodes": nodes, "waiting": waiting, "holds": [], "incidents": []}
+    view |= {"paused": None, "bookings": [], "utilisation": None}
     console = Console(width=80, record=True, no_color=True, quiet=False)
     console.print(draw(view, every_chip=False))
     lines = console.export_text().splitlines()

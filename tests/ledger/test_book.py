@@ -7,9 +7,9 @@ import pytest
 from npu_core.health import Devices, Health
 from npu_core.ledger.accounts import Account, add_up
 from npu_core.ledger.book import Book
-from npu_core.ledger.entries import Interruption, Run, Span, Use
+from npu_core.ledger.entries import Interruption, Ledger, Run, Span, Use, latest
 from npu_core.ledger.levels import chips_held, chips_installed, levels
-from npu_core.nodes import Node, Reservation, Tenant
+from npu_core.nodes import Node, Reservation, Tenant, booked
 from npu_core.orders import PREEMPTED
 from npu_core.recovery.state import CARD_UNHEALTHY, Record
 from npu_core.shapes import DYNAMIC_VNPU, Shape
@@ -98,7 +98,14 @@ def test_a_queues_loan_is_shared_among_its_jobs():
     accounts = add_up(ledger_of(book, 30), 0, 30, ["job"]).accounts
     borrowed = {account.job: amounts.borrowed for account, amounts in accounts.items()}
     assert borrowed == {"team/a": 5, "team/b": 15, "team/c": 0}
-    assert Account("other", "team", job="team/c") in accounts
+    assert Account("other", "team", job="team/c", user="team") in accounts
+
+
+def test_a_loan_of_one_kind_goes_to_the_jobs_on_it_and_no_chip_is_borrowed_twice():
+    uses = [Span(Use.BOUND, 0, 10, 4, "n", kind, "team/a", "q", kind) for kind in ("a3", "910b")]
+    loans = [Span(Use.BORROWED, 0, 10, n, "", kind, "", "q") for kind, n in (("a3", 4), ("", 1))]
+    accounts = add_up(Ledger(latest([*uses, *loans]), 0, 0, 10), 0, 10, ["hardware"]).accounts
+    assert {key.hardware: each.borrowed for key, each in accounts.items()} == {"a3": 40, "910b": 10}
 
 
 def test_only_what_is_saved_and_out_of_sight_is_forgotten():
@@ -136,6 +143,26 @@ LEVELS = {
         Health(ready=False),
         [(Use.FAULT, 0), (Use.BROKEN, 6)],
     ),
+    "a booking gets what is neither lent nor held": (
+        replace(NODE, reservations=(booked("run", "q", {"n0": 0xFF}, 1, 9, 5), HELD[0])),
+        Health(),
+        [(Use.RECOVERY, 2), (Use.BOOKED, 4)],
+    ),
+    "but nothing before its period": (
+        replace(NODE, reservations=(booked("run", "q", {"n0": 0xFF}, 6, 9, 5),)),
+        Health(),
+        [],
+    ),
+    "nor on a node that its queue cannot use": (
+        replace(NODE, reservations=(booked("run", "q", {"n0": 0xFF}, 1, 9, 5),), withheld="stale"),
+        Health(),
+        [(Use.CLOSED, 6)],
+    ),
+    "a planned drain": (
+        replace(NODE, reservations=(booked("", "", {"n0": 0xFF}, 6, 9, 5),)),
+        Health(),
+        [(Use.RESERVED, 6)],
+    ),
     "holds that overlap count once": (
         replace(NODE, reservations=HELD, withheld="its device data is stale"),
         Health(),
@@ -146,7 +173,7 @@ LEVELS = {
 
 @pytest.mark.parametrize(("node", "health", "want"), LEVELS.values(), ids=list(LEVELS))
 def test_each_chip_has_one_use(node, health, want):
-    found = [(span.use, span.chips) for span in levels(node, health, "910b", lambda _: "q")]
+    found = [(span.use, span.chips) for span in levels(node, health, "910b", lambda _: ("q", ""))]
     assert found == [(Use.CAPACITY, 8), *want]
 
 
@@ -176,5 +203,7 @@ def test_chips_held(shape, node, want):
 def test_chips_that_are_cut_into_static_vnpus_have_one_use_too():
     node = Node("n0", tenants=(Tenant("p", "team/a", Shape(requests=((f"{P310}-4c", 1),))),))
     installed = chips_installed(node, 0, {f"{P310}-4c": 4, f"{P310}-2c": 8, "cpu": 96_000})
-    found = levels(replace(node, withheld="stale"), Health(), "310p", lambda _: "q", installed)
+    found = levels(
+        replace(node, withheld="stale"), Health(), "310p", lambda _: ("q", ""), installed
+    )
     assert [(span.use, span.chips) for span in found] == [(Use.CAPACITY, 4), (Use.CLOSED, 3.5)]

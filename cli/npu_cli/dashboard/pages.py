@@ -67,7 +67,9 @@ class Pages:
         cluster = self._cluster()
         view = queue_view(self._cache, cluster.source)
         kinds = sorted({kind for each in view["queues"] for kind in each["resources"]})
-        values = {"cluster": cluster, "kinds": kinds, "timeline": timeline(cluster)}
+        pools = sorted({pool for each in view["queues"] for pool in each["pools"]})
+        tables = [("resources", kind) for kind in kinds or [""]] + [("pools", p) for p in pools]
+        values = {"cluster": cluster, "tables": tables, "timeline": timeline(cluster)}
         return Page("queues.html", view | values)
 
     async def jobs(self, request: web.Request) -> Page:

@@ -1,10 +1,12 @@
-"""Running jobs, reservations and estimated starts, laid out on one axis of time."""
+"""Running jobs, reservations, bookings and estimated starts, laid out on one axis of time."""
 
 from typing import NamedTuple
 
 from npu_cli.accounting.periods import length
 from npu_cli.dashboard.cluster import Cluster, Job
+from npu_cli.views.booked import current_bookings
 from npu_cluster.kube.api import Json
+from npu_core.nodes import Reservation
 
 ROWS = 25  # of each section
 TICKS = 8
@@ -16,6 +18,7 @@ class Row(NamedTuple):
     chips: float
     text: str
     bars: list[tuple[str, float, float | None]]  # style, start, and end if it is known
+    is_job: bool = True
 
 
 def timeline(cluster: Cluster) -> Json:
@@ -25,7 +28,7 @@ def timeline(cluster: Cluster) -> Json:
     held = [
         Row(
             cluster.name(reservation.holder),
-            sum(mask.bit_count() for mask in reservation.chips.values()),
+            _chips(reservation),
             f"{reservation.purpose}; lapses in {length(reservation.until - now)}",
             [
                 (
@@ -36,12 +39,14 @@ def timeline(cluster: Cluster) -> Json:
             ],
         )
         for reservation in cluster.cache.reservations
-        if reservation.holder
+        if reservation.purpose != "booking"
     ]
     in_line = (cluster.jobs[job] for job in estimates if job in cluster.jobs)
+    at_risk = cluster.cache.schedule.memory.at_risk
     sections = {
         "Running": [_running(job, now) for job in jobs if job.state in ("starting", "running")],
         "Held": held,
+        "Booked": [_booked(r, r.holder in at_risk, now) for r in current_bookings(cluster.cache)],
         "Waiting": [_waiting(job, estimates[job.id], now) for job in in_line],
     }
     # A reservation may stand for days, and must not squeeze everything else into a corner.
@@ -52,7 +57,8 @@ def timeline(cluster: Cluster) -> Json:
         for bar in row.bars
     ]
     past = max([60, *(now - start for _, start, _ in bars)])
-    future = max([past / 3, *((end or start) - now for _, start, end in bars)]) * 1.08
+    starts = (row.bars[0][1] - now for row in sections["Booked"][:ROWS])
+    future = max([past / 3, *((end or start) - now for _, start, end in bars), *starts]) * 1.08
     past = min(max(past, future / 8), future * 3)
 
     def place(when: float | None) -> float:
@@ -76,6 +82,19 @@ def timeline(cluster: Cluster) -> Json:
             if rows
         ],
     }
+
+
+def _booked(booking: Reservation, at_risk: bool, now: float) -> Row:
+    start, end = booking.since, booking.until
+    when = f"ends in {length(end - now)}"
+    if now < start:
+        when = f"starts in {length(start - now)}, for {length(end - start)}"
+    text = f"queue {booking.queue}; {when}{'; at risk' * at_risk}"
+    return Row(booking.holder, _chips(booking), text, [("held", start, end)], is_job=False)
+
+
+def _chips(reservation: Reservation) -> int:
+    return sum(mask.bit_count() for mask in reservation.chips.values())
 
 
 def _running(job: Job, now: float) -> Row:

@@ -45,8 +45,6 @@ def test_a_deleted_job_keeps_its_hours_and_its_incidents(cluster, tmp_path):
     cluster.running("train", 2, replacing=before)
     cluster.wait(lambda: counted(cluster, "npusched_borrowed_chip_seconds_total"), "a count")
     cluster.wait(lambda: cluster.state("train")["records"][0]["running"], "the record")
-    # The ledger knows a run for a restart only if it hears of it while the job still exists.
-    saved(cluster)
     cluster.delete(job)
     cluster.wait(lambda: not cluster.pods() and not cluster.state("train"), "the job to go")
     saved(cluster)

@@ -25,13 +25,25 @@ RUNS = {
         [stay("b", 20), stay("a", 10, 20, outcome="stopped")],
         [(0, 10, 20, 2, "stopped"), (1, 20, 0, 2, "")],
     ),
-    "one replaced pod is not": (
+    "also if its pods start before the old ones have ended": (
+        [stay("a", 10, 22, outcome="stopped")._replace(leaving=19), stay("b", 20, node="n1")],
+        [(0, 10, 20, 2, "stopped"), (1, 20, 0, 2, "")],
+    ),
+    "a pod and its replacement count once in the size": (
+        [stay("a", 10), stay("b", 10, node="n1")._replace(leaving=20), stay("c", 22, node="n2")],
+        [(0, 10, 0, 4, "")],
+    ),
+    "one replaced pod is no second run": (
         [stay("a", 10), stay("b", 10, 20, node="n1", outcome=""), stay("c", 22, node="n2")],
         [(0, 10, 0, 4, "")],
     ),
     "a name that is used again is a new job": (
         [stay("a", 10, 20), stay("b", 40, 50, submitted=30)],
         [(0, 10, 20, 2, "succeeded"), (0, 40, 50, 2, "succeeded")],
+    ),
+    "a restart that is heard of after the job's deletion is no new job": (
+        [stay("a", 10, 20), stay("b", 21, 22, submitted=21)._replace(orphaned=True)],
+        [(0, 10, 20, 2, "succeeded"), (1, 21, 22, 2, "succeeded")],
     ),
     "a pod that ends at once still ends": ([stay("a", 10, 10)], [(0, 10, 10, 2, "succeeded")]),
 }

@@ -14,8 +14,10 @@ from npu_core.placement.hardware.pools import with_pools
 from npu_core.placement.planner import plan
 from npu_core.plans import Plan
 from npu_core.scheduling import wording
+from npu_core.scheduling.answers import queues_of
 from npu_core.scheduling.forecast import forecast
 from npu_core.scheduling.overdue import Unused, limit_warning
+from npu_core.scheduling.queues.accounts import accounts_of
 from npu_core.scheduling.queues.terms import under_queue, why_too_long
 from npu_core.scheduling.queues.tree import Queue, QueueTree
 from npu_core.scheduling.requests import placement_of
@@ -353,3 +355,11 @@ def test_stored_orders_of_version_1_are_read():
     steering = Steering((booking,), (Top("ns/x", ("p",), 3, "root"),), Pause(4, "root", "why"))
     assert read_steering({"data": {"steering.json": text}}) == steering
     assert read_steering({"data": steering_data(steering)}) == steering
+
+
+def test_a_paused_job_is_wanted_on_its_kind():
+    site = Mixed()
+    assert site.decide(replace(site.asks("x1", ON_B), pause=Pause(NOW, "root", ""))) == []
+    queues = queues_of(accounts_of(site.snapshot()), site.decisions.waits, site.memory)
+    [pools] = (each.pools for each in queues if each.name == "x")
+    assert {kind: each["wanted"] for kind, each in pools.items()} == {B: 8, A3: 0}

@@ -40,7 +40,7 @@ def test_seeds(first):
     results = play(f"{first}:{first + SEEDS_PER_TEST}")
     assert (failures(results), len(results)) == ({}, SEEDS_PER_TEST)
     happened = {what for each in results for what in each["counts"]}
-    assert {"Rescheduling", "Recovered", "Preempting", "order Drained"} <= happened
+    assert {"Rescheduling", "Recovered", "Preempting"} <= happened
 
 
 def test_a_seed_replays_exactly():

@@ -22,6 +22,8 @@ from npu_cli.views.status_map import draw
 from npu_cli.views.utilisation import follow_readings
 from npu_cluster.prometheus import Prometheus
 from npu_cluster.store.ledger.shelf import Shelf
+from npu_core.ledger.entries import Run
+from npu_operator.ledger.observer import Observer
 from tests.system.daemons import Daemon
 from tests.system.models.kubelet import USUAL
 from tests.system.scripts import METERED
@@ -164,3 +166,18 @@ async def test_a_loan_is_recorded_where_a_share_names_a_kind(site):
     await asyncio.sleep(100)
     row = (await (await terminal_of(site)).rows("hardware"))[USUAL]
     assert row["borrowedChipHours"] == pytest.approx(row["chipHours"] * 2 / 3, rel=0.1)
+
+
+@simulated(3, Step("job", "train", queue="a", faults="force"), Step("wait", 5))
+async def test_a_restart_is_no_new_start_though_the_job_goes_before_the_ledger_hears(site):
+    terminal, before = await terminal_of(site), site.steps.running("train")
+    with mock.patch.object(Observer, "update"), mock.patch.object(Observer, "forget"):
+        site.steps.fault("train")
+        await asyncio.sleep(15)
+        assert site.steps.running("train") not in ([], before)
+        site.steps.delete("train")
+        await asyncio.sleep(5)
+    await asyncio.sleep(70)
+    runs = [each for each in (await terminal.ledger()).entries if isinstance(each, Run)]
+    assert sorted((run.number, run.chips) for run in runs) == [(0, 8), (1, 8)]
+    assert len({run.submitted for run in runs}) == 1

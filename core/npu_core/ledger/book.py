@@ -1,7 +1,7 @@
 """The entries that may still change, and the rules by which events change them."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from npu_core.ledger.entries import (
@@ -24,6 +24,8 @@ class Stay(NamedTuple):
     span: Span  # with an end, if the pod has one
     run: Run  # what to record of its gang, should this pod begin a run
     outcome: str = ""
+    leaving: float = 0.0  # since when it is being deleted
+    orphaned: bool = False  # its job is already deleted, so `run` has only what the pod tells
 
 
 class Book:
@@ -34,7 +36,8 @@ class Book:
         self.unsaved: dict[Key, Entry] = {}
         self.begun: list[Run | Interruption] = []  # for the caller to count and clear
         self._pods: dict[str, dict[Key, Span]] = defaultdict(dict)  # open spans, by gang
-        self._chips: dict[str, float] = defaultdict(float)  # their sum
+        self._staying: dict[str, set[Key]] = defaultdict(set)  # those not being deleted
+        self._chips: dict[str, float] = defaultdict(float)  # the sum of those
         self._levels: dict[str, dict[Span, Span]] = defaultdict(dict)  # open spans, by node
         self._runs: dict[str, Run] = {}  # each gang's last
         self._unfolding: dict[str, Interruption] = {}
@@ -68,17 +71,16 @@ class Book:
 
     def record(self, stays: Iterable[Stay]) -> None:
         """Take in pods' starts and ends in the order of their times, so that runs part rightly."""
-        events = []
+        events: list[tuple[float, int, Callable[[Stay], None], Stay]] = []
         for stay in stays:
-            events.append((stay.span.start, 1, stay))
-            if stay.span.end:
-                # One pod's end comes before another's start, but never before its own.
-                events.append((stay.span.end, 2 * (stay.span.end == stay.span.start), stay))
-        for _, order, stay in sorted(events, key=lambda event: event[:2]):
-            if order == 1:
-                self._start(stay)
-            else:
-                self._end(stay)
+            start = stay.span.start
+            events.append((start, 1, self._start, stay))
+            for when, take in ((stay.leaving, self._leave), (stay.span.end, self._end)):
+                # One pod goes before another starts at the same time, but never before itself.
+                if when:
+                    events.append((max(when, start), 2 * (when <= start), take, stay))
+        for _, _, take, stay in sorted(events, key=lambda event: event[:2]):
+            take(stay)
 
     def catch_up(self, stays: Sequence[Stay], last_seen: float, now: float) -> None:
         """Take in every pod that exists, after a time in which nobody kept the book.
@@ -157,12 +159,24 @@ class Book:
         if span.key in self.entries:
             return
         run = self._runs.get(span.gang)
+        if run and not run.end and not self._staying.get(span.gang):
+            # The run is over, though its last pods are still being deleted.
+            outcome = max(run.outcome, "stopped", key=OUTCOMES.index)
+            self._put(run := run._replace(end=max(span.start, run.start), outcome=outcome))
         if not run or run.end:
-            # A name can be used again, by a job that was submitted after the last one ended.
-            number = run.number + 1 if run and stay.run.submitted <= run.start else 0
-            run = stay.run._replace(number=number, start=span.start, hardware=span.hardware)
+            run = _run_after(run, stay)._replace(start=span.start, hardware=span.hardware)
         self._put(span)
         self._put(run._replace(chips=max(run.chips, round(self._chips[span.gang], 4))))
+
+    def _leave(self, stay: Stay) -> None:
+        if isinstance(span := self.entries.get(stay.span.key), Span):
+            self._discount(span)
+
+    def _discount(self, span: Span) -> None:
+        """Take the pod out of its run's size, to which its replacement will add."""
+        if span.key in self._staying.get(span.gang, ()):
+            self._staying[span.gang].remove(span.key)
+            self._chips[span.gang] -= span.chips
 
     def _end(self, stay: Stay) -> None:
         span = self.entries.get(stay.span.key)
@@ -171,7 +185,8 @@ class Book:
         end = max(stay.span.end, span.start)
         self._put(span._replace(end=end, estimated=stay.span.estimated))
         if run := self._runs.get(span.gang):
-            outcome = max(run.outcome, stay.outcome, key=OUTCOMES.index)
+            own = stay.outcome if span.start >= run.start else ""
+            outcome = max(run.outcome, own, key=OUTCOMES.index)
             self._put(run._replace(outcome=outcome, end=0.0 if span.gang in self._pods else end))
 
     def _put(self, entry: Entry) -> None:
@@ -202,12 +217,22 @@ class Book:
     def _index_pod(self, span: Span) -> None:
         if not span.end:
             self._pods[span.gang][span.key] = span
+            self._staying[span.gang].add(span.key)
             self._chips[span.gang] += span.chips
         elif self._pods[span.gang].pop(span.key, None):
-            self._chips[span.gang] -= span.chips
+            self._discount(span)
         if not self._pods[span.gang]:
             del self._pods[span.gang]
+            self._staying.pop(span.gang, None)
             self._chips.pop(span.gang, None)
+
+
+def _run_after(last: Run | None, stay: Stay) -> Run:
+    if last and stay.orphaned:
+        return last._replace(number=last.number + 1, end=0.0, chips=0.0, outcome="")
+    # A name can be used again, by a job that was submitted after the last one ended.
+    again = last and stay.run.submitted <= last.start
+    return stay.run._replace(number=last.number + 1 if last and again else 0)
 
 
 def _level(span: Span) -> Span:

@@ -35,7 +35,7 @@ class Wait:
     reason: Reason
     ahead: int = 0  # gangs that go before it and want the same hardware
     turn: int = 0  # how many gangs the cycle had tried when it, or one just like it, failed
-    suitable: frozenset[str] = frozenset()  # the nodes that suit it, if it needs only its turn
+    suitable: frozenset[str] = frozenset()  # the nodes that suit it, if it is in line or paused
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,6 +74,8 @@ class Line:
                 if reasons.is_in_line(reason):
                     ahead = positions.join(suitable := state.waiting.suitable_for(queued.alike))
                     state.accounts.start(queued.waiting)
+                elif isinstance(reason, reasons.Paused):
+                    suitable = state.waiting.suitable_for(queued.alike)
                 turn = self._turns.get(queued.serial, self._turns.get(queued.alike, 0))
                 waits.append(Wait(queued.waiting, reason, ahead, turn, suitable))
         return waits

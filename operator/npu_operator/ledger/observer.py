@@ -169,6 +169,8 @@ class Observer:
             self.wakeup.set()
         elif seen:
             self._holding[pod.uid] = seen._replace(pod=pod)  # lets the old version be freed
+            if pod.terminating and not seen.pod.terminating:
+                self._changed[pod.uid] = None
 
     def _on_gang(self, gang: str) -> None:
         """A deleted job's state is soon deleted too, so its history is taken at once."""
@@ -227,14 +229,16 @@ class Observer:
             end = min(end, max(told, earliest))
         gang = gangs.get(gangs.gang_id_of.get(pod.uid, seen.gang))
         gone = not gang or pod.node not in self._cache.nodes()
-        span, run, _ = seen.noted if seen.noted and gone else self._beginning(seen, gang)
+        stay = seen.noted if seen.noted and gone else self._beginning(seen, gang)
         by_itself = pod.finished and not pod.terminating
-        span = span._replace(end=round(end, 2), estimated=estimated)
-        return Stay(span, run, pod.phase.lower() if by_itself else "stopped")
+        span = stay.span._replace(end=round(end, 2), estimated=estimated)
+        outcome = pod.phase.lower() if by_itself else "stopped"
+        return stay._replace(span=span, outcome=outcome, leaving=round(pod.deleted, 2))
 
     def _beginning(self, seen: _Sighting, gang: Gang | None) -> Stay:
         pod = seen.pod
         name = pod.owner.name if pod.owner else pod.name
+        orphaned = bool(pod.owner) and (not gang or (gang.finished and not gang.workload.created))
         gang = gang or Gang(seen.gang, pod.namespace, name, "", created=pod.created)
         (node, installed), queue = self._node(pod.node), queue_of(self._cache, gang, [pod])
         user = pod.user or user_of(gang)
@@ -262,7 +266,7 @@ class Observer:
             user=user,
             spares=gang.options.spares,
         )
-        return Stay(span, run)
+        return Stay(span, run, orphaned=orphaned)
 
 
 def _resource(pod: Pod) -> str:

@@ -79,8 +79,8 @@ class Book:
                 # One pod goes before another starts at the same time, but never before itself.
                 if when:
                     events.append((max(when, start), 2 * (when <= start), take, stay))
-        for _, _, take, stay in sorted(events, key=lambda event: event[:2]):
-            take(stay)
+        for _, _, handle, stay in sorted(events, key=lambda event: event[:2]):
+            handle(stay)
 
     def catch_up(self, stays: Sequence[Stay], last_seen: float, now: float) -> None:
         """Take in every pod that exists, after a time in which nobody kept the book.

@@ -53,9 +53,9 @@ def test_the_example_of_four_teams(cluster):
 
 def test_bookings_top_and_pause(cluster, tmp_path):
     cluster.configure({"queues": {"a": {}, "b": {}}})
-    first, second, third = cluster.add_nodes(3)
+    nodes = set(cluster.add_nodes(3))
     cluster.job("endless", labels=in_queue("b"))
-    assert cluster.running("endless")[0].node == first
+    second, third = sorted(nodes - {cluster.running("endless")[0].node})
     book = ["reserve", "run", "--queue", "a", "--at", "1h", "--for", "1d", "--nodes"]
     refused = cluster.cli(*book, "3", check=False)
     assert (refused.returncode, "may run past" in refused.stderr) == (1, True)

@@ -53,8 +53,7 @@ class Product:
 
     def run(self, setup: Setup) -> None:
         """Bring all three to `setup`, restarting only those that differ or are down."""
-        settings = yaml.safe_dump(setup.settings)
-        self.settings_file.write_text(settings)
+        settings = self._write_settings(setup)
         for name, url in self.urls.items():
             command = [*NPUSCHED, name, "--listen", url.removeprefix("http://")]
             command += self._common(name, setup)
@@ -78,6 +77,13 @@ class Product:
         for daemon in self.daemons.values():
             daemon.kill()
 
+    def _write_settings(self, setup: Setup) -> str:
+        """The file is replaced whole, since a daemon may be reading it."""
+        settings, new = yaml.safe_dump(setup.settings), self.settings_file.with_suffix(".new")
+        new.write_text(settings)
+        new.replace(self.settings_file)
+        return settings
+
     def _common(self, name: str, setup: Setup) -> list[str]:
         kubeconfig = setup.kubeconfigs.get(name, self._kubeconfig)
         return ["--kubeconfig", str(kubeconfig), "--config", str(self.settings_file)]
@@ -91,8 +97,7 @@ class Product:
         daemon.start(wait=False)
 
     def scheduler_config(self, setup: Setup) -> str:
-        settings = yaml.safe_dump(setup.settings)
-        self.settings_file.write_text(settings)
+        settings = self._write_settings(setup)
         command = [*NPUSCHED, "scheduler-config", "--extender-url", self.urls["extender"]]
         command += self._common("kube-scheduler", setup)
         command += [f"--scheduler-name={name}" for name in setup.scheduler_names]

@@ -36,7 +36,8 @@ class Measure(StrEnum):
     GANG = "gang"
     PODS = "pods"
     DEPLOYMENT = "deployment"
-    SHORTCUTS = "shortcuts"
+    DIRECT = "direct"
+    OVERTAKING = "overtaking"
     UNFIT = "unfit"
     OVERSIZED = "oversized"
     RECOVERY = "recovery"
@@ -54,8 +55,8 @@ class Measure(StrEnum):
 # Without --nodes, each measure runs at the sizes that its targets name.
 STEPS = {
     32: ("oversized",),
-    1024: ("gang", "pods", "deployment", "shortcuts", "unfit", "recovery", "ledger", "volcano"),
-    5000: ("gang", "pods", "deployment", "memory", "dashboard", "volcano"),
+    1024: (*placing.LIMITS, "direct", "overtaking", "unfit", "recovery", "ledger", "volcano"),
+    5000: (*placing.LIMITS, "memory", "dashboard", "volcano"),
 }
 
 
@@ -69,7 +70,8 @@ def _on_cluster(rig: Rig, measures: Sequence[str], runs: int) -> Iterator[Row]:
     # Generators, so none runs until it is asked for.
     parts = {
         "oversized": oversized.measure(rig, runs),
-        "shortcuts": placing.shortcuts(rig, runs),
+        "direct": placing.direct_binding(rig, runs),
+        "overtaking": placing.overtaking(rig, runs),
         "unfit": placing.beside_unfit(rig, runs),
         "recovery": recovering.measure(rig, runs),
         "memory": footprint.measure(rig),

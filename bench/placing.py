@@ -16,6 +16,9 @@ LIMITS = {
     "pods": {1024: 1.2, 5000: 1.5},
     "deployment": {1024: 1.5, 5000: 1.5},
 }
+WORTH_ITS_RISK = 0.9  # a shortcut must save a tenth of the time
+ONLY_OVERTAKING = {"claims": {"bindDirectlyFromNodes": 10**9}}
+NO_SHORTCUT = {"claims": {"bindDirectlyFromNodes": 0}}
 
 
 def _workload(form: str, nodes: int, scheduler: str) -> tuple[str, list[Json], int]:
@@ -62,56 +65,66 @@ def against_plain(rig: Rig, forms: Sequence[str], runs: int) -> Iterator[Row]:
         )
 
 
+def _small_gang(rig: Rig) -> Start:
+    size = min(64, rig.nodes // 16 * workloads.BLOCK_NODES)
+    started = rig.start([workloads.gang(size)], size)
+    rig.clear(started.namespace)
+    return started
+
+
+def _unfit_pods(rig: Rig) -> int:
+    return min(3000, rig.nodes * 3)
+
+
+def _small_gang_beside_unfit(rig: Rig) -> Start:
+    count = _unfit_pods(rig)
+    unfit = rig.pods(namespace := rig.submit(workloads.unfit(count)))
+    rig.wait(lambda: len(unfit.refused) == count, f"{count} pods to be refused")
+    # Once its first back-off is over, a refused pod competes with new ones.
+    time.sleep(2)
+    started = _small_gang(rig)
+    rig.clear(namespace)
+    return started
+
+
 def beside_unfit(rig: Rig, runs: int) -> Iterator[Row]:
     """A job's start beside pods that cannot fit, against its start without them."""
-    size, count = min(64, rig.nodes // 16 * workloads.BLOCK_NODES), min(3000, rig.nodes * 3)
-
-    def start() -> Start:
-        started = rig.start([workloads.gang(size)], size)
-        rig.clear(started.namespace)
-        return started
-
     rig.use(OURS)
-    alone, beside = [], []
-    for _ in range(runs):
-        alone.append(start())
-        unfit = rig.pods(namespace := rig.submit(workloads.unfit(count)))
-        rig.wait(lambda unfit=unfit: len(unfit.refused) == count, f"{count} pods to be refused")
-        # Once its first back-off is over, a refused pod competes with new ones.
-        time.sleep(2)
-        beside.append(start())
-        rig.clear(namespace)
+    pairs = [(_small_gang(rig), _small_gang_beside_unfit(rig)) for _ in range(runs)]
     yield ratio_row(
-        f"{size}-pod job beside {count} unfit pods",
+        f"a job beside {_unfit_pods(rig)} unfit pods",
         rig.nodes,
         1.5,
-        [each.seconds for each in beside],
-        [each.seconds for each in alone],
-        cpu_ours=[each.cpu for each in beside],
-        cpu_baseline=[each.cpu for each in alone],
+        [beside.seconds for _, beside in pairs],
+        [alone.seconds for alone, _ in pairs],
+        cpu_ours=[beside.cpu for _, beside in pairs],
+        cpu_baseline=[alone.cpu for alone, _ in pairs],
     )
 
 
-def shortcuts(rig: Rig, runs: int) -> Iterator[Row]:
-    """The time with each shortcut, against the time without it."""
-    never = 10**9
-    cases = {
-        "default": {},
-        "direct binding": {"bindDirectlyFromNodes": never, "nominateFromNodes": 0},
-        "nominations": {"nominateFromNodes": 0},
-        "direct binding, against nominations alone": {"bindDirectlyFromNodes": never},
-    }
-    times: dict[tuple[str, str], list[float]] = defaultdict(list)
+def direct_binding(rig: Rig, runs: int) -> Iterator[Row]:
+    """The time with it, against the time without it."""
+    times: dict[tuple[str, bool], list[float]] = defaultdict(list)
     for run in range(runs):
-        for case in list(cases)[:: -1 if run % 2 else 1]:
-            rig.use(OURS, settings={"claims": cases[case]})
+        for direct in (True, False) if run % 2 else (False, True):
+            rig.use(OURS, settings=None if direct else ONLY_OVERTAKING)
             for form in ("gang", "pods"):
                 start = rig.start(*_workload(form, rig.nodes, OURS)[1:])
-                times[case, form].append(start.until_running)
+                times[form, direct].append(start.until_running)
                 if form == "pods":
                     rig.use()
                 rig.clear(start.namespace)
-    for (case, form), without in times.items():
-        if case != "default":
-            name = f"{case}: {_workload(form, rig.nodes, OURS)[0]}"
-            yield ratio_row(name, rig.nodes, None, times["default", form], without)
+    for form in ("gang", "pods"):
+        name = f"direct binding: {_workload(form, rig.nodes, OURS)[0]}"
+        yield ratio_row(name, rig.nodes, WORTH_ITS_RISK, times[form, True], times[form, False])
+
+
+def overtaking(rig: Rig, runs: int) -> Iterator[Row]:
+    """Likewise. Direct binding is off on both sides, as no setting ends overtaking alone."""
+    times: dict[bool, list[float]] = defaultdict(list)
+    for run in range(runs):
+        for overtakes in (True, False) if run % 2 else (False, True):
+            rig.use(OURS, settings=ONLY_OVERTAKING if overtakes else NO_SHORTCUT)
+            times[overtakes].append(_small_gang_beside_unfit(rig).seconds)
+    name = f"overtaking: a job beside {_unfit_pods(rig)} unfit pods"
+    yield ratio_row(name, rig.nodes, WORTH_ITS_RISK, times[True], times[False])

@@ -1,10 +1,9 @@
 """On a large cluster, queued pods that are alike are bound without a call for each."""
 
+import signal
 from collections import Counter
 
 import pytest
-
-from e2e.test_nominations import backlog
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +13,15 @@ def _any_cluster_is_large(cluster):
 
 def calls(cluster):
     return cluster.metric("extender", "npusched_verb_seconds_count", verb="bind")
+
+
+def backlog(cluster, create):
+    """Let pods queue up, as they do when kube-scheduler is slower than their controller."""
+    cluster.scheduler.send(signal.SIGSTOP)
+    try:
+        create()
+    finally:
+        cluster.scheduler.send(signal.SIGCONT)
 
 
 def queue_up(cluster, count, create):

@@ -21,7 +21,6 @@ ENDGAME_SECONDS = 900  # for all but the trouble itself
 def main(
     seed: int = 1,
     seconds: Annotated[int, typer.Option(min=1, help="How long the trouble lasts.")] = 600,
-    nominate: Annotated[bool, typer.Option(help="Nominate nodes, as on a large cluster.")] = False,
     bind_directly: Annotated[
         bool, typer.Option(help="Bind look-alike pods directly, as on a large cluster.")
     ] = False,
@@ -38,9 +37,7 @@ def main(
     try:
         with session(logs) as (sandbox, timeline), closing(Monitor(sandbox.api.endpoint)) as judge:
             chaos = Chaos(sandbox, timeline, judge, lambda line: print(line, file=sys.stderr))
-            outcome = chaos.run(
-                seed, seconds, Plan(probes, nominate=nominate, direct=bind_directly)
-            )
+            outcome = chaos.run(seed, seconds, Plan(probes, direct=bind_directly))
     except SandboxError as error:
         sys.exit(str(error))
     print(json.dumps({"seed": seed, "seconds": seconds, **vars(outcome)}, indent=2, default=asdict))

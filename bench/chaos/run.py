@@ -42,8 +42,7 @@ BYSTANDER = "bystander"
 class Plan:
     probes: int  # timed starts and recoveries, without and with the unruly tenant
     tenant_scale: float = 1.0
-    nominate: bool = False  # these two make the extender work as it does on a large cluster
-    direct: bool = False
+    direct: bool = False  # the extender binds pods directly, as it does on a large cluster
 
 
 @dataclass
@@ -72,8 +71,8 @@ class Chaos:
         self._log_starts = {log: log.stat().st_size if log.exists() else 0 for log in logs.values()}
 
     def run(self, seed: int, seconds: float, plan: Plan) -> Outcome:
-        forced = {"nominateFromNodes": plan.nominate, "bindDirectlyFromNodes": plan.direct}
-        setup = Setup({"queues": QUEUES, "claims": {name: 1 for name in forced if forced[name]}})
+        claims = {"bindDirectlyFromNodes": 1} if plan.direct else {}
+        setup = Setup({"queues": QUEUES, "claims": claims})
         self._monitor.checker.queues = QUEUES
         self._monitor.checker.half_bound_seconds = HALF_BOUND_SECONDS
         nodes = self._prepare()

@@ -248,7 +248,7 @@ _POD_LABELS = {f"npusched.io/{key}" for key in ("gang", "group", "group-policy",
 _WRITTEN = {
     f"npusched.io/{key}"
     for key in (
-        *("admitted-to", "block", "format", "gang-bind", "hardware", "move", "nominated"),
+        *("admitted-to", "block", "format", "gang-bind", "hardware", "move"),
         *("service", "shares", "shrunk", "suspended-for-restart", "tor-affinity", "woken"),
         *("admitted-for", "left-out", "node-check", "restart"),
     )

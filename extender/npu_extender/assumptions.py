@@ -33,7 +33,6 @@ class Slot:
     pod: str = ""  # its UID, once the pod exists
     stage: Stage = Stage.PLANNED
     arrival: asyncio.Future[str | None] | None = None  # the held `bind` call, and its error
-    nominated: bool = False
     passed_over: float = 0.0  # when it was first offered only nodes of another domain
     wakes: int = 0
     next_wake: float = 0.0

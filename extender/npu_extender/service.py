@@ -14,7 +14,6 @@ from npu_cluster.settings.in_force import SettingsInForce
 from npu_core.scheduling.decisions import Decisions
 from npu_core.scheduling.rebalance import fragmentation
 from npu_core.snapshot import Snapshot
-from npu_core.workloads import Pod
 from npu_extender.announcing import Announcer
 from npu_extender.answering import AnswerWriter
 from npu_extender.assumptions import Assumptions
@@ -23,14 +22,13 @@ from npu_extender.delivery.backlog import Backlog
 from npu_extender.delivery.barrier import Barrier
 from npu_extender.delivery.binder import Binder
 from npu_extender.delivery.direct import DirectBinder
-from npu_extender.delivery.nominations import Nominator
 from npu_extender.delivery.non_npu_pods import NonNpuPods
 from npu_extender.delivery.overtaking import Overtaker
 from npu_extender.delivery.wakeups import Waker
 from npu_extender.estimates import Estimates
 from npu_extender.idleness import Idleness
 from npu_extender.keeper import Keeper
-from npu_extender.loop import SETTLE_SECONDS, Loop
+from npu_extender.loop import Loop
 from npu_extender.metrics import Metrics
 from npu_extender.newcomers import Newcomers
 from npu_extender.saving import schedule_map
@@ -77,8 +75,7 @@ class Service:
             self.direct,
             self._may_place_ahead,
         )
-        self.nominator = Nominator(api, cache, assumptions, backlog, self._is_direct)
-        self.waker = Waker(api, cache, waiting, assumptions, self.nominator, self.direct)
+        self.waker = Waker(api, cache, waiting, assumptions, self.direct)
         estimates, self._chronicle = Estimates(cache), Chronicle(cache, assumptions)
         recorder = Recorder(api, COMPONENT)
         self._announcer = Announcer(recorder, cache, assumptions, estimates)
@@ -110,7 +107,7 @@ class Service:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for work in (self.loop.run, self._writer.run, self._keep_time, self._look_ahead):
+            for work in (self.loop.run, self._writer.run, self._keep_time):
                 tasks.create_task(work())
             tasks.create_task(self.settings.run())
             tasks.create_task(self._answers.run())
@@ -142,23 +139,10 @@ class Service:
             self.barrier.expire(now)
             for assumption in self.assumptions:
                 self.waker.wake_absent(assumption, now)
-            self.nominator.withdraw_stale()
             self._announcer.announce_incomplete(now)
-
-    async def _look_ahead(self) -> None:
-        while True:
-            await self.nominator.due.wait()
-            await asyncio.sleep(SETTLE_SECONDS)
-            self.nominator.due.clear()
-            if await self._may_place_ahead():
-                self.nominator.look_ahead(self._cache.clock.now())
 
     async def _may_place_ahead(self) -> bool:
         """Let the waiting gangs go first, and say whether pods may still be placed."""
         if not self.not_ready_reason():
             await self.loop.catch_up(None)
         return not self.not_ready_reason()
-
-    def _is_direct(self, pod: Pod) -> bool:
-        gang = self.assumptions.gang_of(self._cache.gangs.gang_id_of[pod.uid])
-        return self.direct.takes(pod) and not (gang and gang.indirect)

@@ -64,7 +64,7 @@ class _Draw:
         rng = self.rng
         queue = {"minRunSeconds": 5, "pauseSeconds": 10, "reclaim": rng.random() < 0.5}
         queue |= {"order": "shortest"} if self.sometimes("limits", 0.3) else {}
-        delivery = rng.choice([{}, {}, {"bindDirectlyFromNodes": 1}, {"nominateFromNodes": 1}])
+        delivery = rng.choice([{}, {}, {"bindDirectlyFromNodes": 1}, {"bindDirectlyFromNodes": 1}])
         rebalance = {"enabled": "rebalancing" in self.features, "intervalSeconds": 10}
         settings = SHORT_TIMERS | {"queue": queue, "claims": delivery, "rebalance": rebalance}
         settings |= node_check(2, maxConcurrent=2) if "checks" in self.features else {}

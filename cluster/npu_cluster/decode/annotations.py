@@ -25,7 +25,6 @@ KIND = "npusched.io/hardware"
 ADMITTED_TO = "npusched.io/admitted-to"
 ADMITTED_FOR = "npusched.io/admitted-for"  # the user
 WAKE = "npusched.io/woken"
-NOMINATED = "npusched.io/nominated"
 NODE_CHECK = "npusched.io/node-check"  # names the node. It counts only in our own namespace
 LEFT_OUT = "npusched.io/left-out"  # the mask of the chips that such a pod does not vouch for
 

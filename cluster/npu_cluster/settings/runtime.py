@@ -41,7 +41,7 @@ class Assumptions(Section):
     """How long a pod keeps the chips that `filter` chose for it when no `bind` follows."""
 
     nominate_from_nodes: int = Field(1000, ge=0)
-    """From this many nodes, queued pods get a `nominatedNodeName`, which is faster. 0 is never."""
+    """Has no effect: npusched nominates no nodes."""
 
     bind_directly_from_nodes: int = Field(100, ge=0)
     """From this many nodes, queued pods that are alike are bound without asking kube-scheduler

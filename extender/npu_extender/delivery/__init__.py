@@ -1,1 +1,1 @@
-"""How a plan reaches its pods: by `filter` replies, direct Bindings, nominations and wake-ups."""
+"""How a plan reaches its pods: by `filter` replies, direct Bindings and wake-ups."""

@@ -1,7 +1,7 @@
 """New pods that kube-scheduler has yet to ask about, which can be placed ahead of their turn."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Set
+from collections.abc import Hashable, Iterator, Set
 from itertools import islice
 
 from npu_cluster.cache.cluster import ClusterCache
@@ -32,7 +32,6 @@ class Backlog:
         self._assumptions, self._newcomers = assumptions, newcomers
         self._unasked: dict[str, None] = {}
         self._repelling: Counter[str] = Counter()  # label keys that pods' anti-affinity reads
-        self.grown: list[Callable[[], None]] = []
         cache.pod_listeners.append(self._pod_changed)
 
     def head(self) -> Pod | None:
@@ -107,5 +106,3 @@ class Backlog:
             self.remove(pod)
         elif not before:
             self._unasked[pod.uid] = None
-            for listener in self.grown:
-                listener()

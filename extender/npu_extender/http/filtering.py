@@ -39,7 +39,7 @@ class Filter:
     def filter(
         self, pod: Pod, offered: list[str], now: float, *, whole_offer: bool = True
     ) -> FilterAnswer:
-        """A nominated pod is first offered one node, which says nothing about the others."""
+        """A pod with a `nominatedNodeName` is first offered just that, which is no whole offer."""
         answer = self._decide(pod, offered, whole_offer, now)
         if not answer.nodes:
             self._waiting.note_refusal(pod)

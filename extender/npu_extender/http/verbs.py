@@ -50,10 +50,9 @@ class Verbs:
         )
         planned = self._is_admitted(pod)
         answer = self._filter.filter(pod, names, now, whole_offer=not nominated)
-        only = service.nominator.note(pod, names, whole_offer=not nominated)
         if not answer.nodes:
             service.loop.wake()
-        elif not nominated and (only := await service.direct.serve(pod, names) or only):
+        elif not nominated and (only := await service.direct.serve(pod, names)):
             answer = FilterAnswer([only], reasons=answer.reasons)
         if not planned and (assumption := self._assumptions.gang_of(gang_id)):
             service.waker.wake_absent(assumption, now)

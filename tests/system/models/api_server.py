@@ -135,7 +135,7 @@ class ApiServer:
         change = {
             "metadata": {"annotations": binding["annotations"]},
             "spec": {"nodeName": binding["node"]},
-            "status": {"conditions": [scheduled], "nominatedNodeName": None},
+            "status": {"conditions": [scheduled]},
         }
         self.patch("pods", pod, change)
 

@@ -5,7 +5,6 @@ from collections import Counter
 
 from tests.system.models.api_server import is_finished, is_terminating, key_of, node_of
 from tests.system.models.kubelet import NPU, chips_asked, reaches_volumes
-from tests.system.models.patches import dig
 from tests.system.virtual_time import later, now
 
 CACHE_LAG_SECONDS = 0.005
@@ -85,14 +84,12 @@ class KubeScheduler:
 
     async def _schedule(self, pod):
         offered, causes = self._filter(pod)
-        nominated = dig(pod, "status", "nominatedNodeName")
         passed = []
-        for offer in filter(None, ([nominated] * (nominated in offered), offered)):
-            answer = await self._call("filter", {"Pod": pod, "NodeNames": offer})
+        if offered:
+            answer = await self._call("filter", {"Pod": pod, "NodeNames": offered})
             if answer["Error"]:
                 return self._fail(pod, "SchedulerError", answer["Error"])
-            if passed := answer["NodeNames"]:
-                break
+            passed = answer["NodeNames"]
         if not passed:
             if offered:
                 causes.update(

@@ -21,28 +21,27 @@ def bury(cluster, pod, depth=1100):
         assert connection.getresponse().status == 200
 
 
-def test_a_pod_nested_too_deep_is_set_aside(cluster):
-    cluster.add_nodes(3)
+def test_a_pod_nested_too_deep_keeps_its_chip_and_closes_no_node(cluster):
+    [node] = cluster.add_nodes(1)
     odd = cluster.pod("odd", 1)
-    doubtful = cluster.running("odd")[0].node
+    taken = cluster.running("odd")[0].chips
     bury(cluster, odd)
     [event] = cluster.wait(lambda: cluster.events("odd", "SetAside"), "the Event")
     assert "managedFields" in event["message"]
+    assert "no new NPU pods" not in event["message"]
 
     cluster.job("train", chips=1, labels=RESTARTED)
     before = cluster.running("train")
-    assert before[0].node != doubtful
+    assert before[0].chips != taken
     for daemon in (cluster.extender, cluster.operator):  # they now meet it in a list
         daemon.restart()
-    cluster.nodes.fault(before[0].node, "chip", *before[0].chips)
-    assert cluster.running("train", replacing=before)[0].node != doubtful
+    cluster.nodes.fault(node, "chip", *before[0].chips)
+    assert cluster.running("train", replacing=before)[0].chips != taken
     assert cluster.metric("operator", "npusched_objects_set_aside") == 1
     assert f"{cluster.namespace}/odd" in cluster.cli("doctor", check=False).stdout
 
     cluster.delete(odd, force=True)
-    cluster.pod("next", 8, spec={"nodeSelector": {"kubernetes.io/hostname": doubtful}})
-    cluster.running("next")
-    assert cluster.metric("operator", "npusched_objects_set_aside") == 0
+    cluster.wait(lambda: cluster.metric("operator", "npusched_objects_set_aside") == 0)
 
 
 def test_a_huge_quantity_costs_nothing(cluster):

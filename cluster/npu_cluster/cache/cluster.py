@@ -22,7 +22,6 @@ from npu_cluster.cache.workloads import Workloads
 from npu_cluster.decode.annotations import NODE_CHECK
 from npu_cluster.decode.objects import dig
 from npu_cluster.decode.pods import read_pod
-from npu_cluster.decode.shapes import uses_npus
 from npu_cluster.kube import api as k8s
 from npu_cluster.kube.api import Api, Json, Resource
 from npu_cluster.kube.deep_json import TOO_DEEP, is_too_deep
@@ -213,8 +212,8 @@ class ClusterCache:
             self.inventory.set_aside(uid, dig(item, "spec", "nodeName"))
             raise
         self.inventory.set_aside(uid, None)
-        # A bound pod without NPUs is only counted, so that it cannot close a node.
-        if is_too_deep(item) and (not pod.node or uses_npus(pod.shape)):
+        # Only `managedFields` can be that deep in a pod, so a bound pod's chips are still known.
+        if is_too_deep(item) and not pod.node:
             pod = replace(pod, problem=TOO_DEEP)
         # A pod without NPUs could say this of itself under another scheduler, and be believed.
         if pod.queue and not pod.shape.resource and not self._serves(pod.scheduler):

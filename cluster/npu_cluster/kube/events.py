@@ -7,6 +7,7 @@ from hashlib import sha256
 
 from npu_cluster.decode.objects import timestamp
 from npu_cluster.kube.api import EVENTS, Api, ApiError, Json
+from npu_cluster.kube.deep_json import TOO_DEEP
 from npu_cluster.kube.watch import SetAside, Watch
 from npu_core.text import printable
 from npu_core.workloads import Gang, Ref
@@ -118,7 +119,7 @@ async def announce_set_aside(watches: Iterable[Watch], recorder: Recorder) -> No
         current = {each for watch in watches for each in watch.set_aside.values()}
         for each in current - announced:
             message = f"npusched has set this {each.ref.kind} aside, because {each.reason}."
-            if each.ref.kind == "Pod":
+            if each.ref.kind == "Pod" and each.reason != TOO_DEEP:
                 message += " While it holds NPUs, its node takes no new NPU pods."
             recorder.emit_on(each.namespace, each.ref, "SetAside", message)
         announced = current

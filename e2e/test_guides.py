@@ -38,6 +38,12 @@ def steps_of(guide):
     return steps
 
 
+def script_of(step):
+    """`eval` hides a sandbox that failed to start, and later steps must find no other cluster."""
+    guard = 'test -f "$KUBECONFIG"\n' if "sandbox up" in step.commands else ""
+    return f"{step.commands}{guard}echo '{END_OF_STEP}'\n"
+
+
 def steady(text):
     return " ".join(VARYING.sub("*", text).split())
 
@@ -55,7 +61,7 @@ def shell(tmp_path):
     environment |= {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "NPUSCHED_SANDBOX_DIR": str(tmp_path),
-        "KUBECONFIG": str(tmp_path / "absent"),  # so that no command can reach another cluster
+        "KUBECONFIG": str(tmp_path / "absent"),
     }
 
     def run(script):
@@ -78,7 +84,7 @@ def shell(tmp_path):
 def test_a_guide_can_be_followed(guide, shell):
     steps = steps_of(ROOT / "docs" / guide)
     assert any(step.shown for step in steps)
-    done = shell("".join(f"{step.commands}echo '{END_OF_STEP}'\n" for step in steps))
+    done = shell("".join(map(script_of, steps)))
     print(done.stdout)
     assert done.returncode == 0
     *outputs, _ = done.stdout.split(END_OF_STEP)

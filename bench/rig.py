@@ -13,6 +13,7 @@ import yaml
 from bench import standard, usage, workloads
 from bench.timeline import Pods, Timeline
 from bench.workloads import OURS, PLAIN
+from npu_cluster.store import lingering
 from npu_sandbox import manifests
 from npu_sandbox.client import Json, path_of
 from npu_sandbox.errors import SandboxError
@@ -23,6 +24,9 @@ from npu_sandbox.sandbox import Sandbox
 WAIT_SECONDS = 150  # for each thousand nodes
 QUIET_CORES = 0.25
 _PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "agent")
+# What one run would leave to the next: faults of the one chip that all of them break, and chips
+# that are kept for the containers of erased pods.
+_CARRIED_OVER = ("npusched-quarantine", lingering.NAME)
 _OWNERS = (
     ("batch/v1", "Job"),
     *(("apps/v1", kind) for kind in ("Deployment", "ReplicaSet", "StatefulSet")),
@@ -68,8 +72,8 @@ class Rig:
         """Run only these, so that neither side pays for the other's watches."""
         if OURS not in schedulers:
             self.sandbox.product.kill()
-            # Every run breaks the same chip, and its third fault would take it from the cluster.
-            self.sandbox.api.delete(path_of("v1", "ConfigMap", "npusched", "npusched-quarantine"))
+            for name in _CARRIED_OVER:
+                self.sandbox.api.delete(path_of("v1", "ConfigMap", "npusched", name))
         if PLAIN not in schedulers and self._plain:
             self._plain.kill()
         if OURS in schedulers:

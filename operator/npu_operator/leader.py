@@ -155,7 +155,8 @@ class Operator:
                 # In a dry run another scheduler places the jobs, and only restarts are compared.
                 if self._observer:
                     BypassReporter(context)
-                    extractor, metering = Extractor(), Metering(context, lambda: pressure.readings)
+                    extractor = Extractor(context.cache.references.namespace_created)
+                    metering = Metering(context, lambda: pressure.readings)
                     self.config_maps = (
                         *publisher.config_maps,
                         quarantines.config_map,

@@ -170,3 +170,20 @@ async def test_a_time_without_an_operator_is_recorded(site):
     [gap] = site.ledger()[0].gaps
     assert gap == pytest.approx((died, died + 100), abs=2)
     assert site.status("a")[1].gaps == (gap,)
+
+
+@simulated(1, Step("job", "secret1", queue="a"), Step("wait", 20), Step("delete", "secret1"))
+async def test_a_namespace_that_is_made_again_has_no_history(site):
+    def remembered():
+        return {entry.name for entry in site.status("a")[1].entries if isinstance(entry, Run)}
+
+    await asyncio.sleep(20)
+    assert remembered() == {"secret1"}
+    site.server.create("namespaces", {"metadata": {"name": "a", "labels": {"name": "a"}}})
+    site.steps.job("new1", queue="a")
+    await asyncio.sleep(20)
+    assert remembered() == {"new1"}
+    site.kill("operator")
+    site.start("operator")
+    await asyncio.sleep(80)
+    assert remembered() == {"new1"}

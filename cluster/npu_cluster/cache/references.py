@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from npu_cluster.cache.buckets import Buckets
 from npu_cluster.cache.volumes import VolumeIndex
-from npu_cluster.decode.objects import strings
+from npu_cluster.decode.objects import seconds, strings
 from npu_cluster.decode.shapes import shared
 from npu_cluster.kube.api import NAMESPACES, Json
 from npu_cluster.kube.watch import NewWatch, Watch
@@ -24,6 +24,7 @@ class References:
         self.listeners: list[Callable[[str], None]] = []  # with a pod's UID or a gang's id
         self.volumes = VolumeIndex(self._read, self._changed)
         self._namespaces: dict[str, dict[str, str]] = {}  # their labels
+        self._created: dict[str, float] = {}
         self._selected: dict[tuple[Requirement, ...], frozenset[str]] = {}
         self._readers, self._topics, self._reader = Buckets(), Buckets(), ""
 
@@ -34,11 +35,17 @@ class References:
     def learn_namespace(self, item: Json) -> None:
         name = item["metadata"]["name"]
         before = self._namespaces.pop(name, None)
+        self._created.pop(name, None)
         if "labels" in item["metadata"]:  # each has at least its name as a label
+            self._created[name] = seconds(item["metadata"].get("creationTimestamp"))
             self._namespaces[name] = strings(item, "metadata", "labels")
         if self._namespaces.get(name) != before:
             self._selected = {}
             self._changed(_NAMESPACES)
+
+    def namespace_created(self, name: str) -> float:
+        """0 if there is no such namespace."""
+        return self._created.get(name, 0.0)
 
     def of_pod(self, pod: Pod) -> Pod:
         self.forget(pod.uid)

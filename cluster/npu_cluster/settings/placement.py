@@ -95,7 +95,7 @@ class HardwareKind(Section):
 class WeigherSettings(Section):
     multiplier: float | None = Field(None, ge=-1e6, le=1e6)
     """0 disables the weigher and a negative value reverses it. Defaults: `pack` 1, `fit` 0.1,
-    `group` 2, `load` 0.5, `pressure` 10, `record` 2, your own 1."""
+    `group` 2, `affinity` 2, `load` 0.5, `pressure` 10, `record` 2, your own 1."""
     path: str = ""
     """`module:function` of your own weigher, which takes a node and a request and returns 0-1."""
 

@@ -4,6 +4,7 @@ An extract keeps its newest entries, and daily totals for the time before them. 
 and no growing sums, so while its jobs merely run it changes only when their use is recorded.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
@@ -28,6 +29,7 @@ MOST_ENDED = 2000  # beyond this many entries that have ended, the older half is
 MOST_OPEN = 4000  # beyond this many, running pods are merged
 MOST_INCIDENTS = 200  # that are kept for `history` although they are summarised
 MOST_TOTALS = 1000
+CLOCK_ERROR = 2.0  # how many seconds ours may be behind the API server's
 
 _Detail = Span | Run | Submission | Usage | Interruption
 
@@ -40,6 +42,7 @@ class Extract:
         self._detailed_since = detailed_since
         self._details: dict[Key, _Detail] = {}
         self._days: dict[tuple[float, str, str, str], Amounts] = defaultdict(Amounts)
+        self.earliest = math.inf  # of the starts of all that it has taken in
 
     def __bool__(self) -> bool:
         return bool(self._details or self._days)
@@ -48,6 +51,7 @@ class Extract:
         """In any order, but a gang's interruptions must not come long apart from its pods."""
         details = []
         for entry in entries:
+            self.earliest = min(self.earliest, entry.start)
             if isinstance(entry, Total):
                 day, user = entry.start // DAY * DAY, entry.user or entry.namespace
                 self._days[day, entry.queue, entry.hardware, user].add(Amounts(*entry.amounts))
@@ -129,8 +133,11 @@ class Extract:
 
 
 class Extracts:
-    def __init__(self, since: float, detailed_since: float) -> None:
-        self._times = since, detailed_since
+    def __init__(
+        self, since: float, detailed_since: float, created: Callable[[str], float] = lambda _: 0.0
+    ) -> None:
+        """What began before a namespace was `created` is another's, which had the same name."""
+        self._times, self._created = (since, detailed_since), created
         self._since = since
         self.by_namespace: dict[str, Extract] = {}
 
@@ -157,11 +164,14 @@ class Extracts:
         owned.pop("", None)
         for namespace, own in owned.items():
             self.by_namespace[namespace] = extract = self.of(namespace)
-            extract.add(own)
+            earliest = self._created(namespace) - CLOCK_ERROR
+            extract.add([entry for entry in own if entry.start >= earliest])
         return set(owned)
 
     def of(self, namespace: str) -> Extract:
-        if (extract := self.by_namespace.get(namespace)) is None:
+        extract = self.by_namespace.get(namespace)
+        if extract is None or extract.earliest < self._created(namespace) - CLOCK_ERROR:
+            self.by_namespace.pop(namespace, None)
             extract = Extract(namespace, *self._times)
             extract.expire(self._since)
         return extract

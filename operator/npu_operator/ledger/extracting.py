@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from npu_cluster.store.documents import StateError
@@ -17,7 +17,9 @@ log = logging.getLogger(__name__)
 class Extractor:
     """The writer tells it what is stored. The work is done in `run`, and holds no write up."""
 
-    def __init__(self) -> None:
+    def __init__(self, created: Callable[[str], float]) -> None:
+        """`created` takes a namespace."""
+        self._created = created
         self.changed: set[str] = set()  # namespaces, for the reader to clear; "" means all
         self._extracts: Extracts | None = None
         self._head = Head(since=0, detailed_since=0, at=0)
@@ -62,7 +64,7 @@ class Extractor:
     async def _work(self) -> None:
         while claimed := self._claimed:
             self._claimed = None
-            self._extracts = await asyncio.to_thread(_load, *claimed)
+            self._extracts = await asyncio.to_thread(_load, *claimed, self._created)
             self.changed.add("")
         saved, self._saved = self._saved, []
         if self._extracts:
@@ -70,13 +72,15 @@ class Extractor:
             self.changed |= self._extracts.expire(self._head.since)
 
 
-def _load(head: Head, final: Mapping[str, bytes], live: Sequence[Entry]) -> Extracts:
+def _load(
+    head: Head, final: Mapping[str, bytes], live: Sequence[Entry], created: Callable[[str], float]
+) -> Extracts:
     def pages() -> Iterator[Sequence[Entry]]:
         for name, packed in final.items():
             with suppress(StateError):  # an administrator's report names a damaged page
                 yield wire.unpack(name, packed)
         yield live
 
-    extracts = Extracts(head.since, head.detailed_since)
+    extracts = Extracts(head.since, head.detailed_since, created)
     extracts.load(pages)
     return extracts

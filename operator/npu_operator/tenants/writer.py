@@ -120,6 +120,7 @@ class StatusWriter:
         gangs = [g for g in map(cache.gangs.get, gang_ids) if g and cache.workloads.ours(g)]
         if gangs:
             self._deleted.discard(namespace)
+        ledger = self._extractor.ledger_of(namespace)
         remembered = namespace in self._extractor.namespaces or (
             not self._extractor.is_loaded and namespace in self._stored
         )
@@ -128,7 +129,6 @@ class StatusWriter:
             del self._written[namespace]
             return False
         status = status_of(cache, namespace, gangs, answers)
-        ledger = self._extractor.ledger_of(namespace)
         if wanted and last.status and last.ledger == ledger and self._is_intact(namespace):
             if status == last.status:
                 return False

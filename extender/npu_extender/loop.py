@@ -16,7 +16,7 @@ from npu_core.scheduling.decisions import Decisions, Move, Start
 from npu_core.scheduling.eligibility import pods_of
 from npu_core.scheduling.memory import Memory
 from npu_core.scheduling.queues.ceilings import Ceilings
-from npu_core.scheduling.reasons import Reason
+from npu_core.scheduling.reasons import NoRoom, Reason
 from npu_core.scheduling.requests import restart_request
 from npu_core.snapshot import Snapshot
 from npu_core.workloads import Pod
@@ -97,6 +97,12 @@ class Loop:
     def reason_for(self, gang_id: str) -> Reason | None:
         """Why the last cycle left the gang waiting, if it did."""
         return self._reasons.get(gang_id)
+
+    def lacks_room(self, gang_id: str) -> NoRoom | None:
+        """That reason, if it is a want of room. A gang that is coming back is always tried anew."""
+        reason = self._reasons.get(gang_id)
+        returning = gang_id in self._cache.reservations.returning
+        return reason if isinstance(reason, NoRoom) and not returning else None
 
     async def _turn(self) -> None:
         if self._not_ready_reason():

@@ -83,8 +83,13 @@ class Overtaker:
         if not await self._ready():
             return
         everywhere, now = frozenset(self._cache.nodes()), self._cache.clock.now()
+        refused: set[str] = set()  # gangs, which are not tried again for their other pods
         for pod in self._unplanned(pods):
-            if not self._backlog.place(pod, everywhere, now) and not self._backlog.plan(pod, now):
+            gang_id = gangs.gang_id_of[pod.uid]
+            if gang_id in refused or not (
+                self._backlog.place(pod, everywhere, now) or self._backlog.plan(pod, now)
+            ):
+                refused.add(gang_id)
                 self._waiting.note_refusal(pod)  # it joins the line, for the cycles to come
 
     def _unplanned(self, pods: Sequence[Pod]) -> Iterator[Pod]:

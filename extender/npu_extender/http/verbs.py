@@ -15,6 +15,8 @@ from npu_extender.http.filtering import Filter, refuse
 from npu_extender.http.protocol import BadRequest, Bind, Busy, FilterAnswer, Offer, filter_result
 from npu_extender.service import Service
 
+LARGE_GANG = 32  # waiting pods. Each look at a gang costs as much as all of them
+
 
 class Verbs:
     def __init__(self, service: Service, cache: ClusterCache) -> None:
@@ -34,9 +36,9 @@ class Verbs:
                 return filter_result(offer, names, refuse(ceiling))
             roomy = service.non_npu_pods.filter(pod, names)
             return filter_result(offer, names, FilterAnswer(roomy, "its room has been given away"))
-        again = service.waiting.is_refused(pod)
         nominated = names == [dig(offer.pod, "status", "nominatedNodeName")]
-        reason = self._standing_refusal(pod, names) if again else None
+        if (reason := self._standing_refusal(pod, names)) and not service.waiting.is_refused(pod):
+            service.waiting.note_refusal(pod)
         answer = refuse(reason) if reason else await self._answer(pod, names, nominated)
         if not answer.nodes:
             await service.overtaker.serve(pod)
@@ -86,17 +88,21 @@ class Verbs:
         return {"Error": error or ""}
 
     def _standing_refusal(self, pod: Pod, offered: list[str]) -> reasons.Reason | None:
-        """The cycle's last answer, for a gang whose refusals cannot be cached by signature.
+        """The last cycle's answer, for a gang that would be costly to plan at each pod's call.
 
-        Such a gang would otherwise be planned afresh for each of its pods, at every retry.
+        Those are large gangs, and those whose refusals cannot be cached by signature.
         """
         service, cache, gang_id = self._service, self._cache, self._cache.gangs.gang_id_of[pod.uid]
-        returning = gang_id in cache.reservations.returning
-        if not pod.shape.minds_neighbours or returning or self._is_admitted(pod):
+        uncached = pod.shape.minds_neighbours and service.waiting.is_refused(pod)
+        if not (uncached or self._is_large(gang_id)) or self._is_admitted(pod):
             return None
-        reason, unoffered = service.loop.reason_for(gang_id), cache.nodes().keys() - offered
-        wider = service.waiting.is_wider_offer(pod, frozenset(unoffered))
-        return reason if isinstance(reason, reasons.NoRoom) and not wider else None
+        if not (reason := service.loop.lacks_room(gang_id)):
+            return None
+        unoffered = frozenset(cache.nodes().keys() - offered)
+        return None if service.waiting.is_wider_offer(pod, unoffered) else reason
+
+    def _is_large(self, gang_id: str) -> bool:
+        return len(self._cache.gangs.waiting[gang_id]) >= LARGE_GANG
 
     def _is_admitted(self, pod: Pod) -> bool:
         gang_id = self._cache.gangs.gang_id_of[pod.uid]
@@ -150,9 +156,12 @@ class Verbs:
         # kube-scheduler asks only about a pod whose claims are ready, so our watch is behind.
         if pod.shape.volumes and pod.shape.volumes.problem:
             await self._cache.references.volumes.fetch(pod)
-        gang_id = self._cache.gangs.gang_id_of.get(pod.uid)
-        if gang_id and not self._assumptions.gang_of(gang_id):
-            await self._service.loop.catch_up(gang_id)
+        gang_id, loop = self._cache.gangs.gang_id_of.get(pod.uid), self._service.loop
+        if not gang_id or self._assumptions.gang_of(gang_id):
+            return
+        # A large gang that lacks room is in line already, and the cycle will wake it.
+        if not (self._is_large(gang_id) and loop.lacks_room(gang_id)):
+            await loop.catch_up(gang_id)
 
     def _known(self, item: Json) -> Pod:
         pods = self._cache.gangs.pods

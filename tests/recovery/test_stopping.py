@@ -77,3 +77,15 @@ def test_a_rejected_pod_is_replaced_alone_and_for_nothing(label, reason):
         ["PodRejected"],
         "Running",
     )
+
+
+def test_a_pod_that_has_ended_is_left_to_its_kubelet_unless_it_is_stuck():
+    world = World(2)
+    world.health["n1"] = broken()
+    world.operate()
+    for rank in range(2):
+        world.change(rank, phase="Failed")
+    assert graces(decision := world.operate()) == []
+    assert decision.due == world.now + 10
+    world.now += 10
+    assert graces(world.operate()) == [0, 0]

@@ -94,3 +94,14 @@ def test_the_autoscaler_is_kept_off_gangs_and_reservations_and_nothing_is_left(m
         notes(("true", False), ("false", False), ("false", False), none),
         end,
     )
+
+
+def test_a_restarts_nodes_are_guarded_only_once_it_is_slow(monkeypatch):
+    def writes(count):
+        def check(server):
+            assert sum(change.writer == "operator" for change in server.history["nodes"]) == count
+
+        return check
+
+    start = Step("job", "train", 2, **RESTARTS), running(train=2)
+    play(monkeypatch, 2, *start, Step("fault", "train"), wait(25), writes(0), wait(25), writes(2))

@@ -33,7 +33,7 @@ from npu_core.recovery.situation import (
     Situation,
 )
 from npu_core.recovery.state import HUNG, POD_FAILED, GangState, Incident, IncidentPod
-from npu_core.recovery.stopping import fail_actions, name_ranks, stop_actions, too_slow
+from npu_core.recovery.stopping import fail_actions, name_ranks, stop_actions, stuck_from, too_slow
 from npu_core.workloads import Pod
 
 BRAKE_POLL_SECONDS = 2.0
@@ -332,6 +332,7 @@ class _Step:
         if incident := self.stopping:
             self.actions += stop_actions(incident, self.situation, self.now, self.policy)
             self.times += [incident.deadline, incident.deadline + GIVE_UP_SECONDS]
+            self.times += (stuck_from(p) for p in self.gang.pods if p.terminating and p.finished)
             if self.now >= incident.deadline and not incident.force:
                 self.notices.append(notices.escalated(incident))
         if self.state.incident and self.gang.alone:

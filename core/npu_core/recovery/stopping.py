@@ -60,13 +60,21 @@ def stop_actions(
         elif target.stranded:
             actions.append(Delete(pod.uid, pod.name, 0))
         elif pod.finished:
-            # The API server removes an ended pod in two steps. If the client dies between them,
-            # the pod stays terminating until it is deleted again.
-            actions.append(Delete(pod.uid, pod.name, 0 if urgent else None))
+            if not pod.terminating or now >= stuck_from(pod):
+                actions.append(Delete(pod.uid, pod.name, 0 if urgent else None))
         elif not pod.terminating and (hurried or urgent or not suspending):
             grace = allowed if allowed < pod.grace or not pod.grace else None
             actions.append(Delete(pod.uid, pod.name, grace))
     return actions
+
+
+def stuck_from(pod: Pod) -> float:
+    """When a terminating pod that has ended is deleted again, though its kubelet should remove it.
+
+    The API server removes an ended pod in two steps. If the client dies between them, the pod
+    stays terminating.
+    """
+    return pod.deleted + KILL_SECONDS
 
 
 def fail_actions(situation: Situation, since: float, now: float) -> list[Action]:

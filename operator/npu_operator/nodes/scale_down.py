@@ -12,8 +12,10 @@ from npu_operator.rounds import in_rounds
 
 log = logging.getLogger(__name__)
 
-# A node is guarded once two rounds have found it reserved, so a quick restart costs no write.
+# A node is guarded once two rounds have found it reserved, so a short wait costs no write.
 ROUND_SECONDS = 5.0
+# Most restarts are over in this time. Their nodes were busy until then, so are not yet in danger.
+RESTART_SECONDS = 30.0
 WRITERS = 4
 
 
@@ -28,8 +30,13 @@ class ScaleDownGuard:
         await in_rounds(self._cache, self._round, asyncio.Event(), ROUND_SECONDS)
 
     async def _round(self) -> None:
-        before = self._reserved
-        self._reserved = {node for kept in self._cache.reservations for node in kept.chips}
+        before, lately = self._reserved, self._cache.clock.now() - RESTART_SECONDS
+        self._reserved = {
+            node
+            for kept in self._cache.reservations
+            for node in kept.chips
+            if kept.purpose != "recovery" or kept.since <= lately
+        }
         due = [
             name
             for name, machine in self._cache.inventory.machines.items()

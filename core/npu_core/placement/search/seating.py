@@ -17,7 +17,7 @@ from npu_core.placement.hardware.fit import Fit
 from npu_core.placement.policy import PlacementPolicy
 from npu_core.placement.reasons import NodeRejection, Why
 from npu_core.placement.scoring.weighers import ScoredNode, Scorer
-from npu_core.placement.topology.reserve import is_idle_in_super_pod, reserve_nodes
+from npu_core.placement.topology.reserve import Reserve, is_idle_in_super_pod
 from npu_core.plans import Member, Placement, Request
 
 ONE_PER_NODE = Why.ONE_PER_NODE.of()
@@ -142,15 +142,14 @@ class Seating:
         return avoided, doubted, former, self.in_reserve(node), -score, name
 
     def in_reserve(self, node: Node) -> bool:
-        return is_idle_in_super_pod(node) and node.name in self._reserve
+        return is_idle_in_super_pod(node) and node in self._reserve
 
     @cached_property
-    def _reserve(self) -> frozenset[str]:
+    def _reserve(self) -> Reserve:
         """A gang with blocks minds the spare nodes as it chooses its super-pods."""
         pods = sum(bool(member.shape.resource) for member in self.request.members)
-        if not pods or (self.block_pods and self.request.npu_pods > 1):
-            return frozenset()
-        return reserve_nodes(self.nodes.values(), pods, self.policy)
+        in_blocks = self.block_pods and self.request.npu_pods > 1
+        return Reserve(self.nodes.values(), 0 if in_blocks else pods, self.policy)
 
     def judge(self, want: MemberCandidates, name: str) -> Fit | NodeRejection:
         """Whether the member fits there now. A rejection stands however many more are seated.

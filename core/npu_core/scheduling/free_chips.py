@@ -17,6 +17,13 @@ from npu_core.scheduling.reservations.lending import as_occupied, may_borrow
 from npu_core.snapshot import Transaction
 
 
+def is_local(queued: QueuedGang) -> bool:
+    """Whether only the nodes that its pods could take bear on its plan."""
+    request = queued.waiting.request
+    ruled = request.options.tor_affinity or request.options.service
+    return judged_by_signature(request) and not ruled and queued.alike.pods == len(request.members)
+
+
 class FreeChipIndex:
     """Groups the transaction's nodes by their free chips.
 

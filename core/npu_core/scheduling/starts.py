@@ -9,6 +9,7 @@ from npu_core.plans import Plan, Refusal, Request
 from npu_core.scheduling.admit import admit
 from npu_core.scheduling.classes import QueuedGang
 from npu_core.scheduling.decisions import Start
+from npu_core.scheduling.free_chips import is_local
 from npu_core.scheduling.reasons import Blocked, Reason
 from npu_core.scheduling.search_budget import quick
 from npu_core.scheduling.state import CycleState
@@ -96,9 +97,18 @@ class Starter:
             return TOO_FEW
         names = None if self._opaque else index.shortlist(queued, policy.placement.spare_nodes)
         if names is None:
-            return self._search(queued)
+            return self._among_free(queued) or self._search(queued)
         answer = policy.planner(index.request(queued), index.view(queued, names), policy.placement)
         return answer if isinstance(answer, Plan) else TOO_FEW
+
+    def _among_free(self, queued: QueuedGang) -> Plan | None:
+        """Plan without the full nodes, which are most of a busy cluster, if they cannot matter."""
+        request, policy = self._index.request(queued), self._state.policy
+        if self._opaque or request.placed or not is_local(queued):
+            return None
+        names = [name for name, node in self._index.nodes.items() if node.free]
+        answer = plan(request, self._index.view(queued, names), quick(policy.placement))
+        return answer if isinstance(answer, Plan) else None
 
     def _search(self, queued: QueuedGang) -> Plan | Refusal:
         """Plan on all nodes: briefly, and then at length if the search budget allows."""

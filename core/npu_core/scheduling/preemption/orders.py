@@ -10,12 +10,13 @@ from typing import Any
 from npu_core.nodes import Reservation, settled
 from npu_core.orders import IDLE, OVERRAN, RECLAIMED, YIELDED, EvictionOrder
 from npu_core.placement.filters.member_classes import reserved_from
-from npu_core.placement.planner import judged_by_signature, plan, stands_alone
+from npu_core.placement.planner import plan, stands_alone
 from npu_core.plans import Plan
 from npu_core.scheduling import reasons
 from npu_core.scheduling.allocations import Holding
 from npu_core.scheduling.classes import QueuedGang
 from npu_core.scheduling.disruption import exceeded_budgets
+from npu_core.scheduling.free_chips import is_local
 from npu_core.scheduling.memory import Turn
 from npu_core.scheduling.preemption import clearing
 from npu_core.scheduling.preemption.policy import (
@@ -177,10 +178,8 @@ class Preemptor:
     ) -> Preemption | None:
         """Try the likeliest of the `roomy` nodes first, unless other nodes bear on the answer."""
         pods, request = queued.alike.pods, queued.waiting.request
-        options = request.options
-        local = judged_by_signature(request) and not (options.tor_affinity or options.service)
         # Under a ceiling, a victim can help from anywhere.
-        if not (local and pods == len(request.members) and self._fits(queued)):
+        if not (is_local(queued) and self._fits(queued)):
             return self._search_among(queued, None, causes, allowed)
         if len(roomy) > (enough := LIKELY_NODES + 2 * pods):
             likely = nsmallest(enough, roomy, key=partial(self._price, queued, causes))

@@ -1,6 +1,5 @@
 """`npusched move`. It only marks the pod: the daemons do the rest."""
 
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -38,9 +37,7 @@ def move(
             departure = departures.foresee(cache, found, MOVED)
             if departure.refused:
                 common.fail(f"pod {found.name} cannot leave {found.node}: {departure.why_not}.")
-            [row] = departures.rows_of([departure])
-            (common.print_json if output is Format.JSON else departures.show)(row)
-            say = partial(common.say, err=output is Format.JSON)
+            say = departures.present(departure, output)
             notes, patience = {MOVE: found.uid}, seconds if wait else None
             if not (dry_run or await departures.ask(api, cache, departure, notes, say, patience)):
                 common.fail(f"pod {found.name} has not moved. Its job's Events say why.")

@@ -1,6 +1,5 @@
 """`npusched restart`. It only marks one pod of the gang: the daemons do the rest."""
 
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -47,9 +46,7 @@ def restart(
             departure = departures.foresee(cache, pod, RESTARTED, nodes)
             if departure.refused:
                 common.fail(f"{gang.name} cannot be restarted: {departure.why_not}.")
-            [row] = departures.rows_of([departure])
-            (common.print_json if output is Format.JSON else departures.show)(row)
-            say = partial(common.say, err=output is Format.JSON)
+            say = departures.present(departure, output)
             notes, patience = {RESTART: ",".join([pod.uid, *nodes])}, seconds if wait else None
             if not (dry_run or await departures.ask(api, cache, departure, notes, say, patience)):
                 common.fail(f"{gang.name} has not restarted. `npusched history` says why.")

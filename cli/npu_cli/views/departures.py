@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from npu_cli import common
@@ -24,6 +25,13 @@ def foresee(cache: ClusterCache, pod: Pod, cause: str, avoid: Collection[str] = 
     request = asked_request(cache, pod, cause, avoid)
     moves = outlook(cache, moves=[request]).decisions.moves
     return next(move for move in moves if move.request is request)
+
+
+def present(departure: Move, output: common.Format) -> Callable[[str], None]:
+    """Print it. Returns how to tell of its progress without spoiling JSON."""
+    [row], as_json = rows_of([departure]), output is common.Format.JSON
+    (common.print_json if as_json else show)(row)
+    return partial(common.say, err=as_json)
 
 
 async def ask(

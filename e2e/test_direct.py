@@ -94,8 +94,8 @@ def test_no_node_is_overcommitted_by_pods_that_kube_scheduler_places_meanwhile(c
 
 
 def test_a_large_gang_that_the_cycle_answered_for_starts_once_there_is_room(cluster):
-    cluster.add_nodes(4)
-    cluster.job("wide", 33, 1)
+    cluster.add_nodes(32)
+    cluster.job("wide", 33)
     cluster.wait(lambda: cluster.refusals("wide").count("there is room for 32") == 33)
     cluster.add_nodes(1)
     cluster.running("wide", 33)

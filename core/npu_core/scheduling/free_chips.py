@@ -20,8 +20,9 @@ from npu_core.snapshot import Transaction
 def is_local(queued: QueuedGang) -> bool:
     """Whether only the nodes that its pods could take bear on its plan."""
     request = queued.waiting.request
+    all_npu = 0 < queued.alike.pods == len(request.members)
     ruled = request.options.tor_affinity or request.options.service
-    return judged_by_signature(request) and not ruled and queued.alike.pods == len(request.members)
+    return all_npu and not ruled and judged_by_signature(request)
 
 
 class FreeChipIndex:

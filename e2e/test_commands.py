@@ -21,15 +21,16 @@ def test_status_and_explain_say_what_is_where_and_why(cluster):
     cluster.job("waiting", 2, 16, annotations={"sp-block": "32"})
     cluster.wait(lambda: cluster.events("waiting", "Waiting"), "the reason")
 
-    shown = cluster.cli("status").stdout
+    shown = cluster.says("Waiting jobs (1)", "status")
     assert "super-pod 1" in shown and f"{nodes[3]} .....X.........." in shown
-    assert f"{nodes[0]} {'#' * 16}" in shown and "Waiting jobs (1)" in shown
+    assert f"{nodes[0]} {'#' * 16}" in shown
     assert "\x1b" not in shown
     view = answer(cluster, "status")
     assert (view["chips"]["used"], view["chips"]["faulty"]) == (32, 1)
 
-    why = answer(cluster, "explain", "waiting")
-    assert (why["state"], why["advice"]) == ("waiting", f"Heal Ascend910-5 on {nodes[3]}.")
+    advice = f"Heal Ascend910-5 on {nodes[3]}."
+    why = cluster.shows(lambda view: view.get("advice") == advice, "explain", "waiting")
+    assert why["state"] == "waiting"
     rows = answer(cluster, "explain", f"{cluster.namespace}/placed")["placements"]
     assert [(row["rank"], row["node"]) for row in rows] == [(0, nodes[0]), (1, nodes[1])]
     assert "pressure" in cluster.cli("explain", "placed").stdout

@@ -1,6 +1,5 @@
 """One order everywhere, and nothing evicted or kept in vain."""
 
-import json
 import time
 from pathlib import Path
 
@@ -45,9 +44,9 @@ def test_replicas_and_jobs_wait_in_one_line_that_the_cli_sees_too(cluster):
     next_second(cluster)
     cluster.patch(service, {"spec": {"replicas": 2}})
     reason(cluster, "serve", "Two jobs are ahead of it")
-    line = json.loads(cluster.cli("status", "-o", "json").stdout)["waiting"]
+    line = cluster.shows(lambda view: len(view["waiting"]) == 3, "status")["waiting"]
     assert [each["name"].partition(":")[0] for each in line] == ["serve", "train", "serve"]
-    assert "two jobs are ahead of it" in cluster.cli("explain", line[2]["job"]).stdout
+    cluster.says("two jobs are ahead of it", "explain", line[2]["job"])
     finish(cluster, "resident")
     cluster.running("train")
     assert len(cluster.bound("serve")) == 1

@@ -40,8 +40,11 @@ def test_an_edit_takes_effect_and_a_mistake_is_named(cluster):
     file.write_text(yaml.safe_dump({"queues": {name: {"capability": 16, "wieght": 2}}}))
     told(cluster, "npusched", "InvalidSettings", f"{name}.wieght")
     cluster.wait(lambda: ignoring() == [1, 1], "both daemons to refuse the edit")
-    findings = json.loads(cluster.cli("doctor", "-o", "json", check=False).stdout)["checks"]
-    assert any("wieght" in each["message"] for each in findings if each["check"] == "settings")
+
+    def names_the_mistake(report):
+        return any("wieght" in c["message"] for c in report["checks"] if c["check"] == "settings")
+
+    cluster.shows(names_the_mistake, "doctor")
     assert not cluster.bound("second")
 
     wanted = {"queues": {name: {"capability": 16}}}

@@ -44,7 +44,7 @@ def test_a_drain_moves_whole_gangs_for_free_and_outlives_the_operator(cluster):
     after = cluster.running("train", 2, replacing=before)
     assert [after[0].node, after[1].node] == [before[0].node, *job["to"]]
     assert (cluster.state("train")["charged"], cluster.records("train")) == (0, None)
-    assert "Drained" in cluster.cli("history", "train").stdout
+    cluster.says("Drained", "history", "train")
     cluster.wait(lambda: "Drained" in node_events(cluster, leaving))
 
     cluster.job("next", 1)

@@ -40,9 +40,13 @@ def test_the_example_of_four_teams(cluster):
     assert {seat.node for seat in cluster.running("base-model", 2).values()} <= set(a3)
     assert cluster.running("notebook")[0].node in small
     cluster.wait(lambda: len(cluster.bound("sweep") + cluster.bound("ablation")) == 4, "research")
-    found = cluster.wait(lambda: len((view := shown(cluster))["waiting"]) == 3 and view, "a line")
-    used = {q["name"]: (q["pools"][B]["used"], q["pools"][A3]["used"]) for q in found["queues"]}
-    assert (used["research"], used["pretraining"]) == ((32, 0), (0, 32))
+
+    def is_settled(view):
+        used = {q["name"]: (q["pools"][B]["used"], q["pools"][A3]["used"]) for q in view["queues"]}
+        teams = used.get("research"), used.get("pretraining")
+        return teams == ((32, 0), (0, 32)) and len(view["waiting"]) == 3
+
+    found = cluster.shows(is_settled, "queue")
     assert {each["timeLimit"] for each in found["waiting"]} == {4 * 3600}
     assert len(cluster.bound("sweep")) <= 3
 
@@ -78,7 +82,7 @@ def test_bookings_top_and_pause(cluster, tmp_path):
 
     cluster.cli("pause", "--reason", "firmware")
     reason(cluster, "recent", "'firmware'")
-    assert "npusched resume" in cluster.cli("doctor", check=False).stdout
+    cluster.says("npusched resume", "doctor")
     cluster.cli("unreserve", "run")
     cluster.wait(lambda: not shown(cluster)["bookings"], "the booking to end")
     assert not cluster.bound("recent")

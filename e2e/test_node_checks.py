@@ -60,5 +60,5 @@ def test_a_repaired_node_passes_the_only_pod_that_the_operator_may_create(bare_c
     cluster.running("train")
     shown = cluster.cli("node", name, "--suspect", "fan noise").stdout
     assert "take it last: fan noise" in shown
-    assert "Record:" in shown
+    cluster.says("Record:", "node", name)
     assert "fan noise" not in cluster.cli("node", name, "--lift").stdout

@@ -150,4 +150,4 @@ def test_one_move_frees_a_node(cluster, tmp_path):
     assert cluster.running("left")[0].node == cluster.running("right")[0].node
     assert len(before - uids(cluster)) == 1
     cluster.wait(lambda: cluster.metric("operator", "npusched_holds") == 0)
-    assert "Rebalanced" in cluster.cli("history").stdout
+    cluster.says("Rebalanced", "history")

@@ -1,6 +1,5 @@
 """Queues, reclaim, backfill and estimates."""
 
-import json
 import time
 from datetime import datetime
 from pathlib import Path
@@ -19,10 +18,6 @@ SCHEDULE = ("npusched", "npusched-schedule", "schedule.json")
 
 def limit(text):
     return {"npusched.io/time-limit": text}
-
-
-def queues(cluster):
-    return json.loads(cluster.cli("queue", "-o", "json").stdout)
 
 
 def seconds_until(text):
@@ -95,7 +90,9 @@ def test_a_volcano_queue_limits_its_jobs_and_shows_their_use(cluster, volcano_qu
     assert "capability of 16 NPUs" in reason(cluster, "second", "should start by")
     cluster.wait(lambda: cluster.api.get(path)["status"].get("allocated") == {NPU: "16"})
 
-    found = queues(cluster)
+    found = cluster.shows(
+        lambda view: len(view["waiting"]) == 2 and view["waiting"][0]["estimatedStart"], "queue"
+    )
     (queue,) = (each for each in found["queues"] if each["name"] == cluster.prefix)
     assert (queue["share"], queue["used"], queue["wanted"]) == (16, 16, 8)
     second, lost = found["waiting"]
@@ -115,7 +112,7 @@ def test_a_volcano_queue_limits_its_jobs_and_shows_their_use(cluster, volcano_qu
     cluster.wait(lambda: cluster.bound("without-npus"))
     cluster.pod("another", 0, annotations=named, spec=hungry)
     cluster.wait(lambda: "capability of 3 GiB of memory" in cluster.refusals("another"))
-    assert "uses 2 GiB of memory, and may use 3 GiB" in cluster.cli("queue").stdout
+    cluster.says("uses 2 GiB of memory, and may use 3 GiB", "queue")
 
 
 def test_reserved_nodes_are_lent_and_taken_back(cluster):
@@ -129,8 +126,12 @@ def test_reserved_nodes_are_lent_and_taken_back(cluster):
     cluster.job("spot", annotations={"npusched.io/preemptible": "true"})
     (brief,) = cluster.running("brief").values()
     cluster.running("spot")
-    account = json.loads(cluster.cli("explain", "a-slow", "-o", "json").stdout)
-    assert 3 * 3600 - 300 < seconds_until(account["estimatedStart"]) < 3 * 3600 + 1000
+
+    def follows_big(view):
+        start = view.get("estimatedStart")
+        return start and 3 * 3600 - 300 < seconds_until(start) < 3 * 3600 + 1000
+
+    cluster.shows(follows_big, "explain", "a-slow")
     cluster.finish(long.pod, 0)
     cluster.finish(brief.pod, 0)
     cluster.running("big", 3)

@@ -1,7 +1,5 @@
 """A large run comes back on a full cluster."""
 
-import json
-
 from e2e.test_shares import SCHEDULE
 
 STUBBORN = {"sandbox.npusched.io/terminate-seconds": "600"}
@@ -22,8 +20,4 @@ def test_a_lent_spare_is_taken_back_on_short_notice(cluster):
     assert [after[0].node, after[1].node] == [before[0].node, *kept["chips"]]
     assert not cluster.bound("plain")
 
-    def warnings():
-        done = cluster.cli("explain", "big", "-n", cluster.namespace, "-o", "json")
-        return " ".join(json.loads(done.stdout)["warnings"])
-
-    cluster.wait(lambda: "lacks 1 spare node" in warnings(), "explain to miss the spare")
+    cluster.shows(lambda view: "lacks 1 spare node" in " ".join(view["warnings"]), "explain", "big")

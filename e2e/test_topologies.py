@@ -138,7 +138,7 @@ def test_nodes_that_cannot_be_trusted_are_withheld(cluster):
     }
     item = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "spec": spec}
     published = cluster.api.create(item | {"metadata": {"name": both}})
-    cluster.wait(lambda: "through DRA" in cluster.cli("status").stdout, "the node to be withheld")
+    cluster.says("through DRA", "status")
     cluster.pod("train", 8)
     cluster.wait(lambda: "through DRA" in cluster.refusals("train"), "the reason")
     assert "ClusterD marks it" in cluster.refusals("train")

@@ -142,7 +142,7 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()  # a cordon appears here
     room: Mapping[str, int] = field(default_factory=dict)  # allocatable less tenants' requests
-    super_pod: int = -1
+    super_pod: int = -1  # as reported: any negative id means none
     switch: Switch | None = None
     load: float | None = None  # measured use from 0 to 1, if fresh
     tenants: tuple[Tenant, ...] = ()

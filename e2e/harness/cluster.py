@@ -259,6 +259,26 @@ class Cluster:
         """Run `npusched` against this cluster; returns the CompletedProcess."""
         return self._run([*NPUSCHED, *arguments], check)
 
+    def says(self, words, *arguments):
+        """Wait until `npusched` prints the words: what the daemons publish follows their Events."""
+        __tracebackhide__ = True
+
+        def printed():
+            text = self.cli(*arguments, check=False).stdout
+            return words in text and text
+
+        return self.wait(printed, f"`npusched {' '.join(map(str, arguments))}` to say {words!r}")
+
+    def shows(self, condition, *arguments):
+        """Wait until the JSON that `npusched` prints meets the condition, and return it."""
+        __tracebackhide__ = True
+
+        def printed():
+            view = json.loads(self.cli(*arguments, "-o", "json", check=False).stdout)
+            return condition(view) and view
+
+        return self.wait(printed, f"the answer of `npusched {' '.join(map(str, arguments))}`")
+
     def tool(self, program, *arguments, check=True):
         """Run the real `kubectl` or `helm`."""
         self.monitor.excuse(self.namespace)

@@ -145,7 +145,7 @@ def read_devices(report: object, npu_resources: Set[str]) -> Devices:
             for fault in _valid(_FAULTS, lists.get(resource + "-Fault") or "null") or ()
             if (chip := _chip_of(fault))
         ),
-        super_pod=max(info.super_pod, -1),
+        super_pod=info.super_pod,
         updated=info.updated,
         rack=-1 if info.rack is None else max(info.rack, -1),
     )

@@ -2,6 +2,8 @@
 
 import pytest
 
+from npu_sandbox.client import ApiError
+
 
 @pytest.fixture
 def urgent(cluster):
@@ -93,6 +95,41 @@ def test_the_cheapest_whole_jobs_are_preempted_and_come_back(cluster, urgent):
         cluster.finish(seat.pod, 0)
     cluster.running("cheap", 2, replacing=cheap)
     assert cluster.state("cheap")["charged"] == 0
+
+
+def deny_bindings(cluster):
+    """Make an admission policy for the test's namespace, and return what puts it in force."""
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": cluster.prefix}}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    check = {"expression": f"request.namespace != '{cluster.namespace}'", "message": "not today"}
+    rules = {"resourceRules": [rule | {"resources": ["pods/binding"]}]}
+    policy = {"matchConstraints": rules, "validations": [check]}
+    cluster.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": policy})
+    in_force = {"policyName": cluster.prefix, "validationActions": ["Deny"]}
+    return cluster.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": in_force})
+
+
+def test_nobody_is_preempted_for_a_job_while_a_policy_denies_its_bindings(cluster, urgent):
+    if int(cluster.api.get("/version")["minor"].rstrip("+")) < 30:
+        pytest.skip("needs ValidatingAdmissionPolicy")
+    (node,) = cluster.add_nodes(1)
+    cluster.job("cheap")
+    cheap = cluster.running("cheap")
+    policy, probe = deny_bindings(cluster), cluster.pod("probe", 0, spec={"schedulerName": "none"})
+
+    def is_in_force():
+        body = {"metadata": {"name": "probe"}, "target": {"name": node}}
+        try:
+            cluster.api.request("POST", f"{cluster.path(probe)}/binding", body, dryRun="All")
+        except ApiError as error:
+            return "not today" in str(error)
+
+    cluster.wait(is_in_force, "the policy")
+    cluster.job("urgent", spec=urgent())
+    reason(cluster, "urgent", "not today")
+    assert (cluster.layout("cheap"), cluster.events(reason="Preempting")) == (cheap, [])
+    cluster.delete(policy)
+    cluster.running("urgent")
 
 
 def test_jobs_that_can_never_fit_are_told_the_valid_values(cluster):

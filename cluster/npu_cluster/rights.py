@@ -40,6 +40,7 @@ def needs(account: Account, home: str, name: str, checks_nodes: bool = False) ->
         ("get list watch", "persistentvolumeclaims"),
         ("get list watch", "persistentvolumes"),
         (read, "storageclasses.storage.k8s.io"),
+        (read, "csidrivers.storage.k8s.io"),
         ("get list watch", "podgroups.scheduling.k8s.io"),
         ("create", "tokenreviews.authentication.k8s.io"),
         ("create", "subjectaccessreviews.authorization.k8s.io"),

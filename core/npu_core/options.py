@@ -72,11 +72,17 @@ class Options:
     mindie: bool = False  # it has the labels `app` and `jobID`, as MindIE Motor's jobs do
     one_pod_per_node: bool | None = None  # None: as the hardware and `collective_from` say
     collective_from: int = 0  # pods with fewer chips join no rank table and no collective
-    # The rest come from its queue, and not from its labels.
+    # The rest come from its queue and its allocation, and not from its labels.
+    hardware: tuple[str, ...] = ()  # the kinds that it was admitted on, and must come back to
     queue: str = "default"  # whose bookings it may use
     pools: tuple[tuple[str, ...], ...] = ()  # its nodes must be in one pool of each of these lists
     full_pools: frozenset[str] = frozenset()  # in these, its queue has no room for it now
     only_booked: bool = False  # it is to use only nodes that are booked for its queue
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether some nodes are never for it, whatever room its queue has."""
+        return bool(self.pools or self.hardware)
 
     @property
     def spans_pods(self) -> bool:

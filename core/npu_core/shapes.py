@@ -180,6 +180,7 @@ class VolumeNeeds:
     exclusive: tuple[str, ...] = ()  # the names of its ReadWriteOncePod claims
     unbound: bool = False  # kube-scheduler must bind or provision a claim before the pod
     drivers: frozenset[str] = frozenset()  # which may limit how many volumes a node takes
+    attached: tuple[str, ...] = ()  # the names of its claims that only one node can have at a time
 
 
 @dataclass(frozen=True, slots=True)
@@ -216,6 +217,10 @@ class Shape:
         return self.volumes.rules if self.volumes else ()
 
     @property
+    def attached_claims(self) -> tuple[str, ...]:
+        return self.volumes.attached if self.volumes else ()
+
+    @property
     def in_chips(self) -> bool:
         """Whether it asks for NPUs that we assign, and not for a slice of AI cores."""
         return self.resource not in ("", DYNAMIC_VNPU)
@@ -223,7 +228,8 @@ class Shape:
     @property
     def minds_neighbours(self) -> bool:
         """Whether other pods can close a node to it, or open one, without taking its room."""
-        return bool(self.anti_affinity or self.pod_affinity or self.spread or self.host_ports)
+        terms = self.anti_affinity or self.pod_affinity or self.spread
+        return bool(terms or self.host_ports or self.attached_claims)
 
 
 def host_amounts(shapes: Iterable[Shape]) -> dict[str, float]:

@@ -32,6 +32,11 @@ class Storage:
     attributes_class: str = ""
     selector: tuple[Requirement, ...] = ()  # of a claim
 
+    @property
+    def is_for_one_node(self) -> bool:
+        """Kubernetes holds a volume to that only if its driver attaches it."""
+        return self.access_modes == {"ReadWriteOnce"}
+
 
 @dataclass(frozen=True, slots=True)
 class Claim:
@@ -60,6 +65,7 @@ class Volume:
     claim: str = ""  # the namespace/name of the claim that it is kept for
     available: bool = False
     driver: str = ""  # which may limit how many such volumes a node takes
+    attaches: bool | None = False  # to a node, as a disk does. None: as its CSI driver says
 
     def suits(self, wants: Storage) -> bool:
         offers = self.offers
@@ -77,6 +83,7 @@ class StorageClass:
     waits_for_pod: bool  # its binding mode is WaitForFirstConsumer
     provisions: NodeTerms = ()  # where it can make a volume
     default: bool = False
+    provisioner: str = ""
 
 
 def bound_rules(volume: Volume, *, ephemeral: bool) -> Iterator[VolumeRule]:

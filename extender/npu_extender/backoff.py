@@ -36,11 +36,8 @@ class GangBackoff:
 
     def committed(self, gang_id: str) -> None:
         """The gang has gathered. Whether its Bindings are refused again has yet to be seen."""
-        if not self.was_refused(gang_id):
-            self._failures.pop(gang_id, None)
-
-    def was_refused(self, gang_id: str) -> bool:
-        return gang_id in self._failures and bool(self._failures[gang_id].refusal)
+        if gang_id in self._failures and not self._failures[gang_id].refusal:
+            del self._failures[gang_id]
 
     def keep_only(self, waiting: Container[str]) -> None:
         self._failures = {gang: each for gang, each in self._failures.items() if gang in waiting}

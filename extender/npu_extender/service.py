@@ -24,6 +24,7 @@ from npu_extender.delivery.binder import Binder
 from npu_extender.delivery.direct import DirectBinder
 from npu_extender.delivery.non_npu_pods import NonNpuPods
 from npu_extender.delivery.overtaking import Overtaker
+from npu_extender.delivery.trials import BindingTrials
 from npu_extender.delivery.wakeups import Waker
 from npu_extender.estimates import Estimates
 from npu_extender.idleness import Idleness
@@ -58,7 +59,10 @@ class Service:
         self.waiting = waiting = WaitingList(cache, assumptions)
         keeper = Keeper(cache)
         self.newcomers = newcomers = Newcomers(cache, waiting, assumptions, keeper, metrics)
-        self.loop = Loop(cache, waiting, assumptions, newcomers, keeper, self.not_ready_reason)
+        trials = BindingTrials(api, cache, waiting.backoff)
+        self.loop = Loop(
+            cache, waiting, assumptions, newcomers, keeper, trials, self.not_ready_reason
+        )
         self.backlog = backlog = Backlog(cache, waiting, assumptions, newcomers)
         binder = Binder(api, cache, assumptions, waiting.backoff, not_ready_reason)
         self.barrier = barrier = Barrier(cache, assumptions, waiting.backoff, binder, metrics)

@@ -85,10 +85,7 @@ class WaitingList:
         reason = waiting.cannot_start or self.backoff.cannot_start(gang, asking)
         if not reason and not asked and pod.uid in self._nudged:
             reason = reasons.RefusedByScheduler(pod.name, pod.unschedulable)
-        # Nothing is evicted or reserved for a gang until its Bindings are accepted again.
-        vetted = waiting.vetted and not self.backoff.was_refused(gang.id)
-        unchanged = (reason, vetted) == (waiting.cannot_start, waiting.vetted)
-        return waiting if unchanged else replace(waiting, cannot_start=reason, vetted=vetted)
+        return waiting if reason == waiting.cannot_start else replace(waiting, cannot_start=reason)
 
     def _describe(self, gang_id: str, now: float) -> Waiting | None:
         cache, assumed = self._cache, self._assumptions

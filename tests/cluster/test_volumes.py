@@ -145,6 +145,71 @@ def test_a_claim_for_one_pod_at_a_time(site):
     assert site.answer().startswith("Its pods share the claim 'data'")
 
 
+ONCE, TOGETHER = ["ReadWriteOnce"], {"npusched.io/one-pod-per-node": "off"}
+DISK = {"csi": {"driver": "csi"}}
+SHARING = {
+    "a disk": (DISK, ONCE, {"attachRequired": True}, True),
+    "a disk whose driver has no object": (DISK, ONCE, None, True),
+    "an iSCSI disk": ({"iscsi": {}}, ONCE, None, True),
+    "a driver that attaches nothing": (DISK, ONCE, {"attachRequired": False}, False),
+    "NFS": ({"nfs": {}}, ONCE, None, False),
+    "a disk for many nodes": (DISK, [*ONCE, "ReadWriteMany"], {}, False),
+    "a disk that is yet to be made": (None, ONCE, {}, True),
+    "a folder that is yet to be made": (None, ONCE, None, False),
+}
+
+
+@pytest.mark.parametrize(("source", "modes", "driver", "one_node"), SHARING.values(), ids=SHARING)
+def test_a_gang_is_not_spread_over_nodes_that_cannot_all_attach_its_claim(
+    site, source, modes, driver, one_node
+):
+    if source:
+        site.bound_claim("data", source, modes, accessModes=modes)
+    else:
+        site.claim("data", "dynamic", accessModes=modes)
+    site.gang(uses("data"), uses("data"))
+    if driver is not None:
+        site.volumes.learn_driver({"metadata": {"name": "csi"}, "spec": driver})
+    refusal = (
+        "Its claim 'data' is ReadWriteOnce, so it needs room for 2 pods on one node; the roomiest "
+        "has room for 1. Use ReadWriteMany, or give each pod its own claim."
+    )
+    assert site.answer() == (refusal if one_node else "ab")
+
+
+def test_the_pods_of_a_disk_go_to_the_node_that_has_it_attached(site):
+    site.bound_claim("data", DISK, ONCE, accessModes=ONCE)
+    site.gang(uses("data"), uses("data"), chips=1, notes=TOGETHER)
+    assert site.answer() == "aa"
+    holder = pod("holder", 0, "Running", uses("data") | {"nodeName": "c"})
+    site.cache.learn_pod(holder)
+    assert site.answer() == "cc"
+    holder["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    site.cache.learn_pod(holder)
+    assert site.answer() == "aa"
+
+
+def test_a_lone_pod_follows_its_disk_whatever_kube_scheduler_offers(site):
+    site.bound_claim("data", DISK, ONCE, accessModes=ONCE)
+    site.cache.learn_pod(pod("holder", 0, "Running", uses("data") | {"nodeName": "c"}))
+    site.cache.learn_pod(item := pod("lone", 1, spec=uses("data") | {"schedulerName": "ours"}))
+    lone = site.cache.gangs.pods[item["metadata"]["uid"]]
+    assert not site.filter.filter(lone, ["a", "b"], 0).nodes
+    assert list(site.filter.filter(lone, ["a", "b", "c"], 0).nodes) == ["c"]
+
+
+def test_only_the_gang_beside_a_disk_is_evicted_for_it(site):
+    for name in ("x", "y", "z"):
+        site.create(name, 1, 8, 0, 0)
+        site.offer(name, 0)
+    on_b = next(name for name, [(node, _)] in site.bind().items() if node == "b")
+    site.bound_claim("data", DISK, ONCE, accessModes=ONCE)
+    site.cache.learn_pod(pod("holder", 0, "Running", uses("data") | {"nodeName": "b"}))
+    site.gang(uses("data") | {"priority": 9})
+    victims = {order.gang.split("-")[0] for order in site.decide().memory.orders}
+    assert victims == {f"ml/{on_b}"}
+
+
 def nodes_for(request, site):
     return "".join(each.node for each in site.newcomers.plan(request).placements)
 

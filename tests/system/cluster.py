@@ -226,6 +226,9 @@ class SimulatedCluster:
     def refuse_bindings(self, name):
         self._server.refuses_binding.add(name)
 
+    def allow_bindings(self):
+        self._server.refuses_binding.clear()
+
     async def outage(self, seconds, spread):
         """Every kubelet loses the control plane at once. They return one after another."""
         sound = [each for each in self._kubelets.values() if "not-ready" not in each.faults]

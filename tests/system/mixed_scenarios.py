@@ -66,6 +66,19 @@ SCENARIOS = {
         *(expect("replaced", "first"), now("running", second=0)),
         a={"capability": {USUAL: 16}},
     ),
+    "a-restart-waits-for-the-kind-that-it-was-admitted-on": _mixed(
+        *(*_flood(3, on=USUAL), _flood_runs(3, of=3), Step("drain", 4), Step("drain", 5)),
+        *(wait(3), Step("job", "train", queue="a", **RESTARTS), running(train=1), Step("undrain")),
+        *(Step("fault", "train"), running(train=0), wait(20), now("running", train=0)),
+        *(expect("said", "train", "on which it was admitted"), Step("finish", "f0")),
+        *(running(train=1), expect("on", "train", 0)),
+    ),
+    "a-move-does-not-change-the-kind": _mixed(
+        *(*_flood(4, on=USUAL), _flood_runs(4, of=4), Step("finish", "f0")),
+        *(Step("drain", 4), Step("drain", 5), wait(3), Step("job", "train", queue="a", **RESTARTS)),
+        *(running(train=1), Step("undrain"), wait(3), MARK, Step("move", "train")),
+        *(expect("told", "train", "CannotMove"), expect("kept", "train")),
+    ),
     "priority-lifts-a-ceiling-on-a-kind": _mixed(
         *(
             Step("job", "low", queue="a"),

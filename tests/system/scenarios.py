@@ -291,6 +291,21 @@ SCENARIOS = {
             Step("expect", "running", next=1, within=15),
         ],
     ),
+    "nobody-is-evicted-for-a-gang-whose-bindings-are-refused": Script(
+        1,
+        [
+            Step("job", "first"),
+            running(first=1),
+            Step("expect", "mark"),
+            Step("refuse_bindings", "refused"),
+            Step("job", "refused", priority="high"),
+            wait(20),
+            Step("expect", "kept", "first"),
+            Step("expect", "said", "refused", "a policy denied"),
+            Step("allow_bindings"),
+            Step("expect", "running", refused=1, within=60),
+        ],
+    ),
     "a-clock-step-stops-nothing": Script(
         3,
         [

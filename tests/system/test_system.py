@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.system.catalog import SCENARIOS
+from tests.system.scripts import script_of
 from tests.system.shrinking import shrink
 from tests.system.steps import Script, Step
 
@@ -41,6 +42,12 @@ def test_seeds(first):
     assert (failures(results), len(results)) == ({}, SEEDS_PER_TEST)
     happened = {what for each in results for what in each["counts"]}
     assert {"Rescheduling", "Recovered", "Preempting"} <= happened
+
+
+def test_the_sampled_seeds_disturb_jobs_in_every_way():
+    scripts = map(script_of, range(TESTS * SEEDS_PER_TEST))
+    steps = {step.name for script in scripts for step in script.steps}
+    assert {"fault", "crash", "drain", "move", "rollout", "reserve", "refuse_bindings"} <= steps
 
 
 def test_a_seed_replays_exactly():

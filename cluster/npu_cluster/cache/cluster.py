@@ -32,6 +32,7 @@ from npu_cluster.settings.scheduling import scheduling_policy
 from npu_cluster.store import schedule, steering
 from npu_core.health import Health
 from npu_core.nodes import Node, workload_of
+from npu_core.placement.hardware.pools import kinds_of
 from npu_core.scheduling.allocations import Allocations
 from npu_core.scheduling.eligibility import Standing
 from npu_core.scheduling.queues.accounts import Accounts
@@ -172,6 +173,7 @@ class ClusterCache:
             orders,
             steering.current.pause,
             steering.tops.get(workload_of(gang_id)),
+            kinds_of((*reservation.chips, *reservation.avoid), self.nodes()) if reservation else (),
         )
 
     def charged_queues(self) -> dict[str, str]:

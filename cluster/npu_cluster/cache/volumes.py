@@ -26,7 +26,8 @@ from npu_core.workloads import Pod
 CLAIMS = Resource("v1", "persistentvolumeclaims")
 VOLUMES = Resource("v1", "persistentvolumes")
 STORAGE_CLASSES = Resource("storage.k8s.io/v1", "storageclasses")
-_ACCESS, _CLASSES = "access to storage", "storage classes"
+CSI_DRIVERS = Resource("storage.k8s.io/v1", "csidrivers")
+_ACCESS, _CLASSES, _DRIVERS = "access to storage", "storage classes", "CSI drivers"
 
 
 class VolumeIndex:
@@ -37,6 +38,8 @@ class VolumeIndex:
         self.claims: dict[str, Claim] = {}  # by namespace/name
         self.volumes: dict[str, Volume] = {}
         self.classes: dict[str, StorageClass] = {}
+        self._attaching: dict[str, bool] = {}  # by CSI driver
+        self._driver_watch: Watch | None = None
         self._imagined: dict[str, Claim] = {}
         self._watches: dict[Resource, Watch] = {}
         self._in_class, self._kept_for = Buckets(), Buckets()  # of the volumes that are available
@@ -56,7 +59,13 @@ class VolumeIndex:
             self._watches[resource] = watch(
                 resource, handler, optional=True, access_changed=lambda: self._changed(_ACCESS)
             )
-        yield from self._watches.values()
+        self._driver_watch = watch(
+            CSI_DRIVERS,
+            self.learn_driver,
+            optional=True,
+            access_changed=lambda: self._changed(_DRIVERS),
+        )
+        yield from (*self._watches.values(), self._driver_watch)
 
     async def fetch(self, pod: Pod) -> None:
         """Read the pod's claims and their volumes ahead of the watches."""
@@ -102,6 +111,12 @@ class VolumeIndex:
             self.classes[name] = read_storage_class(item)
         self._changed(_CLASSES)
 
+    def learn_driver(self, item: Json) -> None:
+        self._attaching.pop(name := item["metadata"]["name"], None)
+        if "spec" in item:
+            self._attaching[name] = item["spec"].get("attachRequired") is not False
+        self._changed(_DRIVERS)
+
     def tick(self) -> None:
         """Tell of free volumes in batches: each one concerns every unbound claim of its class."""
         if self._restocked:
@@ -136,6 +151,7 @@ class VolumeIndex:
             tuple(name for each in found for name in each.exclusive),
             any(each.unbound for each in found),
             frozenset().union(*(each.drivers for each in found)),
+            tuple(name for each in found for name in each.attached),
         )
 
     def _use_of(self, key: str) -> tuple[bool, tuple[str, str] | None]:
@@ -151,7 +167,8 @@ class VolumeIndex:
         if (claim := self._imagined.get(key, claim)) and key in self._imagined and not claim.bound:
             kept = self._kept_for.first(key)
             if not kept:
-                return self._as_new(claim.wants, shared=True)
+                attached = (use.name,) if self._attaches_to_one_node(claim) else ()
+                return replace(self._as_new(claim.wants, shared=True), attached=attached)
             claim = replace(claim, volume=kept, bound=True)
         if not claim and use.template and not waits:
             return self._as_new(use.template, replacing=pod is not None)
@@ -160,6 +177,8 @@ class VolumeIndex:
         if claim.fault or (use.ephemeral and pod and claim.owner != pod.uid):
             return _wait(use, claim.fault or "belongs to another pod")
         needs = self._bound(use, claim) if claim.bound else self._unbound(use, key, claim, pod)
+        if _may_be_shared(use, pod) and self._attaches_to_one_node(claim):
+            needs = replace(needs, attached=(use.name,))
         if "ReadWriteOncePod" not in claim.wants.access_modes or use.ephemeral:
             return needs
         self._read(f"users of {key}")
@@ -167,6 +186,21 @@ class VolumeIndex:
         if holder and not (pod and pod.node):
             needs = _wait(use, f"is ReadWriteOncePod, and pod {holder[1]} still uses it")
         return replace(needs, exclusive=(use.name,))
+
+    def _attaches_to_one_node(self, claim: Claim) -> bool:
+        """A driver that attaches nothing, such as one for NFS, serves every node all the same."""
+        volume = self.volumes.get(claim.volume) if claim.bound else None
+        if not (volume.offers if volume else claim.wants).is_for_one_node:
+            return False
+        if volume and volume.attaches is not None:
+            return volume.attaches
+        self._read(_DRIVERS)
+        if not volume:
+            its_class = self.classes.get(claim.wants.storage_class or "")
+            return bool(its_class and self._attaching.get(its_class.provisioner))
+        # Kubernetes attaches the volumes of a driver that has no CSIDriver object.
+        known = not (self._driver_watch and self._driver_watch.unreadable)
+        return self._attaching.get(volume.driver, known)
 
     def _bound(self, use: ClaimUse, claim: Claim) -> VolumeNeeds:
         self._read(f"volume {claim.volume}")
@@ -215,6 +249,11 @@ class VolumeIndex:
             )
         rule = VolumeRule(its_class.provisions, self._free[wants], shared)
         return VolumeNeeds((rule,), unbound=True)
+
+
+def _may_be_shared(use: ClaimUse, pod: Pod | None) -> bool:
+    """False for the claims that are made for one pod. A StatefulSet's end in the pod's name."""
+    return not (use.template or (pod and use.name.endswith(f"-{pod.name}")))
 
 
 def _wait(use: ClaimUse, cause: str) -> VolumeNeeds:

@@ -17,6 +17,7 @@ from npu_core.volumes import ANYWHERE, Claim, ClaimUse, Storage, StorageClass, V
 _CLASS = "volume.beta.kubernetes.io/storage-class"  # it overrides the field
 _DEFAULT = ("storageclass.kubernetes.io", "storageclass.beta.kubernetes.io")
 _WITHOUT_DRIVER = {"nfs", "local", "hostPath"}
+_DISKS = {"awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "fc", "iscsi", "rbd"}
 
 
 def read_claim_uses(spec: Json, pod_name: str = "") -> tuple[ClaimUse, ...]:
@@ -68,6 +69,7 @@ def read_volume(item: Json) -> Volume:
         driver=str(dig(spec, "csi", "driver") or "in-tree")
         if _WITHOUT_DRIVER.isdisjoint(spec)
         else "",
+        attaches=None if "csi" in spec else not _DISKS.isdisjoint(spec),
     )
 
 
@@ -85,6 +87,7 @@ def read_storage_class(item: Json) -> StorageClass:
         waits_for_pod=item.get("volumeBindingMode") == "WaitForFirstConsumer",
         provisions=(allowed or ANYWHERE) if provisions else (),
         default=any(notes.get(f"{prefix}/is-default-class") == "true" for prefix in _DEFAULT),
+        provisioner=str(item.get("provisioner") or ""),
     )
 
 

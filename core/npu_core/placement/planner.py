@@ -153,7 +153,7 @@ def suitable_nodes(
         for node in nodes.values():
             if node.resource != shape.resource or mismatch(shape, node):
                 continue
-            if request.options.pools and outside_pools(request.options, node):
+            if request.options.is_pooled and outside_pools(request.options, node):
                 continue
             if levels and any(isinstance(level.locate(node), NodeRejection) for level in levels):
                 continue

@@ -37,12 +37,14 @@ class Why(Enum):
     VOLUME_ELSEWHERE = "volume", "its volume cannot be used on the node"
     NO_VOLUME = "volume", "no free volume of class {!r} there suits its claim"
     OTHER_POOL = "selector", "its queue is confined to {}"
+    OTHER_HARDWARE = "selector", "it keeps to {}, on which it was admitted"
     FULL_POOL = "quota", "its queue has no room for it on {}"
     NOT_BOOKED = "quota", "node is not booked for its queue"
     NOT_OFFERED = "not-offered", "kube-scheduler did not offer the node"
 
     ANTI_AFFINITY = "anti-affinity", "pod anti-affinity keeps it from a pod nearby"
     POD_AFFINITY = "pod-affinity", "no pod that its pod affinity asks for is nearby"
+    ATTACHED = "volume", "its ReadWriteOnce claim {!r} is in use on another node"
     SKEW = "spread", "its topology spread over {!r} would exceed maxSkew {}"
     GROUP_FULL = "group", "group {!r} is at max-per-node {}"
     ONE_PER_NODE = (
@@ -198,6 +200,11 @@ class NotNow(Enum):
     SHARED_CLAIM = (
         "volume",
         "Its pods share the claim {!r}, which is ReadWriteOncePod. Give each pod its own claim.",
+    )
+    ATTACHED = (
+        "volume",
+        "Its claim {!r} is ReadWriteOnce, so it needs room for {:pod} on one node; the roomiest "
+        "has room for {}. Use ReadWriteMany, or give each pod its own claim.",
     )
     FEW_VOLUMES = "volume", "Its claims need {:free volume} of class {!r}; there are {}."
     GROUP_CONFLICT = (

@@ -36,6 +36,7 @@ class Standing:
     orders: Sequence[EvictionOrder] = ()
     pause: Pause | None = None
     top: Top | None = None
+    hardware: tuple[str, ...] = ()  # the kinds of the nodes that it is coming back from
 
     def is_ordered(self, pods: Iterable[Pod]) -> bool:
         ordered = {uid for order in self.orders for uid in order.pods}
@@ -123,6 +124,7 @@ def waiting_of(
     admitted_to = next((pod.queue for pod in gang.pods if pod.uid in placed and pod.queue), "")
     if reservation and not (reservation.purpose == "replacement" and gang.workload.endless):
         admitted_to = admitted_to or reservation.queue
+        request = replace(request, options=replace(request.options, hardware=standing.hardware))
     doubted = any(pod.scheduler_refusal for pod in pods) or is_undecided(request)
     return Waiting(
         gang,

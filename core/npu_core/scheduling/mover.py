@@ -6,6 +6,7 @@ from dataclasses import replace
 from npu_core.nodes import Reservation
 from npu_core.options import Options
 from npu_core.orders import CLEARED, DRAINED, MOVED, RESTARTED, UPDATED, EvictionOrder
+from npu_core.placement.hardware.pools import kinds_of
 from npu_core.placement.planner import plan
 from npu_core.plans import Plan
 from npu_core.recovery.scope import never_widens, restarts_in_part, runs_around, widenings
@@ -60,7 +61,7 @@ class Mover:
 
         def options_at(size: int) -> Options:
             chips = size * chips_for(gang.seats[0].shape, gang.options)
-            return state.ceilings.confined(gang, queue, chips)
+            return self._on_its_hardware(gang, state.ceilings.confined(gang, queue, chips))
 
         with self._transaction.what_if():
             self._transaction.remove(request.pods)
@@ -155,7 +156,12 @@ class Mover:
     def _confined(self, gang: Gang) -> Options:
         """Its options, with the pools closed in which its queue has no room for it."""
         chips = sum(chips_for(pod.shape, gang.options) for pod in gang.bound)
-        return self._state.ceilings.confined(gang, gang.options.queue, chips)
+        options = self._state.ceilings.confined(gang, gang.options.queue, chips)
+        return self._on_its_hardware(gang, options)
+
+    def _on_its_hardware(self, gang: Gang, options: Options) -> Options:
+        hosts = (pod.node for pod in gang.bound if pod.shape.resource)
+        return replace(options, hardware=kinds_of(hosts, self._state.snapshot.nodes))
 
     def _budgets_against(self, pods: Iterable[Pod]) -> tuple[str, ...]:
         return exceeded_budgets(self._state.snapshot.budgets.cost(pods), self._state.allowed)

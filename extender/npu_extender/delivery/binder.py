@@ -27,6 +27,12 @@ DENIED = (400, 403, 422)  # by an admission policy, which would deny it again
 Turn = tuple[str, str, int]  # a node, a resource and a count
 
 
+def binding_of(pod: Pod, node: str, annotations: dict[str, str]) -> Json:
+    """The API server copies the annotations onto the pod in the same write."""
+    meta = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
+    return {"apiVersion": "v1", "kind": "Binding", "metadata": meta, "target": {"name": node}}
+
+
 class Binder:
     def __init__(
         self,
@@ -70,9 +76,7 @@ class Binder:
         return not self._queuing[turn] and self._unconsumed_for(*turn) <= 0
 
     async def write(self, pod: Pod, node: str, annotations: dict[str, str]) -> None:
-        """The API server copies the annotations onto the pod in the same write."""
-        meta = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
-        body = {"apiVersion": "v1", "kind": "Binding", "metadata": meta, "target": {"name": node}}
+        body = binding_of(pod, node, annotations)
         await self._api.request("POST", PODS.path(pod.namespace, pod.name, "binding"), body=body)
 
     async def _bind(self, slot: Slot, turn: Turn | None) -> None:

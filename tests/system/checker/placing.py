@@ -2,6 +2,7 @@
 
 import math
 
+from tests.system.checker.facts import chips_of
 from tests.system.models.api_server import is_live, key_of, node_of
 from tests.system.models.kubelet import REPORT_SECONDS, chips_given, cpus_asked, reaches_volumes
 from tests.system.steps import workload_of
@@ -66,9 +67,12 @@ class Placing:
         if not reaches_volumes(facts.server, life.pod, node_of(life.pod)):
             facts.flag(1, f"{name} was bound where its volume cannot be used")
         self._forget_homes()
+        # A gang may take back its own spares, also from a borrower that is restarting.
+        own = (each for each in facts.spares() if workload_of(each["gang"]) == life.workload)
+        lent = set().union(*map(chips_of, own))
         for job, (_, chips) in self._homes.items():
             # A node's check comes before the job for which the node is kept.
-            if life.workload not in (job, "check") and chips & life.chips:
+            if life.workload not in (job, "check") and chips & life.chips - lent:
                 facts.flag(9, f"{name} took chips of {job}, which is restarting")
         if facts.is_gang(life.workload) and len(facts.live(life.workload)) == 1:
             self._binding[life.workload] = now()

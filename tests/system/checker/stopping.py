@@ -24,7 +24,6 @@ class Stopping:
         self._waited = {}  # workload -> when it last had a waiting pod
         self._short = {}  # Job -> when some of its pods last waited while others had chips
         self._owed = {}  # beneficiary -> when its victims were ordered out, and those victims
-        self._refused = set()  # beneficiaries whose Bindings then turned out to be refused
         self._healthy_until = {}  # pod UID -> when it was last healthy
 
     def observe(self, change):
@@ -212,8 +211,5 @@ class Stopping:
             if facts.last_step > ordered or not facts.waiting(beneficiary) or not facts.is_calm():
                 del self._owed[beneficiary]
             elif facts.is_overdue(max(life.gone for life in victims), START_SECONDS):
-                # Nobody can know that a policy will refuse a Binding before one has been tried.
-                if beneficiary not in facts.server.refuses_binding - self._refused:
-                    facts.flag(6, f"pods were evicted for {beneficiary}, which has not started")
-                self._refused.add(beneficiary)
+                facts.flag(6, f"pods were evicted for {beneficiary}, which has not started")
                 del self._owed[beneficiary]

@@ -125,12 +125,14 @@ class ApiServer:
         }
         return self.replace(plural, merged(item, {"metadata": deletion}))
 
-    def bind(self, key, binding):
+    def bind(self, key, binding, dry_run=False):
         pod = self.get("pods", key)
         if key[1].partition("-")[0] in self.refuses_binding:
             raise Refused(403, "a policy denied the request")
         if node_of(pod) or is_terminating(pod) or pod["metadata"]["uid"] != binding["uid"]:
             raise Refused(409, f"pod {key[1]} is bound already, or is being deleted")
+        if dry_run:
+            return
         scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp()}
         change = {
             "metadata": {"annotations": binding["annotations"]},

@@ -103,7 +103,9 @@ class Session:
             meta = {"resourceVersion": str(server.version)}
             return {"kind": "List", "metadata": meta, "items": items}
         if subresource == "binding":
-            return server.bind(key, body["metadata"] | {"node": body["target"]["name"]})
+            return server.bind(
+                key, body["metadata"] | {"node": body["target"]["name"]}, "dryRun" in params
+            )
         if method in ("POST", "PUT"):
             write = server.create if method == "POST" else server.replace
             return write(plural, merged(body, {"metadata": {"namespace": namespace or None}}))

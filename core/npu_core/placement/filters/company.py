@@ -1,35 +1,34 @@
-"""Required pod affinity and topology spread, as kube-scheduler applies them.
+"""Required pod affinity and topology spread, as kube-scheduler applies them, and shared disks.
 
-It judges one pod at a time against the pods before it, so these rules follow the seating.
+kube-scheduler judges one pod at a time against the pods before it, so these follow the seating.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from npu_core.nodes import Node
-from npu_core.placement.filters.affinity import domain
+from npu_core.nodes import Node, Tenant
+from npu_core.placement.filters.affinity import HOSTNAME, domain
 from npu_core.placement.filters.kubernetes import not_selected, taint_rejection
-from npu_core.placement.reasons import NodeRejection, Why
+from npu_core.placement.reasons import NodeRejection, NotNow, Why
+from npu_core.plans import Member, Refusal
 from npu_core.shapes import PodTerm, Shape, Spread
-
-_NOBODY_NEAR = Why.POD_AFFINITY.of()
 
 
 class Attraction:
     """A pod's affinity terms. Only a pod that matches them all attracts it."""
 
     def __init__(self, terms: tuple[PodTerm, ...], nodes: Iterable[Node]) -> None:
-        self._terms = terms
+        self._terms, self._too_far = terms, Why.POD_AFFINITY.of()
         self.keys = tuple(dict.fromkeys(term.topology_key for term in terms))
         self._near: Counter[tuple[str, str | None]] = Counter()
         self.pods = 0
         for node in nodes:
             for tenant in node.tenants:
-                if self.counts(tenant.namespace, tenant.labels):
+                if self.counts(tenant.namespace, tenant):
                     self.add(node, 1)
 
-    def counts(self, namespace: str, labels: Mapping[str, str]) -> bool:
-        return all(term.matches(namespace, labels) for term in self._terms)
+    def counts(self, namespace: str, pod: Member | Tenant) -> bool:
+        return all(term.matches(namespace, pod.labels) for term in self._terms)
 
     def add(self, node: Node, pods: int) -> None:
         for key in self.keys:
@@ -42,7 +41,33 @@ class Attraction:
         if counted and not self.pods:
             return None
         near = all(self._near.get((key, domain(node, key))) for key in self.keys)
-        return None if near else _NOBODY_NEAR
+        return None if near else self._too_far
+
+    def shortage(self, pods: int, most: int) -> Refusal:
+        return NotNow.POD_AFFINITY.of(pods, ", ".join(self.keys), most)
+
+
+class SharedDisk(Attraction):
+    """The pods of a claim that attaches to one node at a time must all be on that node.
+
+    kube-scheduler would bind them apart, and those elsewhere would hold their chips and never run.
+    """
+
+    def __init__(self, namespace: str, claim: str, nodes: Iterable[Node]) -> None:
+        self._namespace, self._claim = namespace, claim
+        super().__init__((PodTerm((), (namespace,), HOSTNAME),), nodes)
+        self._too_far = Why.ATTACHED.of(claim)
+
+    def counts(self, namespace: str, pod: Member | Tenant) -> bool:
+        leaving = isinstance(pod, Tenant) and pod.terminating
+        return (
+            self._claim in pod.shape.attached_claims
+            and namespace == self._namespace
+            and not leaving
+        )
+
+    def shortage(self, pods: int, most: int) -> Refusal:
+        return NotNow.ATTACHED.of(self._claim, pods, most)
 
 
 class Balance:
@@ -58,7 +83,7 @@ class Balance:
             if value is not None and self._is_counted(node, shape):
                 self._domain_of[node.name] = value
                 staying = (tenant for tenant in node.tenants if not tenant.terminating)
-                here = sum(self.counts(tenant.namespace, tenant.labels) for tenant in staying)
+                here = sum(self.counts(tenant.namespace, tenant) for tenant in staying)
                 self.pods[value] = self.pods.get(value, 0) + here
         self._domains_with = Counter(self.pods.values())
 
@@ -74,8 +99,8 @@ class Balance:
         """Then the emptiest domain is taken to have no pod, however many it has."""
         return len(self.pods) < self.spread.min_domains
 
-    def counts(self, namespace: str, labels: Mapping[str, str]) -> bool:
-        return self.spread.term.matches(namespace, labels)
+    def counts(self, namespace: str, pod: Member | Tenant) -> bool:
+        return self.spread.term.matches(namespace, pod.labels)
 
     def add(self, node: Node, pods: int) -> None:
         if (value := self._domain_of.get(node.name)) is not None:

@@ -1,12 +1,12 @@
 """Members that are alike are judged once against each node."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
 from npu_core.nodes import Node, Reservation, chips_of
 from npu_core.placement.filters.affinity import Repulsion, domain, group_count
-from npu_core.placement.filters.company import Attraction, Balance, Constraint
+from npu_core.placement.filters.company import Attraction, Balance, Constraint, SharedDisk
 from npu_core.placement.filters.kubernetes import (
     lack_of_room,
     mismatch,
@@ -88,7 +88,7 @@ class MemberClass:
         self._keys = [
             t.topology_key for t in (*shape.pod_affinity, *(s.term for s in shape.spread))
         ]
-        self._sociable = bool(self._closed or self._keys or shape.group or shape.host_ports)
+        self._sociable = bool(self._closed or shape.group or shape.minds_neighbours)
         self._confined = bool(shape.resource) and is_confined(options) and not shape.checks_node
         self._family = request.family if is_tied(shape, request) else ""
         whole_chips = shape.in_chips
@@ -237,10 +237,16 @@ def classes_of(
     return classes
 
 
-def add_constraints(classes: Sequence[MemberClass], namespace: str, nodes: Sequence[Node]) -> None:
-    """Tie the classes to their pod affinity and spread, which count pods all over the cluster."""
-    for rule, obeying in _constraints(classes, nodes):
-        counted = [each for each in classes if rule.counts(namespace, each.members[0].labels)]
+def add_constraints(
+    classes: Sequence[MemberClass], namespace: str, nodes: Collection[Node], *, offered: bool
+) -> None:
+    """Tie the classes to the rules that count pods all over the cluster.
+
+    For nodes that it has `offered`, kube-scheduler has checked pod affinity and spread itself.
+    """
+    checked = () if offered else _affinity_and_spread(classes, nodes)
+    for rule, obeying in chain(_shared_disks(classes, namespace, nodes), checked):
+        counted = [each for each in classes if rule.counts(namespace, each.members[0])]
         # Pods that must themselves be near a running one open no further domain.
         anchored = isinstance(rule, Attraction) and rule.pods and set(counted) <= set(obeying)
         settled = anchored or not counted
@@ -250,8 +256,22 @@ def add_constraints(classes: Sequence[MemberClass], namespace: str, nodes: Seque
             each.counted_by.append(rule)
 
 
-def _constraints(
-    classes: Sequence[MemberClass], nodes: Sequence[Node]
+def _shared_disks(
+    classes: Sequence[MemberClass], namespace: str, nodes: Collection[Node]
+) -> Iterator[tuple[Constraint, list[MemberClass]]]:
+    users: dict[str, list[MemberClass]] = {}
+    for each in classes:
+        for claim in each.shape.attached_claims:
+            users.setdefault(claim, []).append(each)
+    tenants = (tenant for node in nodes for tenant in node.tenants) if users else ()
+    in_use = {claim for tenant in tenants for claim in tenant.shape.attached_claims}
+    for claim, obeying in users.items():
+        if claim in in_use or sum(len(each.members) for each in obeying) > 1:
+            yield SharedDisk(namespace, claim, nodes), obeying
+
+
+def _affinity_and_spread(
+    classes: Sequence[MemberClass], nodes: Collection[Node]
 ) -> Iterator[tuple[Constraint, list[MemberClass]]]:
     attracted: dict[Hashable, list[MemberClass]] = {}
     spread: dict[Hashable, list[MemberClass]] = {}

@@ -1,4 +1,4 @@
-"""The nodes that a gang's queue keeps it from, and those that are booked for it."""
+"""The nodes that a gang's queue or allocation keeps it from, and those booked for it."""
 
 from npu_core.nodes import Node, Reservation
 from npu_core.options import Options
@@ -6,11 +6,13 @@ from npu_core.placement.reasons import NodeRejection, Why
 
 
 def is_confined(options: Options) -> bool:
-    return bool(options.pools or options.full_pools or options.only_booked)
+    return bool(options.is_pooled or options.full_pools or options.only_booked)
 
 
 def outside_pools(options: Options, node: Node) -> NodeRejection | None:
-    """Why the gang's queue may never use the node."""
+    """Why the gang may not use the node, whatever room its queue has."""
+    if options.hardware and node.kind not in (*options.hardware, ""):
+        return Why.OTHER_HARDWARE.of(" and ".join(options.hardware))
     for pools in options.pools:
         if not any(pool in node.pools for pool in pools):
             return Why.OTHER_POOL.of(" or ".join(pools))

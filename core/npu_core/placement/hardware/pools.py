@@ -1,5 +1,6 @@
 """Pools are named sets of nodes: those that a site defines, and one for each hardware kind."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from npu_core.nodes import Node
@@ -17,3 +18,8 @@ def with_pools(node: Node, policy: PlacementPolicy) -> Node:
     if not kind:
         return replace(node, pools=tuple(defined))
     return replace(node, kind=kind.name, pools=(kind.name, *defined))
+
+
+def kinds_of(names: Iterable[str], nodes: Mapping[str, Node]) -> tuple[str, ...]:
+    """The hardware kinds of these nodes, as far as they are known."""
+    return tuple(sorted({nodes[name].kind for name in names if name in nodes} - {""}))

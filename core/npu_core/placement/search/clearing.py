@@ -39,7 +39,7 @@ class VictimSearch:
         self.emptied = dict(nodes) | {n: self.without(n, units) for n, units in self._units.items()}
         emptied = list(self.emptied.values())
         self._classes = classes_of(request, policy, emptied)
-        add_constraints(self._classes, request.namespace, emptied)
+        add_constraints(self._classes, request.namespace, emptied, offered=False)
 
     def without(self, name: str, units: Collection[str]) -> Node:
         here = self._units.get(name, {})

@@ -1,10 +1,9 @@
-"""Members whose pod affinity is for each other: try each domain that could hold them all."""
+"""Members that must be near each other: try each domain that could hold them all."""
 
 from collections.abc import Iterator, Sequence
 
 from npu_core.placement.filters.affinity import domain
 from npu_core.placement.filters.company import Attraction
-from npu_core.placement.reasons import NotNow
 from npu_core.placement.search.counting import seats
 from npu_core.placement.search.seating import MemberCandidates, Seating
 from npu_core.plans import Refusal
@@ -17,6 +16,7 @@ class Gathering:
         self._seating = seating
         obeyed = (rule for each in seating.classes for rule in each.obeys)
         rules = list(dict.fromkeys(rule for rule in obeyed if isinstance(rule, Attraction)))
+        self._rules = rules
         self._keys = list(dict.fromkeys(key for rule in rules for key in rule.keys))
         self._classes = [
             each
@@ -57,7 +57,7 @@ class Gathering:
         most = max(map(self._room, self._nodes.values()), default=0)
         if not self._only_way or most >= self._pods:
             return None
-        return NotNow.POD_AFFINITY.of(self._pods, ", ".join(self._keys), most)
+        return self._rules[0].shortage(self._pods, most)
 
     def _room(self, names: set[str]) -> int:
         return sum(seats(self._seating, self._classes, name) for name in names)

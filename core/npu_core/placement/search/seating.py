@@ -52,7 +52,6 @@ class Seating:
         policy: PlacementPolicy,
         offered: Sequence[Node] | None = None,
     ) -> None:
-        """On nodes that kube-scheduler has `offered`, it has checked affinity and spread itself."""
         self.request, self.nodes, self.policy = request, nodes, policy
         self.steps = policy.search_steps
         self.gave_up = False  # some arrangement was dropped before its search had ended
@@ -68,8 +67,9 @@ class Seating:
         among = list(nodes.values()) if offered is None else offered
         repels = any(member.shape.anti_affinity for member in request.members)
         self.classes = classes_of(request, policy, list(nodes.values()) if repels else among)
-        if offered is None:
-            add_constraints(self.classes, request.namespace, among)
+        add_constraints(
+            self.classes, request.namespace, nodes.values(), offered=offered is not None
+        )
         self.block_pods = max((each.block_pods for each in self.classes), default=0)
         # Nodes that other ranks ran on are left to those ranks, should they come back.
         self._former = frozenset(request.layout.values())

@@ -104,9 +104,9 @@ def deny_bindings(cluster):
     check = {"expression": f"request.namespace != '{cluster.namespace}'", "message": "not today"}
     rules = {"resourceRules": [rule | {"resources": ["pods/binding"]}]}
     policy = {"matchConstraints": rules, "validations": [check]}
-    cluster.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": policy})
+    cluster.api.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": policy})
     in_force = {"policyName": cluster.prefix, "validationActions": ["Deny"]}
-    return cluster.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": in_force})
+    return cluster.api.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": in_force})
 
 
 def test_nobody_is_preempted_for_a_job_while_a_policy_denies_its_bindings(cluster, urgent):

@@ -1,7 +1,7 @@
 """Where a job's time went since its first start, and how often it should checkpoint."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 SAVE_SECONDS = 60.0  # how long a checkpoint is taken to hold the job up
 
@@ -17,7 +17,13 @@ class TimeSpent:
     undone: float = 0.0  # work since a checkpoint, which only a simulation knows of
 
     def __add__(self, other: "TimeSpent") -> "TimeSpent":
-        return TimeSpent(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+        return TimeSpent(
+            self.running + other.running,
+            self.stopping + other.stopping,
+            self.waiting + other.waiting,
+            self.starting + other.starting,
+            self.undone + other.undone,
+        )
 
     @property
     def total(self) -> float:

@@ -53,7 +53,8 @@ class Run:
             created=job.submitted,
             queue=job.queue,
             time_limit=job.time_limit if reads_labels else 0.0,
-            user=job.user or name,
+            # Jobs of different users are tried one by one, so users are made up only for `perUser`.
+            user=job.user or (name if tree and tree.caps_users else NAMESPACE),
             preemptible=job.preemptible and reads_labels,
             workload=Workload(f"{NAMESPACE}/{name}", name, endless=job.endless),
         )

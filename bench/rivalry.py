@@ -172,7 +172,7 @@ class _Side:
         rig.settle(at_most=10)
         began = time.monotonic()
         self._api.delete(path_of(*JOBS, leaving))
-        rig.timeline.delete_pods(leaving)
+        rig.timeline.delete_pods(leaving, grace=30)  # as the garbage collector would
         rig.wait(lambda: len(rig.pods(line).running) >= BLOCK_NODES, "queued jobs to run")
         seconds = time.monotonic() - began
         self._stop_and_clear(line, leaving, full)

@@ -6,8 +6,10 @@ import json
 import re
 import subprocess
 import sys
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -55,10 +57,18 @@ def page(browser):
 
 
 def visit(page, address):
-    """Opens the printed address, and returns the site's, without the token."""
+    """Opens the printed address, and returns that of the pages' root, without the last slash."""
     page.goto(address)
     expect(page).not_to_have_url(re.compile("token"))
     return page.url.removesuffix("/")
+
+
+def assert_links_keep_to_the_root(page):
+    """The cookie is sent nowhere else."""
+    read = "all => all.map(each => each.href ?? each.src ?? each.action)"
+    root = page.evaluate("document.baseURI")
+    links = page.locator("[href], [src], [action]").evaluate_all(read)
+    assert [link for link in links if not link.startswith(root)] == []
 
 
 def assert_fits_a_phone(page):
@@ -96,6 +106,7 @@ def test_from_an_empty_cluster_down_to_a_broken_chip(cluster, page, tmp_path):
 
         page.get_by_role("link", name="Job", exact=True).click()
         expect(page.locator(".chips .owned", has_text="A")).to_have_count(32)
+        assert_links_keep_to_the_root(page)
         assert_fits_a_phone(page)
         page.get_by_role("link", name="Super-pod 0").click()
         expect(page.locator(".node")).to_have_count(2)
@@ -109,6 +120,7 @@ def test_from_an_empty_cluster_down_to_a_broken_chip(cluster, page, tmp_path):
             expect(page.locator("#goodput")).to_contain_text("%")
         assert_fits_a_phone(page)
 
+        assert_links_keep_to_the_root(page)
         page.get_by_role("link", name="Queues").click()
         expect(page.locator(".gantt")).to_contain_text("ends within 4 h")
         expect(page.locator("#waiting .why")).to_have_count(2)
@@ -185,7 +197,7 @@ def test_jobs_that_stop_suffer_move_or_go_are_shown_as_such(cluster, page):
         cluster.cli("drain", later, "--at", "4h")
         cluster.nodes.fault(gone, "plugin")
         cluster.deployment("prefill", 2)
-        page.goto(url)
+        page.goto(f"{url}/")
         expect(page.locator("aside li", has_text=seat.node)).to_contain_text("drained")
         expect(page.locator("aside li", has_text=later)).to_contain_text("to be drained at")
         expect(main).to_contain_text(f"no longer advertised by {gone}")
@@ -334,6 +346,51 @@ def test_a_report_of_weeks_on_a_phone_through_a_stall(bare_cluster, page, tmp_pa
         expect(pulse).to_contain_text("Paused")
 
 
+@contextmanager
+def another_server():
+    """Yields its address on loopback, and the headers of each request that it has had."""
+    heard = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(self.headers)
+            self.send_error(404)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", heard
+        finally:
+            server.shutdown()
+
+
+def test_a_server_on_another_port_gets_neither_the_cookie_nor_its_path(bare_cluster, page):
+    with (
+        browsing.dashboard(bare_cluster.sandbox.kubeconfig) as (_, address),
+        another_server() as (other, heard),
+    ):
+        page.goto(address.replace("/?", "/jobs?state=waiting&"))
+        expect(page).not_to_have_url(re.compile("token"))
+        jobs = page.url
+        with page.expect_navigation():
+            page.evaluate("address => location.href = address", other)
+        for path in ("/jobs", "/static/live.js"):
+            page.goto(other + path)
+        assert len(heard) >= 3
+        assert {(each["Cookie"], each["Referer"]) for each in heard} == {(None, None)}
+
+        assert jobs.endswith("/jobs?state=waiting") and page.goto(jobs).ok
+        page.get_by_label("Find jobs").fill("train")
+        with page.expect_navigation(url=re.compile("find=train")) as search:
+            page.keyboard.press("Enter")
+        assert search.value.ok
+        for name in ("Map", "Queues", "Jobs", "Report", "npusched"):
+            with page.expect_navigation() as click:
+                page.get_by_role("link", name=name, exact=True).click()
+            assert click.value.ok
+            assert_links_keep_to_the_root(page)
+
+
 def test_it_only_reads_and_answers_only_to_its_token_and_its_own_name(bare_cluster):
     cluster = bare_cluster
     proxy = cluster.proxy("extender")
@@ -351,8 +408,10 @@ def test_it_only_reads_and_answers_only_to_its_token_and_its_own_name(bare_clust
             for given in (None, "", token[:-1], "%C3%A9"):
                 status, text, cookie = ask(path, given=given)
                 assert (status, cookie) == (403, None) and "with its token" in text
-        cookie = ask()[2].partition(";")[0]
-        assert [ask(given=None, Cookie=each)[0] for each in (cookie, cookie[:-1])] == [200, 403]
+        cookie, root = re.fullmatch(r"(.*?);.* Path=(/\w{32}/);.*", ask()[2]).groups()
+        for sent, status in ((cookie, 200), (cookie[:-1], 403), ("", 403)):
+            assert ask(root, given=None, Cookie=sent)[0] == status
+        assert ask(f"{root}jobs")[0] == 200
         for host in ("localhost", "localhost:9000", "[::1]:80"):
             assert ask(Host=host)[0] == 200
         for host in ("example.test", "localhost.example.test:80", "127.0.0.1:80@example.test"):

@@ -61,7 +61,7 @@ class Terminal(Daemon):
     async def page(self, kind, **match):
         pages = Pages(self.cache, Readings(self._shelf, self.cache.clock))
         page = await getattr(pages, kind)(make_mocked_request("GET", "/", match_info=match))
-        return render(page.template, now=self.cache.clock.now(), **FRAME | page.values)
+        return render(page.template, root="/", now=self.cache.clock.now(), **FRAME | page.values)
 
 
 async def terminal_of(site):

@@ -26,7 +26,7 @@ from npu_cluster.store.ledger.shelf import Shelf
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
-    "frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
+    "frame-ancestors 'none'; form-action 'self'; base-uri 'self'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
@@ -59,6 +59,7 @@ def _application(
 ) -> web.Application:
     def respond(page: Page) -> web.Response:
         frame = {
+            "root": access.root,
             "server": api.host,
             "now": cache.clock.now(),
             "problem": contact.problem,
@@ -99,16 +100,18 @@ def _application(
 
     pages = Pages(cache, Readings(Shelf(api, cache.settings.namespace), cache.clock))
     application = web.Application(middlewares=[guard])
-    application.add_routes(
-        [
-            web.get("/", showing(pages.map)),
-            web.get("/nodes/{name}", showing(pages.node)),
-            web.get("/queues", showing(pages.queues)),
-            web.get("/jobs", showing(pages.jobs)),
-            web.get("/jobs/{name:.+}", showing(pages.job)),
-            web.get("/report", showing(pages.report)),
-            web.get("/report.csv", pages.report_csv),
-            web.static("/static", STATIC),
-        ]
-    )
+    # Links lead under the cookie's root. An address with the token needs no root.
+    for root in (access.root, "/"):
+        application.add_routes(
+            [
+                web.get(root, showing(pages.map)),
+                web.get(root + "nodes/{name}", showing(pages.node)),
+                web.get(root + "queues", showing(pages.queues)),
+                web.get(root + "jobs", showing(pages.jobs)),
+                web.get(root + "jobs/{name:.+}", showing(pages.job)),
+                web.get(root + "report", showing(pages.report)),
+                web.get(root + "report.csv", pages.report_csv),
+                web.static(root + "static", STATIC),
+            ]
+        )
     return application

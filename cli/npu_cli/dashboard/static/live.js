@@ -66,9 +66,11 @@ async function refresh() {
   setTimeout(refresh, Math.min(Math.max(LEAST_PAUSE_MS, PAUSE_FACTOR * cost), LONGEST_PAUSE_MS));
 }
 
-// A cookie has taken the token's place, so an address can be shown or passed on without it.
+// A cookie has taken the token's place, and the browser sends it only under the page's root.
 const address = new URL(location.href);
 if (address.searchParams.has("token")) {
+  const root = new URL(document.baseURI).pathname;
+  if (!address.pathname.startsWith(root)) address.pathname = root + address.pathname.slice(1);
   address.searchParams.delete("token");
   history.replaceState(null, "", address);
 }

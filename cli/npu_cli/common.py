@@ -115,18 +115,15 @@ def look(
     view: Callable[["ClusterCache"], T],
     *,
     answers: bool = False,
-    readings: bool = False,
     own_view: Callable[["Tenant"], T] | None = None,
     namespace: str | None = None,
 ) -> T:
     """Read the cluster once, and return what `view` makes of it, which may show `answers`.
 
-    With `readings` it may show utilisation. If the user may not read the cluster, `own_view` gets
-    the status of the `namespace`.
+    If the user may not read the cluster, `own_view` gets the status of the `namespace`.
     """
     from npu_cli.installation import catch_up, load_cache
     from npu_cli.tenant import Tenant, or_tenant
-    from npu_cli.views.utilisation import follow_readings
     from npu_cluster.kube.api import connect
     from npu_cluster.prometheus import Prometheus, loads_of
 
@@ -139,8 +136,6 @@ def look(
                 return own_view(cache)
             if answers:
                 await catch_up(api, cache)
-            if readings:
-                await follow_readings(cache)
         if (metrics := cache.settings.metrics).prometheus_url:
             cache.inventory.set_loads(loads_of(await Prometheus(metrics).readings() or {}))
         return view(cache)
@@ -169,18 +164,15 @@ def namespace_in(job: str | None, namespace: str | None) -> str | None:
 
 @asynccontextmanager
 async def following(
-    kubeconfig: str | None, config: Path | None, *, readings: bool = False
+    kubeconfig: str | None, config: Path | None
 ) -> AsyncIterator[tuple["Api", "ClusterCache"]]:
     """The cluster, read at once so that errors show, and then kept current."""
     from npu_cli.installation import load_cache
-    from npu_cli.views.utilisation import follow_readings
     from npu_cluster.kube.api import connect
 
     settings_from(config)
     async with connect(kubeconfig) as api:
         cache = await load_cache(api, config, for_operator=True)
-        if readings:
-            await follow_readings(cache)
         watching = asyncio.create_task(cache.run())
         try:
             yield api, cache

@@ -19,7 +19,6 @@ from npu_cli.views import node_view
 from npu_cli.views.overview import overview
 from npu_cli.views.source import source_of
 from npu_cli.views.status_map import draw
-from npu_cli.views.utilisation import follow_readings
 from npu_cluster.prometheus import Prometheus
 from npu_cluster.store.ledger.shelf import Shelf
 from npu_core.ledger.entries import Run
@@ -39,7 +38,6 @@ class Terminal(Daemon):
 
     async def _run(self, api):
         self.cache = await load_cache(api, None)
-        await follow_readings(self.cache)
         self._shelf = Shelf(api, "npusched")
         await self.cache.run()
 
@@ -75,6 +73,7 @@ async def terminal_of(site):
 async def test_utilisation_by_job_queue_and_user_is_unknown_without_readings(site):
     terminal = await terminal_of(site)
     assert terminal.status()[0]["utilisation"] is None
+    terminal.cache.published.listeners.append((told := set()).add)
     site.steps.job("odd", chips=2, queue="a", user=HOSTILE)
     with mock.patch.object(Prometheus, "readings", site.facts.meters.readings):
         site.idle("lazy")
@@ -82,6 +81,7 @@ async def test_utilisation_by_job_queue_and_user_is_unknown_without_readings(sit
         site.configure(metrics=metrics, queues=QUEUES | {"b": QUEUES["b"] | {"idleTimeout": 10}})
         await asyncio.sleep(30)
         view, text = terminal.status()
+        assert "npusched-answers" in told and "npusched-utilisation" not in told
         now = {k: {r["name"]: r["utilisation"] for r in v} for k, v in view["utilisation"].items()}
         assert now["users"] == {"ann": 0.8, "b": 0, HOSTILE: 0.8}
         assert now["queues"] == {"a": 0.8, "b": 0}

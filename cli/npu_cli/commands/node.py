@@ -45,7 +45,7 @@ def node(
         common.fail(f"--suspect takes a reason of 1 to {MAX_REASON} characters.")
 
     async def work() -> dict[str, Any]:
-        async with common.following(kubeconfig, config, readings=True) as (api, cache):
+        async with common.following(kubeconfig, config) as (api, cache):
             found = known_node(cache, name)
             if suspect is not None:
                 await _set_suspicion(api, cache, found, suspect.strip())

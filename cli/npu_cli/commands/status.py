@@ -30,7 +30,7 @@ def status(
         with suppress(KeyboardInterrupt):
             common.run(_follow(kubeconfig, config, output, chips))
     else:
-        _show(common.look(kubeconfig, config, _view, answers=True, readings=True), output, chips)
+        _show(common.look(kubeconfig, config, _view, answers=True), output, chips)
 
 
 def _view(cache: "ClusterCache") -> dict[str, Any]:
@@ -57,7 +57,7 @@ def _show(view: dict[str, Any], output: Format, chips: bool) -> None:
 
 async def _follow(kubeconfig: str | None, config: Path | None, output: Format, chips: bool) -> None:
     console, shown = common.console(), None
-    async with common.following(kubeconfig, config, readings=True) as (_, cache):
+    async with common.following(kubeconfig, config) as (_, cache):
         while True:
             view = _view(cache)
             if problem := cache.not_ready_reason():

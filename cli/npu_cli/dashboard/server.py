@@ -17,7 +17,6 @@ from npu_cli.dashboard.rendering import STATIC, render
 from npu_cli.installation import load_cache
 from npu_cli.views.booked import paused
 from npu_cli.views.source import absent_daemons
-from npu_cli.views.utilisation import follow_readings
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api, ApiError
 from npu_cluster.kube.errors import ListenError
@@ -36,7 +35,6 @@ HEADERS = {
 async def serve(api: Api, config: Path | None, port: int, ready: Callable[[str], None]) -> None:
     """Runs until it is cancelled. `ready` gets the page's address."""
     cache = await load_cache(api, config)
-    await follow_readings(cache)
     access, contact = Access(), Contact(api, cache)
     application = _application(api, cache, access, contact)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)

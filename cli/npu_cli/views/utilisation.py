@@ -7,21 +7,13 @@ from npu_cli.accounting.formats import percent
 from npu_cli.views.explanation import queue_of
 from npu_cli.views.names import job_names
 from npu_cluster.cache.cluster import ClusterCache
-from npu_cluster.kube.api import CONFIG_MAPS, Json
+from npu_cluster.kube.api import Json
 from npu_cluster.store.documents import StateError
 from npu_cluster.store.utilisation import NAME, Sample, read_sample
 from npu_core.ledger.utilisation import Measure, measure
 from npu_core.nodes import Node
 
 IDLE = "past its idleTimeout"
-
-
-async def follow_readings(cache: ClusterCache) -> None:
-    """Read the operator's ConfigMap, and keep it current once the cache runs."""
-    home, only = cache.settings.namespace, f"metadata.name={NAME}"
-    watch = cache.watch(CONFIG_MAPS, cache.published.apply, namespace=home, fieldSelector=only)
-    cache.watches.append(watch)
-    await watch.relist()
 
 
 def current_sample(cache: ClusterCache) -> Sample | None:

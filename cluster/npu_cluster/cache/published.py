@@ -1,4 +1,4 @@
-"""What the daemons publish for people: their settings, their answers, and that they run."""
+"""What the daemons publish for people: their settings, answers and readings, and that they run."""
 
 import logging
 from collections.abc import Callable
@@ -7,13 +7,13 @@ from npu_cluster.clock import Clock
 from npu_cluster.decode.objects import dig, seconds
 from npu_cluster.kube.api import Json
 from npu_cluster.kube.leases import ALIVE_SECONDS
-from npu_cluster.store import answers, settings
+from npu_cluster.store import answers, settings, utilisation
 from npu_cluster.store.documents import StateError
 from npu_core.scheduling.answers import Answers
 
 log = logging.getLogger(__name__)
 
-NAMES = (settings.NAME, answers.NAME)
+NAMES = (settings.NAME, answers.NAME, utilisation.NAME)
 
 
 class Published:
@@ -33,7 +33,8 @@ class Published:
         self.config_maps |= {name: item} if "data" in item else {}
         if name == answers.NAME:
             self._answers = None
-        for listener in self.listeners:
+        # Listeners are not told of readings: those change at every poll, and alter no status.
+        for listener in self.listeners if name != utilisation.NAME else ():
             listener(name)
 
     def learn_lease(self, item: Json) -> None:

@@ -97,6 +97,30 @@ def test_the_cheapest_whole_jobs_are_preempted_and_come_back(cluster, urgent):
     assert cluster.state("cheap")["charged"] == 0
 
 
+def test_a_pod_groups_class_preempts_nobody_while_a_quota_covers_it(cluster, urgent):
+    cluster.standins()
+    cluster.add_nodes(1)
+    named = urgent()
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": [*named.values()]}
+    denied = {"hard": {"pods": "0"}, "scopeSelector": {"matchExpressions": [scope]}}
+    quota = cluster.create(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": denied}
+    )
+    cluster.job("cheap")
+    cheap = cluster.running("cheap")
+    group = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup"}
+    cluster.create(group | {"metadata": {"name": "eager"}, "spec": {"minMember": 1, **named}})
+    cluster.pod("eager", 8, annotations={"scheduling.k8s.io/group-name": "eager"})
+    reason(cluster, "eager", "ResourceQuota q covers", kind="InvalidLabel")
+    reason(cluster, "eager")
+    cluster.says("put priorityClassName on the template", "explain", f"{cluster.namespace}/eager")
+    assert (cluster.layout("cheap"), cluster.events(reason="Preempting")) == (cheap, [])
+    # The checker goes by the priorities of pods, and does not know a PodGroup's.
+    cluster.waived.add(6)
+    cluster.delete(quota)
+    cluster.running("eager")
+
+
 def deny_bindings(cluster):
     """Make an admission policy for the test's namespace, and return what puts it in force."""
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": cluster.prefix}}

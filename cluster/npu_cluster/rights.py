@@ -37,6 +37,7 @@ def needs(account: Account, home: str, name: str, checks_nodes: bool = False) ->
         (read, "resourceslices.resource.k8s.io"),
         (read, "deviceclasses.resource.k8s.io"),
         (read, "namespaces"),
+        (read, "resourcequotas"),
         ("get list watch", "persistentvolumeclaims"),
         ("get list watch", "persistentvolumes"),
         (read, "storageclasses.storage.k8s.io"),

@@ -18,6 +18,8 @@ from npu_cluster.workloads.blueprint import Blueprint, names_its_workload
 from npu_cluster.workloads.native_group import NativeGroup
 from npu_cluster.workloads.owner import Owner, read_owner
 from npu_cluster.workloads.pod_group import PLUGIN_POD_GROUPS, PodGroup
+from npu_cluster.workloads.priorities import Priorities
+from npu_core.ledger.entries import namespace_of
 from npu_core.nodes import workload_of
 from npu_core.scheduling.queues.terms import under_queue
 from npu_core.scheduling.queues.tree import QueueTree
@@ -47,7 +49,7 @@ class GangIndex(Mapping[str, Gang]):
         self.lineage = lineage = Lineage()
         self.owners, self.groups, self.native = lineage.owners, lineage.groups, lineage.native
         self.grouped = Buckets()  # a PodGroup's namespace/name -> the pods that name it
-        self._priorities: dict[str, int] = {}
+        self._priorities = Priorities()
         self.references = References()
         self.references.listeners.append(self._reference_changed)
         self._site = Site(npu_resources, max_gang, self._priorities, self.references.complete)
@@ -219,11 +221,18 @@ class GangIndex(Mapping[str, Gang]):
                 self._seat(roster, pod, None)
 
     def set_priority_class(self, name: str, value: int | None) -> None:
-        if self._priorities.pop(name, None) != value:
+        if self._priorities.values.pop(name, None) != value:
             for gang_id in list(self._built):
                 self._invalidate(gang_id)
         if value is not None:
-            self._priorities[name] = value
+            self._priorities.values[name] = value
+
+    def set_quota(self, item: Json) -> None:
+        """Take in a ResourceQuota. Its status changes with each pod, and that rebuilds no gang."""
+        if self._priorities.apply_quota(item):
+            for gang_id in list(self._built):
+                if namespace_of(gang_id) == item["metadata"]["namespace"]:
+                    self._invalidate(gang_id)
 
     def set_queues(self, tree: QueueTree) -> None:
         before, self._queues = self._queues, tree

@@ -8,7 +8,7 @@ from npu_cluster.cache.gangs import GangIndex
 from npu_cluster.decode import annotations as keys
 from npu_cluster.decode.objects import key_of
 from npu_cluster.decode.shapes import uses_npus
-from npu_cluster.kube.api import POD_GROUPS, Api, Json, Resource
+from npu_cluster.kube.api import POD_GROUPS, RESOURCE_QUOTAS, Api, Json, Resource
 from npu_cluster.kube.watch import Handler, NewWatch, Watch
 from npu_cluster.settings import Settings
 from npu_cluster.workloads import ADAPTERS, PRIORITY_CLASSES, adapter_for, kueue, native_group
@@ -48,8 +48,9 @@ class Workloads:
             follow(resource, partial(self.learn_native_group, resource), custom=True)
         for resource in kueue.RESOURCES:
             follow(resource, partial(self._on_admission, resource), custom=True)
-        # Built in, but treated as optional, since little depends on it.
+        # Built in, but treated as optional, since little depends on them.
         follow(PRIORITY_CLASSES, self._on_priority_class, custom=True)
+        follow(RESOURCE_QUOTAS, self._gangs.set_quota, custom=True)
         yield from self._watches.values()
 
     async def learn_release(self, api: Api) -> None:

@@ -15,6 +15,7 @@ from npu_cluster.workloads.blueprint import Blueprint, Terms
 from npu_cluster.workloads.native_group import NativeGroup
 from npu_cluster.workloads.owner import malformed
 from npu_cluster.workloads.pod_group import PodGroup, is_automatic
+from npu_cluster.workloads.priorities import Priorities
 from npu_core.options import Options, quoted
 from npu_core.shapes import PodTerm, Requirement, Shape, VolumeNeeds
 from npu_core.spans import without
@@ -32,7 +33,7 @@ class Site:
 
     npu_resources: Set[str]
     max_gang: int
-    priorities: Mapping[str, int]  # by PriorityClass
+    priorities: Priorities
     # Takes a gang's id, a shape, its namespace and its claims. Adds what those refer to.
     complete: Callable[[str, Shape, str, Sequence[ClaimUse]], Shape]
 
@@ -123,9 +124,11 @@ class _Assembly:
         filled = replicas - len(seats) if replicas <= self.site.max_gang else 0
         owners = [each for each in (blueprint.owner, blueprint.wrapper) if each]
         spared = {spec.name for spec in specs if spec.spared}
+        options = replace(self._options(), collective_from=self._collective_from(roles))
+        priority, warning = self._priority(specs, roles)
         return Gang(
             **_identity(blueprint, self.members, self._gangs()),
-            options=replace(self._options(), collective_from=self._collective_from(roles)),
+            options=replace(options, warnings=(*options.warnings, warning)) if warning else options,
             size=max(size - max(filled, 0), 1),
             replicas=replicas,
             npu_pods=self._npu_pods(roles),
@@ -134,7 +137,7 @@ class _Assembly:
             seat_of=self.seat_of,
             ranks=self.ranks,
             spared=frozenset(p.uid for p in self.pods if spared and self._place(p).role in spared),
-            priority=self._priority(specs),
+            priority=priority,
             created=self._created(),
             suspended=any(each.outline.suspended for each in owners) or self._is_scaled_away(),
             finished=blueprint.gone or any(o.deleting or o.outline.finished for o in owners),
@@ -322,17 +325,41 @@ class _Assembly:
             pods -= sum(pod.live and not pod.shape.resource for pod in self.pods)
         return max(pods, 1)
 
-    def _priority(self, specs: Sequence[RoleSpec]) -> int:
+    def _priority(self, specs: Sequence[RoleSpec], roles: Sequence[Role]) -> tuple[int, str]:
+        """The gang's priority, and a warning if a ResourceQuota makes it lower than it asks for.
+
+        A quota sees only pods. So a class that one covers counts only if the NPU pods have it.
+        """
+        asked = self._asked_priority(specs)
+        quota = self.site.priorities.quota_on(self.namespace, asked)
+        if not quota or (own := self._lowest_priority(specs, roles)) >= asked:
+            return asked, ""
+        return own, (
+            f"its priority is {own}, not {asked}, because ResourceQuota {quota} covers that "
+            "class: put priorityClassName on the template of every pod with NPUs"
+        )
+
+    def _asked_priority(self, specs: Sequence[RoleSpec]) -> int:
         """An AscendJob's class reaches only its PodGroup, not its pods."""
-        classes = self.site.priorities
+        classes = self.site.priorities.values
         named = (self.group.priority_class if self.group else "") or self.outline.priority_class
         named = next((g.priority_class for g in self.members.native if g.priority_class), named)
         if named in classes:
             return classes[named]
         if self.pods:
             return max(pod.priority for pod in self.pods)
-        names = (text(spec.template, "spec", "priorityClassName") for spec in specs)
-        return max((classes.get(name, 0) for name in names), default=0)
+        return max(map(self._template_priority, specs), default=0)
+
+    def _lowest_priority(self, specs: Sequence[RoleSpec], roles: Sequence[Role]) -> int:
+        """The lowest among its NPU pods. A template stands for pods that are not due yet."""
+        unseen = {role.name for role in roles if role.replicas and role.shape.resource}
+        unseen -= {self._place(pod).role for pod in self.pods}
+        later = (spec for spec in specs if spec.name in unseen and (spec.stage or not self.pods))
+        pods = [pod for pod in self.staying if pod.shape.resource] or self.staying
+        return min([*(p.priority for p in pods), *map(self._template_priority, later)], default=0)
+
+    def _template_priority(self, spec: RoleSpec) -> int:
+        return self.site.priorities.values.get(text(spec.template, "spec", "priorityClassName"), 0)
 
     def _created(self) -> float:
         source = self.blueprint.top or self.blueprint.group

@@ -10,7 +10,7 @@ from tests.system.virtual_time import now, timestamp
 SERVED = {
     *("pods", "nodes", "events", "namespaces", "configmaps", "leases", "jobs", "deployments"),
     *("replicasets", "statefulsets", "poddisruptionbudgets", "priorityclasses", "podgroups"),
-    *("persistentvolumeclaims", "persistentvolumes", "queues"),
+    *("persistentvolumeclaims", "persistentvolumes", "queues", "resourcequotas"),
 }
 
 

@@ -17,7 +17,6 @@ from npu_cli.dashboard.rendering import STATIC, render
 from npu_cli.installation import load_cache
 from npu_cli.views.booked import paused
 from npu_cli.views.source import absent_daemons
-from npu_cli.views.utilisation import follow_readings
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.kube.api import Api, ApiError
 from npu_cluster.kube.errors import ListenError
@@ -26,7 +25,7 @@ from npu_cluster.store.ledger.shelf import Shelf
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
-    "frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
+    "frame-ancestors 'none'; form-action 'self'; base-uri 'self'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
@@ -36,7 +35,6 @@ HEADERS = {
 async def serve(api: Api, config: Path | None, port: int, ready: Callable[[str], None]) -> None:
     """Runs until it is cancelled. `ready` gets the page's address."""
     cache = await load_cache(api, config)
-    await follow_readings(cache)
     access, contact = Access(), Contact(api, cache)
     application = _application(api, cache, access, contact)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
@@ -59,6 +57,7 @@ def _application(
 ) -> web.Application:
     def respond(page: Page) -> web.Response:
         frame = {
+            "root": access.root,
             "server": api.host,
             "now": cache.clock.now(),
             "problem": contact.problem,
@@ -99,16 +98,18 @@ def _application(
 
     pages = Pages(cache, Readings(Shelf(api, cache.settings.namespace), cache.clock))
     application = web.Application(middlewares=[guard])
-    application.add_routes(
-        [
-            web.get("/", showing(pages.map)),
-            web.get("/nodes/{name}", showing(pages.node)),
-            web.get("/queues", showing(pages.queues)),
-            web.get("/jobs", showing(pages.jobs)),
-            web.get("/jobs/{name:.+}", showing(pages.job)),
-            web.get("/report", showing(pages.report)),
-            web.get("/report.csv", pages.report_csv),
-            web.static("/static", STATIC),
-        ]
-    )
+    # Links lead under the cookie's root. An address with the token needs no root.
+    for root in (access.root, "/"):
+        application.add_routes(
+            [
+                web.get(root, showing(pages.map)),
+                web.get(root + "nodes/{name}", showing(pages.node)),
+                web.get(root + "queues", showing(pages.queues)),
+                web.get(root + "jobs", showing(pages.jobs)),
+                web.get(root + "jobs/{name:.+}", showing(pages.job)),
+                web.get(root + "report", showing(pages.report)),
+                web.get(root + "report.csv", pages.report_csv),
+                web.static(root + "static", STATIC),
+            ]
+        )
     return application

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 
 from npu_cluster.cache.cluster import ClusterCache
@@ -21,7 +21,6 @@ from npu_core.scheduling.requests import restart_request
 from npu_core.snapshot import Snapshot
 from npu_core.workloads import Pod
 from npu_extender.assumptions import Assumptions
-from npu_extender.delivery.trials import BindingTrials
 from npu_extender.keeper import Keeper
 from npu_extender.newcomers import Newcomers
 from npu_extender.waiting import WaitingList
@@ -44,14 +43,15 @@ class Loop:
         assumptions: Assumptions,
         newcomers: Newcomers,
         keeper: Keeper,
-        trials: BindingTrials,
         not_ready_reason: Callable[[], str | None],
     ) -> None:
         self._cache, self._not_ready_reason = cache, not_ready_reason
         self._waiting, self._assumptions, self._newcomers = waiting, assumptions, newcomers
-        self._keeper, self._trials, self._moves = keeper, trials, MoveRequests(cache)
+        self._keeper, self._moves = keeper, MoveRequests(cache)
         self.listeners: list[Callable[[Snapshot, Decisions], None]] = []
         self.nudge: Callable[[Pod], None] = lambda _: None
+        # Names the gangs whose Bindings would be denied, of those that the new memory favours.
+        self.denied: Callable[[Memory, Memory], Awaitable[Sequence[str]]] | None = None
         self.idle: Callable[[], frozenset[str]] = frozenset
         self._decided_under: tuple[object, ...] = ()  # the `_rules` of the last cycle
         self._wakeup = asyncio.Event()
@@ -141,8 +141,8 @@ class Loop:
         pause = PAUSE_FACTOR * (time.monotonic() - started)
         self._paused_until = now + pause
         self._due = min(decisions.due or math.inf, now + max(RESYNC_SECONDS, 4 * pause))
-        if refused := await self._trials.refused(memory, decisions.memory):
-            self._decide_again(refused)
+        if self.denied and (denied := await self.denied(memory, decisions.memory)):
+            self._decide_again(denied)
             return
         # Nothing is started or evicted under settings or orders that have been replaced meanwhile.
         same = policy is self._cache.policy and steering is self._cache.steering.current

@@ -59,10 +59,7 @@ class Service:
         self.waiting = waiting = WaitingList(cache, assumptions)
         keeper = Keeper(cache)
         self.newcomers = newcomers = Newcomers(cache, waiting, assumptions, keeper, metrics)
-        trials = BindingTrials(api, cache, waiting.backoff)
-        self.loop = Loop(
-            cache, waiting, assumptions, newcomers, keeper, trials, self.not_ready_reason
-        )
+        self.loop = Loop(cache, waiting, assumptions, newcomers, keeper, self.not_ready_reason)
         self.backlog = backlog = Backlog(cache, waiting, assumptions, newcomers)
         binder = Binder(api, cache, assumptions, waiting.backoff, not_ready_reason)
         self.barrier = barrier = Barrier(cache, assumptions, waiting.backoff, binder, metrics)
@@ -87,6 +84,7 @@ class Service:
         self._answers = AnswerWriter(api, cache, estimates, self._chronicle, self._is_at_work)
         self._writer = schedule_map(api, cache.schedule, home, self.not_ready_reason)
         self.loop.nudge, self.loop.idle = self.waker.wake, self._idleness.idle
+        self.loop.denied = BindingTrials(api, cache, waiting.backoff).denied
         self.loop.listeners.append(self._decided)
         metrics.claims.set_function(lambda: sum(len(each.slots) for each in assumptions))
         metrics.paused.set_function(lambda: bool(cache.steering.current.pause))

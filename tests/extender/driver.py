@@ -3,7 +3,6 @@
 import asyncio
 import json
 from types import SimpleNamespace
-from unittest.mock import AsyncMock
 
 from prometheus_client import CollectorRegistry
 
@@ -13,7 +12,6 @@ from npu_cluster.decode.objects import timestamp
 from npu_cluster.store.gang_state import state_config_map
 from npu_core.recovery.state import GangState, Record
 from npu_extender.assumptions import Assumptions
-from npu_extender.delivery.trials import BindingTrials
 from npu_extender.http.filtering import Filter
 from npu_extender.keeper import Keeper
 from npu_extender.loop import Loop
@@ -51,8 +49,7 @@ class Extender:
         waiting.schedulers.add("default-scheduler")
         keeper, metrics = Keeper(cache), Metrics(CollectorRegistry())
         self.newcomers = Newcomers(cache, waiting, assumptions, keeper, metrics)
-        trials = BindingTrials(SimpleNamespace(request=AsyncMock()), cache, waiting.backoff)
-        self.loop = Loop(cache, waiting, assumptions, self.newcomers, keeper, trials, lambda: None)
+        self.loop = Loop(cache, waiting, assumptions, self.newcomers, keeper, lambda: None)
         self.filter = Filter(cache, waiting, assumptions, self.newcomers)
         self.pods, self._jobs = {}, {}  # by UID; by name
 

@@ -24,3 +24,14 @@ def test_pods_that_join_another_gang_keep_one_place_and_leave_none_behind(commit
     extender.finish("job")
     assert not list(extender.assumptions)
     assert not any(node.tenants for node in extender.cache.nodes().values())
+
+
+@pytest.mark.parametrize("whole_offer", [False, True])
+def test_the_offer_of_a_nominated_node_alone_does_not_change_a_gangs_plan(whole_offer):
+    extender = Extender(Settings(), {f"n{n}": {} for n in range(4)})
+    extender.create("job", 2, 8, 0, 1000)
+    first, second = extender.cache.gangs.pods.values()
+    extender.filter.filter(first, ["n0", "n1", "n2", "n3"], 1000)
+    answer = extender.filter.filter(second, ["n3"], 1000, whole_offer=whole_offer)
+    planned = extender.assumptions.by_pod[second.uid].placement.node
+    assert (list(answer.nodes), planned) == ((["n3"], "n3") if whole_offer else ([], "n1"))

@@ -20,7 +20,7 @@ class BindingTrials:
     def __init__(self, api: Api, cache: ClusterCache, backoff: GangBackoff) -> None:
         self._api, self._cache, self._backoff = api, cache, backoff
 
-    async def refused(self, before: Memory, after: Memory) -> list[str]:
+    async def denied(self, before: Memory, after: Memory) -> list[str]:
         """The gangs for which something new was decided, and whose Bindings would be denied."""
         tried = list(_newly_served(before, after))
         refusals = await asyncio.gather(*map(self._refusal, tried))

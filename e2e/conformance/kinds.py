@@ -130,6 +130,9 @@ def ray_job(pod):
 
 
 def instance_set(pod):
+    # The garbage collector may delete a pod before Infer Operator does so by force. Its chips are
+    # then kept for all of its grace period.
+    pod["spec"]["terminationGracePeriodSeconds"] = 2
     inner = manifests.replicated("StatefulSet", {"name": NAME}, 2, pod)["spec"]
     spec = {"name": "role", "replicas": 1, "spec": inner}
     spec["workload"] = {"apiVersion": "apps/v1", "kind": "StatefulSet"}

@@ -53,8 +53,23 @@ def test_a_gang_goes_on_without_a_pod_that_its_controller_deleted_first():
     world = World(3)
     world.health["n1"] = broken()
     world.delete(world.pod(2).uid)
-    assert graces(world.operate()) == [1, 1, 0]
+    assert graces(world.operate()) == [1, 1]
+    world.now += 5
+    assert graces(world.operate()) == [0]
     assert world.state.reservation.avoid == ("n1", "n2")
+
+
+def test_such_a_pod_keeps_its_object_and_its_place_if_it_ends_promptly():
+    world = World(3)
+    world.health["n1"] = broken()
+    world.delete(world.pod(2).uid)
+    assert world.decide().due <= world.now + 5
+    world.operate()
+    world.now += 4
+    assert graces(world.operate()) == []
+    world.terminate()
+    world.operate()
+    assert world.state.reservation.avoid == ("n1",)
 
 
 def test_no_job_is_stopped_however_long_the_device_plugin_is_away():

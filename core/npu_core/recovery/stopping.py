@@ -96,14 +96,19 @@ def fail_actions(situation: Situation, since: float, now: float) -> list[Action]
 
 
 def too_slow(incident: Incident, gang: Gang, now: float) -> Iterator[tuple[Pod, float]]:
-    """Each terminating target, with the time from which the gang no longer waits for it."""
+    """Each terminating target, with the time from which the gang no longer waits for it.
+
+    A pod that another has given a long grace period still gets a moment. If its containers end by
+    then its chips are free at once, whereas without its object they are kept for all that period.
+    """
     limit = now if incident.force else max(incident.deadline, now)
     targets = incident.targets
     for pod in gang.pods:
         target = targets.get(pod.uid)
         if target and pod.terminating and not (pod.finished or target.delegated or target.stranded):
             soon = pod.stops_by <= limit + KILL_SECONDS / 2
-            yield pod, max(limit, pod.stops_by + KILL_SECONDS) if soon else limit
+            patience = max(limit, pod.deleted + KILL_SECONDS / 2)
+            yield pod, max(limit, pod.stops_by + KILL_SECONDS) if soon else patience
 
 
 def name_ranks(incident: Incident) -> list[Action]:

@@ -10,6 +10,7 @@ from npu_sandbox.layout import is_running
 COMPONENTS = ("scheduler", "operator")
 # Quarantine is off, since the tests of a module share their nodes and break the same chips.
 BASE_SETTINGS = {"quarantine": {"chipFaults": 0, "nodeFaults": 0, "nodeCrashes": 0}}
+PREVIOUS_SETTINGS = {"quarantine": {"chipFaults": 0, "nodeCrashes": 0}}  # it knew no others
 _ROLLOUT_SECONDS = 240
 
 
@@ -70,6 +71,7 @@ class Chart:
         repository, _, tag = self.image.name.rpartition(":")
         file = self._cluster.sandbox.folder / "values.yaml"
         values = {"image": {"repository": repository, "tag": tag}} | self._values
+        values |= {"settings": PREVIOUS_SETTINGS} if commit else {}
         file.write_text(yaml.safe_dump(values))
         chart = images.sources(commit) / "charts" / "npusched"
         self._cluster.tool("helm", verb, NAME, chart, "-n", NAMESPACE, "-f", file, *options)

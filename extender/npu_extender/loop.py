@@ -66,10 +66,18 @@ class Loop:
         cache.node_listeners.append(self.wake)
         cache.settings_listeners.append(self._rules_changed)
         cache.steering.listeners.append(self._rules_changed)
+        cache.steering.listeners.append(self._recall_starts)
 
     def _rules_changed(self) -> None:
         self._tried_on, self._waiting_changed = None, True
         self.wake()
+
+    def _recall_starts(self) -> None:
+        """A pause also holds for gangs that have a plan, and still wait for kube-scheduler."""
+        if self._cache.steering.current.pause:
+            for assumption in self._assumptions:
+                if not (assumption.committed or assumption.request.placed):
+                    self._assumptions.drop(assumption, "scheduling is paused")
 
     def wake(self, _: object = None) -> None:
         self._wakeup.set()

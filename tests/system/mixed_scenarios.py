@@ -170,6 +170,21 @@ SCENARIOS = {
         *(Step("crash", "big"), expect("replaced", "big"), Step("delete_pod", "web")),
         *(expect("replaced", "web"), now("running", next=0), Step("resume"), running(next=1)),
     ),
+    "a-pause-holds-for-a-job-that-kube-scheduler-is-backing-off-from": _plain(
+        1,
+        *(Step("job", "first", queue="a"), running(first=1), Step("job", "next", queue="a")),
+        # Each change of the node earns the pod another refusal, and so a longer back-off.
+        *(step for n in range(4) for step in (wait(2**n + 0.5), Step("suspect", 0, str(n)))),
+        *(wait(1), Step("finish", "first"), wait(1), Step("pause")),
+        *(wait(30), now("running", next=0), Step("resume"), running(next=1)),
+    ),
+    "estimates-go-on-once-the-first-of-equal-jobs-has-started": _mixed(
+        *(Step("job", "long", 4, queue="b", on=USUAL, limit=60), running(long=4)),
+        *(Step("job", "one", 4, queue="b", on=USUAL, limit=60), wait(3)),
+        *(Step("job", "two", 4, queue="b", on=USUAL, limit=60), wait(3)),
+        expect("said", "two", "should start by"),
+        a={"guarantee": 8, "pools": [OTHER]},
+    ),
     "an-idle-job-is-warned-and-makes-way-only-when-someone-waits": _idle(
         *(Step("idle", "book"), expect("told", "book", "Unused"), wait(60), now("kept", "book")),
         *(NEXT, running(next=1), MARK, wait(60), now("kept", "next")),

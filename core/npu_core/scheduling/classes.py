@@ -18,7 +18,7 @@ class EquivalenceClass:
     """Gangs that differ only in age, oldest first. If one cannot start, nor can the younger."""
 
     key: Hashable
-    sample: Waiting
+    sample: Waiting  # which may have left the line since
     served: float  # about how long each ran before it last gave up its turn
     pods: int  # with NPUs
     smallest: int  # whole chips in its smallest such pod; 0 if its pods take parts of chips

@@ -126,9 +126,9 @@ class CycleState:
         )
         self.ceilings = Ceilings(accounts, suitable=self.suitable_for)
         classes = sorted(self.waiting.classes.values(), key=_age) if tree.defined else []
-        hopeful = (alike.sample for alike in classes if not alike.sample.cannot_start)
+        hopeful = (alike for alike in classes if not alike.sample.cannot_start)
         if has_homes(accounts):
-            asking = [(each, self.suitable_for(each)) for each in hopeful]
+            asking = [(alike.sample, self.waiting.suitable_for(alike)) for alike in hopeful]
             accounts.homes = choose_homes(accounts, self.memory.homes, asking)
         by_pool = bool(accounts.limited_pools)
         for alike in classes:

@@ -60,8 +60,13 @@ class Reserving:
         return in_the_way and all(
             facts.label(life.workload, "npusched.io/preemptible")
             and all(
-                self._gathering.get((gang, chip), now()) < life.bound - 1
+                self._gathering.get((gang, chip), now()) < self._had_since(life, chip) - 1
                 for chip in life.chips & chips
             )
             for life in in_the_way
         )
+
+    def _had_since(self, life, chip):
+        """A pod that replaces a lost one goes on with its allocation, and borrows nothing."""
+        own = (x for x in self._facts.lives.values() if x.workload == life.workload)
+        return min(x.bound for x in own if chip in x.chips and (x is life or not x.ordered))

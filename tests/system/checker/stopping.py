@@ -208,7 +208,10 @@ class Stopping:
             if facts.is_gang(workload) and facts.live(workload):
                 self._short[workload] = now()
         for beneficiary, (ordered, victims) in list(self._owed.items()):
-            if facts.last_step > ordered or not facts.waiting(beneficiary) or not facts.is_calm():
+            # A node can have died some time before anyone could know it.
+            broken = any(facts.kubelets[node_of(life.pod)].faults for life in victims)
+            overtaken = broken or facts.last_step > ordered or not facts.is_calm()
+            if overtaken or not facts.waiting(beneficiary):
                 del self._owed[beneficiary]
             elif facts.is_overdue(max(life.gone for life in victims), START_SECONDS):
                 facts.flag(6, f"pods were evicted for {beneficiary}, which has not started")

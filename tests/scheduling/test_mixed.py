@@ -114,6 +114,14 @@ def test_where_a_guarantee_is_kept(queues, residents, home, started):
     assert site.memory.homes.get(NPU, {}).get("x") == home
 
 
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_estimates_go_on_once_the_first_of_equal_gangs_has_started(order):
+    site = Mixed(x={"guarantee": 8, "pools": [A3]})
+    line = [site.asks(f"y{n}", *[ON_B] * 4, time_limit=HOUR, age=100 - n) for n in order]
+    starts = forecast(site.snapshot(*line), site.memory, site.policy, NOW).starts
+    assert starts == {"ns/y0": NOW, "ns/y1": NOW + HOUR}
+
+
 def test_a_guarantee_stays_where_it_was_while_its_queue_is_empty():
     site = Mixed(x={"guarantee": 16}).run("x0", "b0")
     site.decide()

@@ -178,13 +178,6 @@ SCENARIOS = {
         *(wait(1), Step("finish", "first"), wait(1), Step("pause")),
         *(wait(30), now("running", next=0), Step("resume"), running(next=1)),
     ),
-    "estimates-go-on-once-some-of-the-equal-jobs-have-started": _mixed(
-        *(Step("job", "long", 4, queue="b", on=USUAL, limit=60), running(long=4)),
-        *(*_flood(12, on=USUAL, limit=60), wait(5)),
-        Step("job", "last", queue="b", on=USUAL, limit=60),
-        expect("said", "last", "should start by"),
-        a={"guarantee": 8, "pools": [OTHER]},
-    ),
     "an-idle-job-is-warned-and-makes-way-only-when-someone-waits": _idle(
         *(Step("idle", "book"), expect("told", "book", "Unused"), wait(60), now("kept", "book")),
         *(NEXT, running(next=1), MARK, wait(60), now("kept", "next")),

@@ -37,6 +37,8 @@ class Life:
     gone: float = math.inf
     faulty: bool = False  # it has crashed, or its hardware has failed
     ordered: bool = False
+    evicted: bool = False  # for another gang, so that its allocation has ended
+    written_off: bool = False
 
     @property
     def chips(self):
@@ -169,14 +171,21 @@ class Facts:
         return not pools or not self.kubelets[node].pools.isdisjoint(pools)
 
     def queue_use(self, queue, asked=chips_asked, pool=None, user=None):
-        """Chips of pods that have not ended. On a node that is down, a deleted pod has."""
+        """Chips of pods that have not ended, and that have not been `written_off`."""
+        self.write_off()
         return sum(
             asked(life.pod)
             for life in self.lives.values()
             if life.queue == queue and life.holds_chips and user in (None, life.user)
             if pool in (None, *self.kubelets[node_of(life.pod)].pools)
-            if not (is_terminating(life.pod) and not self.is_ready(node_of(life.pod)))
+            if not life.written_off
         )
+
+    def write_off(self):
+        """A deleted pod on a node that is down has ended, even if that node then comes back."""
+        for life in self.lives.values():
+            if life.holds_chips and is_terminating(life.pod):
+                life.written_off |= not self.is_ready(node_of(life.pod))
 
     def is_ready(self, node):
         return not self.server.get("nodes", ("", node))["spec"].get("taints")

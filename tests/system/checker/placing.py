@@ -102,6 +102,7 @@ class Placing:
 
     def tick(self):
         facts = self._facts
+        facts.write_off()
         self._forget_homes()
         for job, began in list(self._binding.items()):
             if facts.last_step > began - BINDING_SECONDS or not (

@@ -120,7 +120,7 @@ class Stopping:
             if facts.is_calm() and now() > facts.last_step + NOTICE_SECONDS:
                 self._judge_order(order, lives)
             for life in lives:
-                life.ordered = True
+                life.ordered, life.evicted = True, bool(order.get("beneficiary"))
         if facts.is_calm():
             self._judge_budgets([life for _, lives in new for life in lives], orders)
 
@@ -194,8 +194,10 @@ class Stopping:
                 if (life.live and is_ready(life.pod))
                 or now() < self._healthy_until.get(uid, 0) + NOTICE_SECONDS
             )
+            # A pod that has only just started was still Pending when its eviction was decided.
+            settled = (x.pod for x in victims if now() > x.bound + 1)
             hit = any(
-                covers(budget, x.pod) and x.pod["status"]["phase"] == "Running" for x in victims
+                covers(budget, pod) and pod["status"]["phase"] == "Running" for pod in settled
             )
             known = budget["status"] and now() > facts.last_step + NOTICE_SECONDS
             if hit and known and left[False] < budget["spec"]["minAvailable"]:

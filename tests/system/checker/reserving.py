@@ -67,6 +67,6 @@ class Reserving:
         )
 
     def _had_since(self, life, chip):
-        """A pod that replaces a lost or moved one goes on with its allocation, and borrows nothing."""
+        """The successor of a lost or moved pod goes on with its allocation, and is no borrower."""
         own = (x for x in self._facts.lives.values() if x.workload == life.workload)
         return min(x.bound for x in own if chip in x.chips and (x is life or not x.evicted))

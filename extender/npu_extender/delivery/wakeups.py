@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
 
 from npu_cluster.cache.cluster import ClusterCache
 from npu_cluster.decode import annotations as keys
@@ -43,12 +44,24 @@ class Waker:
         self._assumptions.seat_all(assumption)
         pods, slots = self._cache.gangs.pods, assumption.slots.values()
         absent = (slot for slot in slots if slot.pod in pods and slot.stage is Stage.PLANNED)
-        asleep = [slot for slot in absent if self._waiting.is_refused(pods[slot.pod])]
-        for slot in asleep[:1] if asleep and self._direct.takes_gang(assumption) else asleep:
+        asleep = [(s, pods[s.pod]) for s in absent if self._waiting.is_refused(pods[s.pod])]
+        asleep = asleep[:1] if asleep and self._direct.takes_gang(assumption) else asleep
+        vacant = (slot for slot in slots if not slot.pod)
+        for slot, pod in (*asleep, *zip(vacant, self._unseated(assumption), strict=False)):
             if now >= slot.next_wake:
                 slot.next_wake = now + WAKE_AGAIN_SECONDS * 2**slot.wakes
                 slot.wakes += 1
-                self.wake(pods[slot.pod])
+                self.wake(pod)
+
+    def _unseated(self, assumption: Assumption) -> Iterator[Pod]:
+        """Refused pods that fit no planned place. The gang is planned again at their next call.
+
+        A controller or a webhook can make a pod unlike its template, as by adding a container.
+        """
+        gangs = self._cache.gangs
+        for pod in map(gangs.pods.__getitem__, gangs.waiting[assumption.request.job]):
+            if pod.uid not in self._assumptions.by_pod and self._waiting.is_refused(pod):
+                yield pod
 
     async def _write(self, pod: Pod) -> None:
         try:

@@ -105,7 +105,9 @@ class Filter:
         """Whether the offer lacks a node that the gang wants, and that has only just come free."""
         freed_at = self._cache.inventory.freed_at
         layout = with_preferences(Request(gang_id, ()), self._cache.standing(gang_id)).layout
-        wanted = [slot.placement.node] if slot else layout.values()
+        # kube-scheduler does not offer the nodes that it has given to the gang's other pods.
+        given = {each.node for each in self._assumptions.placements(gang_id).values()}
+        wanted = {slot.placement.node} if slot else set(layout.values()) - given
         lately = {node for node in wanted if now - freed_at.get(node, 0.0) < STALE_OFFER_SECONDS}
         return bool(lately) and not lately.issubset(offered)
 

@@ -377,7 +377,9 @@ def test_a_server_on_another_port_gets_neither_the_cookie_nor_its_path(bare_clus
         for path in ("/jobs", "/static/live.js"):
             page.goto(other + path)
         assert len(heard) >= 3
-        assert {(each["Cookie"], each["Referer"]) for each in heard} == {(None, None)}
+        assert {each["Cookie"] for each in heard} == {None}
+        # The browser may ask for that server's icon, in the name of that server's own page.
+        assert all((each["Referer"] or other).startswith(other) for each in heard)
 
         assert jobs.endswith("/jobs?state=waiting") and page.goto(jobs).ok
         page.get_by_label("Find jobs").fill("train")

@@ -62,8 +62,7 @@ def test_a_spent_job_of_any_kind_fails_frees_its_chips_and_keeps_its_pods(cluste
     cluster.wait(lambda: not any(map(is_running, npu_pods(cluster))), "every pod to end")
     left = uids(cluster.pods())
     lost = {pod["metadata"]["name"] for pod in before if pod["metadata"]["uid"] not in left}
-    # When one of a JobSet's Jobs fails, its controller deletes those that have yet to.
-    assert {name.partition("-")[0] for name in lost} <= {"rayjob", "jobset"}
+    assert {name.partition("-")[0] for name in lost} <= {"rayjob"}
     cluster.job("next", 2 * len(kinds), scheduler=SCHEDULER)
     cluster.running("next", 2 * len(kinds))
 

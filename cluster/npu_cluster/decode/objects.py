@@ -85,9 +85,11 @@ def ref_to(item: Json) -> Ref:
     return Ref(item["apiVersion"], item["kind"], meta["name"], meta["uid"])
 
 
-def controller_of(item: Json) -> Ref | None:
-    for owner in item["metadata"].get("ownerReferences") or ():
-        if owner.get("controller"):
+def controller_of(item: Json, heir: str = "") -> Ref | None:
+    """Without a controller, an owner of the kind `heir` stands in for one."""
+    owners = item["metadata"].get("ownerReferences") or ()
+    for owner in sorted(owners, key=lambda owner: not owner.get("controller")):
+        if owner.get("controller") or owner.get("kind") == heir:
             return Ref(owner["apiVersion"], owner["kind"], owner["name"], owner["uid"])
     return None
 

@@ -83,7 +83,8 @@ def read_pod(
         group = ""
     elif group:
         annotations[keys.POD_GROUP] = group
-    known, owner = conditions(item), controller_of(item)
+    # A spent JobSet's pods are kept when its controller deletes their Job, and stay in its gang.
+    known, owner = conditions(item), controller_of(item, heir="JobSet")
     scheduled = known.get("PodScheduled") or {}
     containers = status.get("containerStatuses") or ()
     restarts, exit_code, crashed, sidecar_crashed = read_crashes(spec, status)

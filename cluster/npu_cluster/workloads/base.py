@@ -136,6 +136,7 @@ class Adapter:
     stop: ClassVar[Json] = {}  # for a service, which cannot fail: the part of a spec that stops it
     fails = False  # it can be made to fail, by the writes of `failure`
     fails_first = False  # its controller deletes a pod that ends while the workload has not failed
+    drops_pods = False  # once it has failed, its controller deletes the children that own its pods
     suspension = ""  # the path of `suspend`, if a whole restart is to set it and then clear it
     needs_suspension = False  # no mark on its pods makes their deletion free
     free_marks: ClassVar[Json] = {}  # pod metadata by which a deletion costs it nothing

@@ -61,6 +61,7 @@ class Control:
         ending = OwnerStatus(
             fails=self._fails(),
             fails_first=owner.adapter.fails_first,
+            drops_pods=owner.adapter.drops_pods,
             failed=holds_true(owner.item, "Failed"),
         )
         # What is done to a workload happens to all its gangs, so one of several may only fail it.
@@ -146,6 +147,13 @@ class Control:
         """Have the kubelet stop the pod and mark it Failed. Its object and its logs stay."""
         await _expire(api, PODS, pod.namespace, pod.name, pod.uid)
 
+    async def keep(self, api: Api, pod: Pod) -> None:
+        """The garbage collector leaves a pod for as long as any of its owners exists."""
+        assert self.blueprint.owner
+        ref = self.blueprint.owner.ref
+        owner = {"apiVersion": ref.api_version, "kind": ref.kind, "name": ref.name, "uid": ref.uid}
+        await _merge(api, pod, {"metadata": {"uid": pod.uid, "ownerReferences": [owner]}})
+
     def needs_marks(self, pod: Pod) -> bool:
         """Whether the pod's own controller would count its deletion, even after a suspension."""
         adapter = adapter_for(pod.owner.api_version, pod.owner.kind) if pod.owner else None
@@ -165,17 +173,8 @@ class Control:
         patch: Json = {"metadata": {"uid": pod.uid, **(adapter.free_marks if adapter else {})}}
         if pod.live:
             patch["status"] = {"conditions": [_DISRUPTION]}
-        try:
-            # A pod's status subresource also takes its metadata, which saves a second write.
-            await api.request(
-                "PATCH",
-                PODS.path(pod.namespace, pod.name, "status"),
-                body=patch,
-                content_type="application/strategic-merge-patch+json",
-            )
-        except ApiError as error:
-            if error.status not in _GONE:
-                raise
+        # A pod's status subresource also takes its metadata, which saves a second write.
+        await _merge(api, pod, patch, "status")
 
     async def delete(self, api: Api, pod: Pod, grace: int | None = None) -> None:
         owner = self.blueprint.owner
@@ -245,6 +244,18 @@ async def _edit(api: Api, owner: Owner, steps: list[Json]) -> None:
     meta = owner.item["metadata"]
     tests = [_test(f"/metadata/{key}", meta[key]) for key in ("uid", "generation") if key in meta]
     await api.patch(owner.adapter.resource, owner.namespace, owner.ref.name, [*tests, *steps])
+
+
+async def _merge(api: Api, pod: Pod, patch: Json, subresource: str = "") -> None:
+    """Patch a pod, unless it has gone. The patch's lists are merged with the pod's."""
+    path = PODS.path(pod.namespace, pod.name, subresource)
+    try:
+        await api.request(
+            "PATCH", path, body=patch, content_type="application/strategic-merge-patch+json"
+        )
+    except ApiError as error:
+        if error.status not in _GONE:
+            raise
 
 
 async def _expire(api: Api, resource: Resource, namespace: str, name: str, uid: str) -> None:

@@ -37,7 +37,7 @@ _MOST_EXCLUSIVE = 1000  # Jobs whose domains are planned before their first pods
 class JobSet(Adapter):
     kind = "JobSet"
     resource = Resource("jobset.x-k8s.io/v1alpha2", "jobsets")
-    fails = True
+    fails = drops_pods = True
 
     def outline(self, item: Json) -> Outline:
         spec, entries = item["spec"], _entries(item)
@@ -82,7 +82,7 @@ class JobSet(Adapter):
         return Place(name, -1, part)
 
     def failure(self, item: Json, now: float) -> Write | None:
-        """A failed Job fails the JobSet and keeps its pods, once no restart is left."""
+        """A failed Job fails the JobSet, once no restart is left."""
         policy = dig(item, "spec", "failurePolicy") or {}
         if any("IgnoreMaxRestarts" in text(rule, "action") for rule in policy.get("rules") or ()):
             return failed_status(item, now, terminalState="Failed")

@@ -28,6 +28,7 @@ class OwnerStatus:
     full_size: int = 0  # its size before we shrank it
     fails: bool = False  # a spent budget fails it; a service is halted instead
     fails_first: bool = False  # its controller deletes a pod that ends before it has failed
+    drops_pods: bool = False  # once it has failed, its controller deletes their owners
     failed: bool = False  # it has the condition Failed
 
 
@@ -74,6 +75,13 @@ class End:
 
     uid: str
     name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Keep:
+    """Make the workload an owner of these pods, so that they outlive their own controller."""
+
+    uids: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +135,7 @@ Action = (
     | Halt
     | Fail
     | End
+    | Keep
     | Resize
     | Delete
     | MarkFaulty

@@ -17,6 +17,7 @@ from npu_core.recovery.situation import (
     End,
     Fail,
     GracefulExit,
+    Keep,
     MarkFaulty,
     NameRanks,
     Resize,
@@ -86,13 +87,15 @@ def fail_actions(situation: Situation, since: float, now: float) -> list[Action]
     gang = situation.gang
     pods = [pod for pod in gang.pods if pod.node and pod.live and pod.uid not in gang.spared]
     ends: list[Action] = [End(pod.uid, pod.name) for pod in pods]
+    ran = tuple(pod.uid for pod in gang.pods if pod.node and not pod.terminating)
+    keep: list[Action] = [Keep(ran)] if ran and situation.owner.drops_pods else []
     # No controller fails a suspended job. If it is resumed, its next crash brings it back here.
     if gang.finished or gang.suspended:
         return ends
     if situation.owner.fails_first:
         return [Fail()]
     waiting = any(now < since + pod.grace + LATE_SECONDS for pod in pods)
-    return ends if waiting else [*ends, Fail()]
+    return [*keep, *ends] if waiting else [*keep, *ends, Fail()]
 
 
 def too_slow(incident: Incident, gang: Gang, now: float) -> Iterator[tuple[Pod, float]]:

@@ -15,6 +15,7 @@ from npu_core.recovery.situation import (
     Fail,
     GracefulExit,
     Halt,
+    Keep,
     MarkFaulty,
     NameRanks,
     Resize,
@@ -97,6 +98,8 @@ class Actor:
                 await control.halt(self._api)
             case Fail():
                 await control.fail(self._api)
+            case Keep(uids):
+                await self._keep(gang, control, uids)
             case Resize(size, full):
                 await control.resize(self._api, size, full)
             case MarkFaulty(uid, name, reason):
@@ -104,6 +107,14 @@ class Actor:
                 await self._api.patch(PODS, gang.namespace, name, {"metadata": meta})
             case GracefulExit() | Announce() | NameRanks():
                 await self._tell_agent(gang, action)
+
+    async def _keep(self, gang: Gang, control: Control, uids: Iterable[str]) -> None:
+        pods = {pod.uid: pod for pod in gang.pods}
+        errors = await each(
+            uids, lambda uid: control.keep(self._api, pods[uid]), at_once=PARALLEL_REQUESTS
+        )
+        for error in errors.values():
+            raise error
 
     async def _tell_agent(self, gang: Gang, action: GracefulExit | Announce | NameRanks) -> None:
         """A ConfigMap that we may not write must not keep the gang from restarting."""

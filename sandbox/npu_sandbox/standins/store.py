@@ -124,4 +124,6 @@ class Store:
 
 
 def _owners(item: Json) -> list[str]:
-    return [each["uid"] for each in item["metadata"].get("ownerReferences", [])]
+    """A controller leaves alone what it owns but does not control."""
+    owners = item["metadata"].get("ownerReferences", [])
+    return [each["uid"] for each in owners if each.get("controller")]

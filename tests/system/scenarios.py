@@ -333,6 +333,16 @@ SCENARIOS = {
             Step("expect", "replaced", "web"),
         ],
     ),
+    "a-new-operator-publishes-each-replicas-restarts-once": Script(
+        3,
+        [
+            # So many gangs are a burst, in which those without a state are judged last.
+            *(Step("job", f"crowd{number}", 4) for number in range(70)),
+            *(Step("service", "web", 3, **RESTARTS), running(web=3)),
+            *(Step("crash", "web", 1), wait(10), Step("crash", "web", 2), wait(10)),
+            *(Step("restart", "operator", 5), wait(60)),
+        ],
+    ),
     "a-replica-keeps-its-number-when-the-daemons-restart": Script(
         3,
         [

@@ -61,12 +61,8 @@ class Worker:
         self._hangs.listeners.append(self.queue.add)
         cache.settings_listeners.append(self._settings_changed)
         try:
-            for gang_id in {
-                *cache.gangs,
-                *cache.states.by_gang,
-                *cache.schedule.orders,
-                *published,
-            }:
+            known = (*cache.gangs, *cache.states.by_gang, *cache.schedule.orders, *published)
+            for gang_id in dict.fromkeys(known):
                 self._gang_changed(gang_id)
             for pod in cache.gangs.pods.values():
                 self._pod_changed(None, pod)

@@ -43,11 +43,19 @@ async def read_published(api: Api) -> tuple[Legacy, dict[str, float]]:
 
 
 class Publisher:
-    """It starts from what was already published, so no entry is missing until its job is judged."""
+    """It starts from what was already published, so no entry is missing until its job is judged.
+
+    A service's published total is the sum of its replicas' states, so those states replace it from
+    the start. Beside it, each would count twice.
+    """
 
     def __init__(self, context: Context, fleet: Fleet, legacy: Legacy) -> None:
         self._cache, self._fleet, self._recorder = context.cache, fleet, context.recorder
-        self._budgets, self._histories = dict(legacy.budgets), dict(legacy.histories)
+        stored = {gang_id: _history(state) for gang_id, state in self._cache.states.by_gang.items()}
+        ours = {gang_id: history for gang_id, history in stored.items() if history}
+        summed = {history.gang_id for history in ours.values()}
+        self._budgets = dict(legacy.budgets)
+        self._histories = {**legacy.without(summed).histories, **ours}
         self._incidents: dict[str, tuple[Gang, Incident]] = {}
         self._nodes: set[str] = set()
         self._cut: dict[str, list[str]] = {}
@@ -75,10 +83,7 @@ class Publisher:
         changed = _put(self._budgets, gang_id, budget) and (bool(self._cut) or not started)
         if changed or incident != before:
             self._faults.touch()
-        history = None
-        if state and state.total:
-            history = GangState(state.workload or gang_id, total=state.total, records=state.records)
-        if _put(self._histories, gang_id, history):
+        if _put(self._histories, gang_id, _history(state)):
             self._records.touch()
 
     def lists(self, gang_id: str) -> bool:
@@ -136,6 +141,13 @@ class Publisher:
         config_map["data"][records.KEY] = records.render_records(self._histories.values(), limit)
         config_map["metadata"].setdefault("annotations", {})[HOME] = self._cache.settings.namespace
         watch_over(config_map)
+
+
+def _history(state: GangState | None) -> GangState | None:
+    """The part of a gang's state that is published, under its workload's id."""
+    if not (state and state.total):
+        return None
+    return GangState(state.workload or state.gang_id, total=state.total, records=state.records)
 
 
 def _room(config_map: Json) -> int:

@@ -1,5 +1,6 @@
 """Invariants 3, 4, 6, 7 and 11: why a pod may be stopped, and what that may cost."""
 
+import json
 import math
 from collections import Counter
 
@@ -24,6 +25,7 @@ class Stopping:
         self._waited = {}  # workload -> when it last had a waiting pod
         self._short = {}  # Job -> when some of its pods last waited while others had chips
         self._owed = {}  # beneficiary -> when its victims were ordered out, and those victims
+        self._recorded = {}  # workload -> the most incidents that its states have counted
         self._healthy_until = {}  # pod UID -> when it was last healthy
 
     def observe(self, change):
@@ -38,6 +40,8 @@ class Stopping:
                     self._judge_stop(life)
         elif name == "npusched-schedule":
             self._judge_orders(facts.schedule.get("orders", ()))
+        elif name == "job-reschedule-reason" and change.new:
+            self._judge_totals(change.new["data"].get("recent-reschedule-records") or "{}")
         elif name.startswith("job-") and name in facts.states:
             self._judge_charges(workload_of(facts.states[name]["job_id"]))
 
@@ -98,6 +102,7 @@ class Stopping:
         self._note_faults()
         states = [s for s in facts.states.values() if workload_of(s["job_id"]) == workload]
         charged, recorded = (sum(s.get(key, 0) for s in states) for key in ("charged", "total"))
+        self._recorded[workload] = max(recorded, self._recorded.get(workload, 0))
         faulty = sum(life.faulty for life in facts.lives.values() if life.workload == workload)
         if charged > facts.crashes[workload]:
             facts.flag(
@@ -105,6 +110,12 @@ class Stopping:
             )
         if recorded > faulty and not facts.in_outage:
             facts.flag(3 if faulty else 11, f"{workload} has {recorded} records of {faulty} faults")
+
+    def _judge_totals(self, text):
+        for job_id, entry in json.loads(text).items():
+            workload, total = workload_of(job_id), entry["TotalRescheduleTimes"]
+            if total > (stored := self._recorded.get(workload, 0)):
+                self._facts.flag(3, f"{workload} is published with {total} of {stored} records")
 
     def _judge_orders(self, orders):
         facts, new = self._facts, []

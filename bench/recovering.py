@@ -20,23 +20,19 @@ REPLICAS = 100
 
 
 class _Reports:
-    """When each node's device plugin first reported a fault, and all its other chips free."""
+    """When each node's device plugin first reported a fault."""
 
     def __init__(self) -> None:
         self.faulty: dict[str, float] = {}
-        self.idle: dict[str, float] = {}
 
     def forget(self) -> None:
-        self.faulty, self.idle = {}, {}
+        self.faulty = {}
 
     def changed(self, report: Json) -> None:
         now, node = time.monotonic(), report["metadata"]["name"].partition("info-")[2]
         lists = orjson.loads(report["data"]["DeviceInfoCfg"])["DeviceInfo"]["DeviceList"]
-        free, broken = (lists[f"huawei.com/Ascend910{end}"] for end in ("", "-Unhealthy"))
-        if broken:
+        if lists["huawei.com/Ascend910-Unhealthy"]:
             self.faulty.setdefault(node, now)
-        if (free + broken).count("Ascend") == NODE_CHIPS:
-            self.idle.setdefault(node, now)
 
 
 def measure(rig: Rig, runs: int) -> Iterator[Row]:
@@ -51,7 +47,7 @@ def measure(rig: Rig, runs: int) -> Iterator[Row]:
     size = min(64, rig.nodes // 16 * BLOCK_NODES)
     for _ in range(size // BLOCK_NODES + 1):  # room for the job, and a spare block
         rig.clear(jobs.pop())
-    yield _return(rig, reports, size, runs)
+    yield _return(rig, size, runs)
     following.cancel()
     rig.use()
     for namespace in jobs:
@@ -120,16 +116,14 @@ def _reaction(rig: Rig, reports: _Reports, jobs: list[str], runs: int) -> Row:
     return ratio_row("fault published to first restart action", rig.nodes, 5, ours, bare)
 
 
-def _return(rig: Rig, reports: _Reports, size: int, runs: int) -> Row:
+def _return(rig: Rig, size: int, runs: int) -> Row:
     def run() -> tuple[float, float, int]:
         first = rig.start([workloads.gang(size)], size)
         pods = rig.pods(first.namespace)
         old = dict(pods.running)
-        reports.forget()
         rig.sandbox.nodes.fault(min(old.values()))
         rig.wait(lambda: len({*pods.running} - old.keys()) == size, "the job to return")
-        released = max(reports.idle[node] for node in old.values())
-        again = max(pods.bound.values()) - released
+        again = max(pods.bound.values()) - max(pods.gone[uid] for uid in old)
         rig.settle()
         writes = rig.writes().total()
         rig.clear(first.namespace)
@@ -137,5 +131,5 @@ def _return(rig: Rig, reports: _Reports, size: int, runs: int) -> Row:
         return again, first.seconds, writes
 
     again, first, writes = zip(*(run() for _ in range(runs)), strict=True)
-    name = f"chips released to {size}-pod job bound again"
+    name = f"last old pod gone to {size}-pod job bound again"
     return ratio_row(name, rig.nodes, 2, again, first, writes_per_restart=writes)

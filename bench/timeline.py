@@ -24,6 +24,7 @@ class Pods:
     refused: dict[str, float] = field(default_factory=dict)
     bound: dict[str, float] = field(default_factory=dict)
     leaving: dict[str, float] = field(default_factory=dict)
+    gone: dict[str, float] = field(default_factory=dict)
     present: dict[str, str] = field(default_factory=dict)  # their names
     running: dict[str, str] = field(default_factory=dict)  # their nodes
 
@@ -118,7 +119,8 @@ class Timeline:
 
     def _deleted(self, pod: Json) -> None:
         pods, uid = self.pods[pod["metadata"]["namespace"]], pod["metadata"]["uid"]
-        pods.leaving.setdefault(uid, time.monotonic())
+        pods.gone[uid] = time.monotonic()
+        pods.leaving.setdefault(uid, pods.gone[uid])
         pods.present.pop(uid, None)
         pods.running.pop(uid, None)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from bench import queueing
 from bench.rows import Row, ratio_row
+from npu_cli.main import collect_seldom
 from npu_core.placement.hardware.profiles import BUILT_IN
 from npu_core.scheduling.cycle import cycle
 from npu_core.scheduling.memory import Memory
@@ -57,6 +58,8 @@ def snapshot(scale: float, busy: float, using: float) -> Snapshot:
 
 
 def _seconds(case: Snapshot) -> float:
+    """On fresh copies of the nodes, so that no run gains from what an earlier one worked out."""
+    case = replace(case, nodes={name: replace(node) for name, node in case.nodes.items()})
     gc.collect()  # or the garbage of the last run would be charged to this one
     started = time.process_time()
     cycle(case, Memory(), POLICY, 600)
@@ -64,6 +67,7 @@ def _seconds(case: Snapshot) -> float:
 
 
 def rows(runs: int = 3) -> Iterator[Row]:
+    collect_seldom()  # as the extender does
     for name, case in CASES.items():
         large, small = snapshot(1, *case), snapshot(0.1, *case)
         times = [(_seconds(large), _seconds(small)) for _ in range(runs)]

@@ -38,9 +38,13 @@ for module in iter_modules(commands.__path__):
     import_module(f"{commands.__name__}.{module.name}").register(app)
 
 
-def main() -> None:
-    # The cache is large, long-lived and nearly free of cycles: collecting often only adds pauses.
+def collect_seldom() -> None:
+    """The cache is large, long-lived and nearly free of cycles, so collections only add pauses."""
     gc.set_threshold(50_000, 20, 100)
+
+
+def main() -> None:
+    collect_seldom()
     # A name that the terminal's encoding lacks must not end the command.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,11 +1,13 @@
 """A node as the planner sees it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from functools import wraps
+from typing import Any, Literal, TypeVar
 
 from npu_core.shapes import Shape, Taint
 
+T = TypeVar("T")
 Purpose = Literal[
     "recovery",  # the gang restarts after a fault
     "replacement",  # it has lost a pod, and its controller will make another
@@ -155,6 +157,8 @@ class Node:
     untested: bool = False  # it is withheld only until it passes the node check
     kind: str = ""  # of its hardware, if that is known
     pools: tuple[str, ...] = ()  # its kind, then the site's pools that it is in
+    # What `once_per_node` has worked out. A changed copy of the node starts without it.
+    derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def withheld_from(self, shape: Shape) -> str:
         return "" if self.untested and shape.checks_node else self.withheld
@@ -170,6 +174,20 @@ class Node:
     @property
     def pressured(self) -> bool:
         return any(label.startswith("npusched.io/pressure-") for label in self.labels)
+
+
+def once_per_node(work_out: Callable[[Node], T]) -> Callable[[Node], T]:
+    """Keep the function's result with the node, since most nodes outlast many cycles."""
+    name = work_out.__name__
+
+    @wraps(work_out)
+    def remembered(node: Node) -> T:
+        if name not in node.derived:
+            node.derived[name] = work_out(node)
+        result: T = node.derived[name]
+        return result
+
+    return remembered
 
 
 def chips_of(tenants: Iterable[Tenant]) -> int:

@@ -80,11 +80,6 @@ class Options:
     only_booked: bool = False  # it is to use only nodes that are booked for its queue
 
     @property
-    def is_pooled(self) -> bool:
-        """Whether some nodes are never for it, whatever room its queue has."""
-        return bool(self.pools or self.hardware)
-
-    @property
     def spans_pods(self) -> bool:
         """Whether its blocks, levels or switches are planned for all its pods together."""
         by_policy = self.schedule_policy.endswith("-sp") or self.schedule_policy == "multilevel"

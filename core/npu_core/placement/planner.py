@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from npu_core.nodes import Node, Tenant
+from npu_core.nodes import Node, Tenant, once_per_node
 from npu_core.placement.explain import refusals
 from npu_core.placement.filters.affinity import disagreement
 from npu_core.placement.filters.kubernetes import mismatch
@@ -153,7 +153,7 @@ def suitable_nodes(
         for node in nodes.values():
             if node.resource != shape.resource or mismatch(shape, node):
                 continue
-            if request.options.is_pooled and outside_pools(request.options, node):
+            if outside_pools(request.options, node):
                 continue
             if levels and any(isinstance(level.locate(node), NodeRejection) for level in levels):
                 continue
@@ -172,6 +172,7 @@ def suitable_nodes(
     return frozenset(found)
 
 
+@once_per_node
 def node_signature(node: Node) -> Hashable:
     """Equal for nodes that give a lone, ungrouped pod the same chips and the same built-in rank.
 

@@ -34,7 +34,7 @@ def why_lapsed(
     shape, name = placement.member.shape, placement.node
     if not node or not node.ready:
         return f"node {name} is gone or not Ready"
-    confined = request.options.is_pooled and shape.resource and not shape.checks_node
+    confined = shape.resource and not shape.checks_node
     if rejection := mismatch(shape, node) or (confined and outside_pools(request.options, node)):
         return f"node {name} no longer suits it: {rejection.text}"
     for taint in node.taints:

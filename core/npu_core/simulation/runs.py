@@ -39,13 +39,13 @@ class Run:
         cls, index: int, job: TraceJob, cut: Cut, reads_labels: bool, tree: QueueTree | None = None
     ) -> "Run":
         # Gangs of one age are taken by id, so the ids sort as the trace does.
-        name = f"{index:07}"
+        name, spares = f"{index:07}", job.spares * reads_labels
         gang = Gang(
             f"{NAMESPACE}/{name}",
             NAMESPACE,
             name,
             name,
-            options=replace(cut.options, spares=job.spares * reads_labels),
+            options=replace(cut.options, spares=spares) if spares else cut.options,
             size=cut.pods,
             replicas=cut.pods,
             npu_pods=cut.pods,

@@ -80,7 +80,7 @@ def _by_preference(
     for node in nodes.values():
         if node.free.bit_count() < shape.count or node.resource != shape.resource:
             continue
-        if request.options.is_pooled and outside_pools(request.options, node):
+        if outside_pools(request.options, node):
             continue
         if node.reservations and any(
             reservation.holder != request.job for reservation in node.reservations

@@ -104,12 +104,15 @@ class Filter:
     def _is_stale(self, gang_id: str, slot: Slot | None, offered: list[str], now: float) -> bool:
         """Whether the offer lacks a node that the gang wants, and that has only just come free."""
         freed_at = self._cache.inventory.freed_at
-        layout = with_preferences(Request(gang_id, ()), self._cache.standing(gang_id)).layout
-        # kube-scheduler does not offer the nodes that it has given to the gang's other pods.
-        given = {each.node for each in self._assumptions.placements(gang_id).values()}
-        wanted = {slot.placement.node} if slot else set(layout.values()) - given
+        wanted = {slot.placement.node} if slot else self._former_nodes(gang_id)
         lately = {node for node in wanted if now - freed_at.get(node, 0.0) < STALE_OFFER_SECONDS}
         return bool(lately) and not lately.issubset(offered)
+
+    def _former_nodes(self, gang_id: str) -> set[str]:
+        """Less those that kube-scheduler has given to the gang's other pods, and so leaves out."""
+        layout = with_preferences(Request(gang_id, ()), self._cache.standing(gang_id)).layout
+        given = {each.node for each in self._assumptions.placements(gang_id).values()}
+        return set(layout.values()) - given
 
     def _is_other_domains_trial(self, slot: Slot, offered: list[str], now: float) -> bool:
         """Whether the planned domain may get an offer of its own, so that the plan should stand."""

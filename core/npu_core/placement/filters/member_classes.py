@@ -263,11 +263,13 @@ def _shared_disks(
     for each in classes:
         for claim in each.shape.attached_claims:
             users.setdefault(claim, []).append(each)
-    tenants = (tenant for node in nodes for tenant in node.tenants) if users else ()
-    in_use = {claim for tenant in tenants for claim in tenant.shape.attached_claims}
+    attached_to: dict[str, dict[str, Node]] = {claim: {} for claim in users}
+    for node in nodes if users else ():
+        for claim in (claim for tenant in node.tenants for claim in tenant.shape.attached_claims):
+            attached_to.get(claim, {})[node.name] = node
     for claim, obeying in users.items():
-        if claim in in_use or sum(len(each.members) for each in obeying) > 1:
-            yield SharedDisk(namespace, claim, nodes), obeying
+        if attached_to[claim] or sum(len(each.members) for each in obeying) > 1:
+            yield SharedDisk(namespace, claim, attached_to[claim].values()), obeying
 
 
 def _affinity_and_spread(

@@ -6,7 +6,7 @@ from npu_core.placement.reasons import NodeRejection, Why
 
 
 def is_confined(options: Options) -> bool:
-    return bool(options.is_pooled or options.full_pools or options.only_booked)
+    return bool(options.hardware or options.pools or options.full_pools or options.only_booked)
 
 
 def outside_pools(options: Options, node: Node) -> NodeRejection | None:

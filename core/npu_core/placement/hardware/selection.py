@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from npu_core.nodes import SOFT_SHARE_LABEL, Node
+from npu_core.nodes import SOFT_SHARE_LABEL, Node, once_per_node
 from npu_core.options import Options
 from npu_core.placement.hardware.profiles import (
     ANY_NPU,
@@ -40,6 +40,7 @@ class Build(NamedTuple):
     family: str
 
 
+@once_per_node
 def build_of(node: Node) -> Build:
     labels = node.labels
     return Build(

@@ -159,7 +159,7 @@ class Rig:
             text = log.read().rpartition(b"\n")[0]
         self._audited += len(text) + bool(text)
         return Counter(
-            f"{entry['verb']} {target['resource']}/{target.get('subresource', '')}".rstrip("/")
+            f"{entry['verb']} {_written(target)}"
             for entry in map(orjson.loads, text.splitlines())
             if (target := entry["objectRef"])["resource"] not in ("events", "leases")
         )
@@ -191,3 +191,10 @@ class Rig:
     def _cpu(self) -> dict[str, float]:
         pids = self.pids() | {"bench": os.getpid()}
         return {name: usage.cpu_seconds(pid) for name, pid in pids.items()}
+
+
+def _written(target: Json) -> str:
+    """The resource, with the name if it is one of the ConfigMaps that there is only one of."""
+    name = target.get("name", "") if target["resource"] == "configmaps" else ""
+    single = name.startswith("npusched-") and name.count("-") == 1
+    return f"{target['resource']}/{name if single else target.get('subresource', '')}".rstrip("/")

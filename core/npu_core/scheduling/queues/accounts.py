@@ -136,6 +136,8 @@ class Accounts:
 
     def reservation_for(self, gang_id: str) -> Reservation | None:
         """The reservation that the gang may use. Its own comes before a sibling's."""
+        if not self._unfilled:
+            return None
         serving = [each.reservation for each in self._serving(gang_id)]
         return min(serving, key=lambda each: each.holder != gang_id, default=None)
 

@@ -49,7 +49,8 @@ class Newcomers:
     ) -> None:
         self._cache, self._waiting, self._keeper = cache, waiting, keeper
         self._assumptions, self._metrics = assumptions, metrics
-        self._shortlist, self.openings = Shortlist(cache), Openings(cache)
+        self._shortlist, self.openings = Shortlist(cache.nodes()), Openings(cache)
+        cache.inventory.rebuilt.append(self._shortlist.update)
         self._refusals: dict[tuple[object, ...], Refusal] = {}
         self._configure()
         cache.settings_listeners.append(self._configure)
@@ -106,7 +107,8 @@ class Newcomers:
         key = self._question(request, hash(names))
         if known := self._refusals.get(key):
             return Ranking((), known, known.nodes)
-        shortlist = [] if pod.has_preferences else self._shortlist.among(names)
+        shape, spares = request.members[0].shape, self._policy.spare_nodes
+        shortlist = [] if pod.has_preferences else self._shortlist.among(shape, names, spares)
         ranking = rank_nodes(request, nodes, self._policy, shortlist or offered)
         if shortlist and ranking.refusal:
             ranking = rank_nodes(request, nodes, self._policy, offered)

@@ -1,6 +1,7 @@
 """Remembers which nodes kube-scheduler kept from a pod, for the plans made between its calls."""
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from npu_core.plans import Request
 
@@ -16,10 +17,11 @@ class _Offer:
 
 class OfferMemory:
     def __init__(self) -> None:
-        self._offers: dict[str, _Offer] = {}  # by pod UID
+        self._offers: dict[str, _Offer] = {}  # by pod UID, oldest first
 
     def note(self, gang_id: str, pod: str, unoffered: frozenset[str], now: float) -> None:
         if unoffered:
+            self._offers.pop(pod, None)
             self._offers[pod] = _Offer(gang_id, unoffered, now)
 
     def unoffered(self, pod: str) -> frozenset[str]:
@@ -54,5 +56,5 @@ class OfferMemory:
 
     def expire(self, now: float) -> set[str]:
         """Returns the gangs affected."""
-        old = [pod for pod, offer in self._offers.items() if offer.at < now - OFFER_SECONDS]
+        old = list(takewhile(lambda pod: self._offers[pod].at < now - OFFER_SECONDS, self._offers))
         return {self._offers.pop(pod).gang for pod in old}

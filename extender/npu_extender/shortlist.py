@@ -1,36 +1,55 @@
-"""Finds a few nodes of each kind, so that placing one pod does not cost a look at them all."""
+"""Finds a few nodes of each sort, so that placing one pod does not cost a look at them all."""
 
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Mapping, Set
 from itertools import islice
 
-from npu_cluster.cache.cluster import ClusterCache
 from npu_core.nodes import Node
+from npu_core.placement.filters.kubernetes import lack_of_room, mismatch, taint_rejection
 from npu_core.placement.planner import node_signature
+from npu_core.shapes import Shape
 
 PER_CLASS = 4
 
 
 class Shortlist:
-    def __init__(self, cache: ClusterCache) -> None:
-        self._classes: dict[Hashable, dict[str, None]] = {}
-        self._class_of: dict[str, Hashable] = {}
-        for name, node in cache.nodes().items():
-            self._rebuilt(name, node)
-        cache.inventory.rebuilt.append(self._rebuilt)
+    def __init__(self, nodes: Mapping[str, Node]) -> None:
+        # By sort, and then by the super-pod in which they are idle.
+        self._classes: dict[Hashable, dict[int, dict[str, Node]]] = {}
+        self._listed: dict[str, Node] = {}
+        for name, node in nodes.items():
+            self.update(name, node)
 
-    def among(self, offered: Set[str]) -> list[str]:
-        return [
-            name
-            for names in self._classes.values()
-            for name in islice(filter(offered.__contains__, names), PER_CLASS)
-        ]
+    def among(self, shape: Shape, offered: Set[str], spare_nodes: int) -> list[str]:
+        """Idle nodes of a sort differ only in whether their super-pod needs them as spares.
 
-    def _rebuilt(self, name: str, node: Node | None) -> None:
-        if name in self._class_of:
-            key = self._class_of.pop(name)
-            del self._classes[key][name]
-            if not self._classes[key]:
-                del self._classes[key]
+        So once a super-pod has more than its spares, the later ones have nothing better.
+        """
+
+        def suits(node: Node) -> bool:
+            """A pod that overtakes is offered every node, so none has been checked for it."""
+            return node.name in offered and not (
+                mismatch(shape, node) or taint_rejection(shape, node) or lack_of_room(shape, node)
+            )
+
+        found: list[str] = []
+        for by_super_pod in self._classes.values():
+            for super_pod in sorted(by_super_pod):
+                suitable = filter(suits, by_super_pod[super_pod].values())
+                few = [node.name for node in islice(suitable, max(PER_CLASS, spare_nodes + 1))]
+                found += few
+                if super_pod >= 0 and len(few) > spare_nodes:
+                    break
+        return found
+
+    def update(self, name: str, node: Node | None) -> None:
+        if before := self._listed.pop(name, None):
+            sort, super_pod = node_signature(before)
+            by_super_pod = self._classes[sort]
+            del by_super_pod[super_pod][name]
+            if not by_super_pod[super_pod]:
+                del by_super_pod[super_pod]
+            if not by_super_pod:
+                del self._classes[sort]
         if node and node.free and not node.withheld:
-            key = self._class_of[name] = node_signature(node)
-            self._classes.setdefault(key, {})[name] = None
+            self._listed[name], (sort, super_pod) = node, node_signature(node)
+            self._classes.setdefault(sort, {}).setdefault(super_pod, {})[name] = node

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from npu_core.nodes import Node, Tenant, once_per_node
 from npu_core.placement.explain import refusals
@@ -172,8 +173,13 @@ def suitable_nodes(
     return frozenset(found)
 
 
+class NodeSignature(NamedTuple):
+    sort: Hashable
+    idle_in: int  # its super-pod if it is idle there, and so may be one of the spares; else -1
+
+
 @once_per_node
-def node_signature(node: Node) -> Hashable:
+def node_signature(node: Node) -> NodeSignature:
     """Equal for nodes that give a lone, ungrouped pod the same chips and the same built-in rank.
 
     The fault score is left out, since it counts only for gangs of several pods.
@@ -185,7 +191,7 @@ def node_signature(node: Node) -> Hashable:
             for t in node.tenants
         )
         slices = vnpu.model_of(node.labels), node.unhealthy, tuple(cuts)
-    return (
+    sort = (
         build_of(node),
         node.pools,
         node.chips,
@@ -193,7 +199,6 @@ def node_signature(node: Node) -> Hashable:
         node.network_unhealthy,
         node.sub_healthy,
         node.suspect,
-        node.super_pod if is_idle_in_super_pod(node) else -1,
         node.withheld,
         node.undescribed,
         node.ready,
@@ -205,6 +210,7 @@ def node_signature(node: Node) -> Hashable:
         ),
         slices,
     )
+    return NodeSignature(sort, node.super_pod if is_idle_in_super_pod(node) else -1)
 
 
 def _explain(seating: Seating, proposals: Proposals) -> Refusal:

@@ -140,6 +140,15 @@ def test_two_jobs_that_overrun_and_never_checkpoint_both_end():
     assert 0 < outcome.evictions < 20  # each run is several times as long as the last
 
 
+@pytest.mark.parametrize(("delayed_runs_for", "evictions"), [(200, 1), (2000, 2)])
+def test_a_job_that_overran_preempts_only_what_has_long_outrun_it(delayed_runs_for, evictions):
+    overruns, low = TraceJob(0, 900, 8, 1, time_limit=60), TraceJob(50, 5000, 8, 0)
+    jobs = [overruns, low, TraceJob(100, delayed_runs_for, 8, 1)]
+    outcome = replay(jobs, [], nodes(2), OURS, COSTS)
+    assert outcome.evictions == evictions
+    assert outcome.runs[0].started > 300
+
+
 def test_shortest_favours_short_jobs_but_starves_none():
     stream = [TraceJob(800 * n, 850, 8, time_limit=900) for n in range(300)]
     jobs = [stream[0], TraceJob(1, 100, 8, time_limit=4 * HOUR), *stream[1:]]

@@ -52,9 +52,14 @@ class VictimPolicy:
             self._known[key] = self._within(queue, priority, served)
             self._known[key] |= self._overrunning(priority, served)
         more = self._in_borrowing_queues(waiting, queue) if self._accounts.tree.defined else {}
-        if served and waiting.gang.time_limit:
-            # It has overrun before, and must not reclaim at once from the gang that it delayed.
-            more = {v: c for v, c in more.items() if self._has_outrun(self._running[v], served, 0)}
+        known = self._known[key]
+        if 0 < waiting.gang.time_limit <= served:
+            # It has overrun before, and must not at once take back what it gave up: neither from
+            # the gang that it delayed, nor from one of its own queue that would reclaim from that.
+            known, more = (
+                {v: c for v, c in each.items() if self._has_outrun(self._running[v], served, 0)}
+                for each in (known, more)
+            )
         borrowers = filter(None, map(self._running.get, self._state.borrowers(queued.gang)))
         guests = (
             each for each, host in self._on_booked.values() if host == queue != self._queue(each)
@@ -64,7 +69,7 @@ class VictimPolicy:
                 more[running.id] = BORROWED if running.preemptible else PAST_ITS_LIMIT
         more |= self._for_a_return(waiting)
         more |= {gang: UNUSED for gang in self._idle if more.get(gang) != ON_A_SPARE}
-        return self._known[key] | more if more else self._known[key]
+        return known | more if more else known
 
     def movable(self, waiting: Waiting) -> dict[str, EvictionCause]:
         """The gangs of any queue that may be moved for this one."""

@@ -89,6 +89,7 @@ async def run(
                 if everything.done():
                     everything.result()
                 service.drain()
+            await service.binder.close()
         finally:
             everything.cancel()
             await asyncio.gather(everything, return_exceptions=True)

@@ -61,7 +61,7 @@ class Service:
         self.newcomers = newcomers = Newcomers(cache, waiting, assumptions, keeper, metrics)
         self.loop = Loop(cache, waiting, assumptions, newcomers, keeper, self.not_ready_reason)
         self.backlog = backlog = Backlog(cache, waiting, assumptions, newcomers)
-        binder = Binder(api, cache, assumptions, waiting.backoff, not_ready_reason)
+        self.binder = binder = Binder(api, cache, assumptions, waiting.backoff, not_ready_reason)
         self.barrier = barrier = Barrier(cache, assumptions, waiting.backoff, binder, metrics)
         self.non_npu_pods = NonNpuPods(cache, binder)
         self.direct = DirectBinder(

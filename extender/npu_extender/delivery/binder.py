@@ -20,6 +20,7 @@ from npu_extender.delivery.annotations import binding_annotations
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.5
+CLOSING_SECONDS = 2.0
 # Each needs a connection, and its TLS handshake costs the API server more than a Binding does.
 WRITERS = 16
 DENIED = (400, 403, 422)  # by an admission policy, which would deny it again
@@ -59,6 +60,12 @@ class Binder:
         task = asyncio.create_task(self._bind(slot, turn))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+    async def close(self) -> None:
+        """Let the Bindings under way end, so that none outlives the connection that it uses."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLOSING_SECONDS):
+                await asyncio.gather(*self._tasks)
 
     def turn_of(self, slot: Slot) -> Turn | None:
         """What the pod must take turns at. None if it fills its node.

@@ -45,9 +45,11 @@ class Control:
 
     @property
     def version(self) -> str:
-        """Changes with the status too, of the workload that `fail` writes to."""
+        """Changes with all that `fail` writes to: the workload's status, and its pods' owners."""
         owner = self.blueprint.owner
-        return str(dig(owner.item, "metadata", "resourceVersion")) if owner else ""
+        version = dig(owner.item, "metadata", "resourceVersion") if owner else ""
+        children = {pod.owner.uid for pod in self.gang.pods if pod.owner}
+        return " ".join((str(version), *sorted(children)))
 
     @property
     def counts_losses(self) -> bool:

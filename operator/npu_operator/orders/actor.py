@@ -132,6 +132,6 @@ class Actor:
 def _key(action: Action, control: Control) -> tuple[Action, int | str]:
     """Once someone has changed the owner's spec, an edit of it may be owed again."""
     if isinstance(action, Fail):
-        return action, control.version  # its controller may have overwritten the status
+        return action, control.version  # its controller may overwrite the status, or start anew
     edits = isinstance(action, Suspend | Resume | Halt | Resize)
     return action, control.generation if edits else 0

@@ -118,6 +118,9 @@ def _reaction(rig: Rig, reports: _Reports, jobs: list[str], runs: int) -> Row:
 
 def _return(rig: Rig, size: int, runs: int) -> Row:
     def run() -> tuple[float, float, int]:
+        # New daemons keep no chips for erased pods, which would delay the first start.
+        rig.use()
+        rig.use(OURS)
         first = rig.start([workloads.gang(size)], size)
         pods = rig.pods(first.namespace)
         old = dict(pods.running)
